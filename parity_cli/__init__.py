@@ -1,0 +1,28 @@
+"""diff for training runs: do two runs agree, where do they first part, and why?
+
+>>> report = parity_cli.compare("runs/a", "runs/b")  # doctest: +SKIP
+>>> report.verdict, report.first_divergence  # doctest: +SKIP
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from parity_cli.model.version import VERSION
+
+__version__ = VERSION
+
+if TYPE_CHECKING:
+    from parity_cli.api.public import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that the pytest plugin costs other projects' test runs nothing.
+    if name == "__all__" or not name.startswith("_"):
+        public = import_module("parity_cli.api.public")
+        if name == "__all__" or name in public.__all__:
+            return getattr(public, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__getattr__("__all__"), "__version__"]

@@ -1,0 +1,1 @@
+"""The public functions: find evidence, run checks, assemble the report."""

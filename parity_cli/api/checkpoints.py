@@ -1,0 +1,3 @@
+"""PLACEHOLDER."""
+
+from parity_cli.api.weights import describe, presence, run  # noqa: F401

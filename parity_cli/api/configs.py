@@ -1,0 +1,22 @@
+"""PLACEHOLDER: its owner replaces this file."""
+
+from typing import Any
+
+from parity_cli.api.job import Job, Outcome, Side
+from parity_cli.api.options import Options
+
+
+def presence(job: Job) -> tuple[bool, bool]:
+    return False, False
+
+
+def run(job: Job) -> Outcome:
+    raise NotImplementedError
+
+
+def describe(side: Side, options: Options) -> dict[str, Any]:
+    return {}
+
+
+def topology_of(baseline: Side, candidate: Side, options: Options) -> tuple[Any, str]:
+    return options.topology or "same", "default"

@@ -1,0 +1,39 @@
+"""The names that `import parity_cli` offers."""
+
+from parity_cli.api.commands import (
+    compare,
+    compare_batches,
+    compare_checkpoints,
+    compare_configs,
+    compare_curves,
+    compare_ops,
+    compare_performance,
+    compare_probes,
+    compare_tensors,
+)
+from parity_cli.api.inspection import inspect
+from parity_cli.api.options import Options
+from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.finding import Finding
+from parity_cli.model.report import CheckResult, Report
+from parity_cli.model.verdict import Verdict
+
+__all__ = [
+    "CheckResult",
+    "EvidenceError",
+    "Finding",
+    "Options",
+    "Report",
+    "UsageError",
+    "Verdict",
+    "compare",
+    "compare_batches",
+    "compare_checkpoints",
+    "compare_configs",
+    "compare_curves",
+    "compare_ops",
+    "compare_performance",
+    "compare_probes",
+    "compare_tensors",
+    "inspect",
+]

@@ -1,0 +1,184 @@
+"""Choose the checks, run them in order, and assemble the report."""
+
+from dataclasses import replace
+from importlib import import_module
+from typing import cast
+
+import msgspec
+
+from parity_cli.api import configs
+from parity_cli.api.job import EvidenceKind, Job, Outcome, Side
+from parity_cli.api.options import CHECK_NAMES, Options
+from parity_cli.api.terms import load_terms
+from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.finding import blocked, unreadable
+from parity_cli.model.report import CheckResult, NotChecked, Report, conclude
+from parity_cli.model.strict_json import to_strict
+from parity_cli.model.verdict import Verdict, combine
+from parity_cli.policy.terms import Terms
+from parity_cli.readers.case import is_case
+from parity_cli.readers.locate import Argument, locate
+
+# Evidence on the inputs comes first: it decides what later drift means.
+RUN_ORDER = sorted(CHECK_NAMES, key=lambda name: name not in ("configs", "batches"))
+_FOLLOW_FROM_INPUTS = ("probes", "checkpoints", "tensors", "ops")
+
+
+def evidence_kind(name: str) -> EvidenceKind:
+    return cast(EvidenceKind, import_module(f"parity_cli.api.{name}"))
+
+
+def compare_sides(
+    baseline: Argument, candidate: Argument, options: Options, *, check: str | None
+) -> Report:
+    """Run one named check, or every check that has evidence."""
+    if baseline == candidate == "-":
+        raise UsageError("Only one side can be read from standard input.")
+    terms = load_terms(options)
+    command = "compare" if check is None else f"compare-{check}"
+    try:
+        sides = Side(locate(baseline, "baseline")), Side(locate(candidate, "candidate"))
+    except EvidenceError as error:
+        return Report(verdict=Verdict.BLOCKED, checks=[failed_check(check or "evidence", error)])
+    report = run_checks(*sides, options, terms, check=check)
+    named = [
+        "-" if argument == "-" else side.location
+        for argument, side in zip((baseline, candidate), sides, strict=True)
+    ]
+    return msgspec.structs.replace(report, command=options.command_line(command, *named))
+
+
+def run_checks(
+    baseline: Side, candidate: Side, options: Options, terms: Terms, *, check: str | None = None
+) -> Report:
+    from parity_cli.api.calibration import attach_noise
+    from parity_cli.api.diagnosis import diagnose
+
+    topology, topology_source = configs.topology_of(baseline, candidate, options)
+    job = Job(
+        baseline=baseline,
+        candidate=candidate,
+        options=options,
+        terms=replace(terms, topology=topology),
+        alone=check is not None,
+    )
+    try:
+        job = attach_noise(job, check)
+        outcomes, not_checked = _run_selected(job, check)
+    except EvidenceError as error:
+        outcomes, not_checked = {"noise": Outcome(failed_check("noise", error))}, []
+    checks = [outcome.result for outcome in outcomes.values()]
+    if check is None and not any(result.gated for result in checks):
+        checks.append(_no_evidence(job))
+    gated = [result.verdict for result in checks if result.gated]
+    first_divergence, causes = diagnose(job, outcomes)
+    return Report(
+        verdict=combine(gated or [result.verdict for result in checks]),
+        baseline=str(baseline.location),
+        candidate=str(candidate.location),
+        topology=topology,
+        topology_source=topology_source,
+        policy_source=terms.source if options.policy or to_strict(terms.policy) else None,
+        policy=to_strict(terms.policy),
+        checks=checks,
+        not_checked=not_checked,
+        notes=["both sides are the same path"] if baseline.location == candidate.location else [],
+        first_divergence=first_divergence,
+        causes=causes,
+    )
+
+
+def failed_check(name: str, error: EvidenceError) -> CheckResult:
+    return conclude(name, [unreadable(error)], compared=0)
+
+
+def _run_selected(job: Job, check: str | None) -> tuple[dict[str, Outcome], list[NotChecked]]:
+    outcomes: dict[str, Outcome] = {}
+    not_checked: list[NotChecked] = []
+    required = _required(job) if check is None else {}
+    for name in RUN_ORDER if check is None else [check]:
+        only, skip = job.options.only, job.options.skip
+        if check is None and (name in skip or (only and name not in only)):
+            flag = "--skip" if name in skip else "--only"
+            but = f", although {required[name]}" if name in required else ""
+            not_checked.append(NotChecked(name, f"left out by {flag}{but}"))
+            continue
+        try:
+            outcome = _run_one(job, name, required.get(name), curves_ran="curves" in outcomes)
+        except EvidenceError as error:
+            outcome = Outcome(failed_check(name, error))
+        if outcome is None:
+            not_checked.append(NotChecked(name, _why_absent(job, name)))
+            continue
+        outcomes[name] = outcome
+        job = _with_inputs_parting(job, outcome.inputs_part_at)
+    return outcomes, not_checked
+
+
+def _run_one(job: Job, name: str, required: str | None, *, curves_ran: bool) -> Outcome | None:
+    kind = evidence_kind(name)
+    if not job.alone:
+        present = kind.presence(job)
+        if not any(present) and required is None:
+            return None
+        if not all(present):
+            return Outcome(_missing(job, name, present, required))
+    if name in _FOLLOW_FROM_INPUTS and not curves_ran:
+        from parity_cli.api.curves import inputs_part_at
+
+        job = _with_inputs_parting(job, inputs_part_at(job))
+    return kind.run(job)
+
+
+def _with_inputs_parting(job: Job, step: int | None) -> Job:
+    known = job.terms.inputs_part_at
+    if step is None or (known is not None and known <= step):
+        return job
+    return replace(job, terms=replace(job.terms, inputs_part_at=step))
+
+
+def _required(job: Job) -> dict[str, str]:
+    """Check name -> why it must have evidence."""
+    required: dict[str, str] = dict.fromkeys(job.options.only, "--only asks for it")
+    if is_case(job.baseline.location) or is_case(job.candidate.location):
+        required |= dict.fromkeys(("configs", "curves", "probes"), "a case directory requires it")
+        if job.options.resume:
+            required["checkpoints"] = "--resume requires it"
+    if job.options.require_inputs:
+        required["curves"] = "--require-inputs requires it"
+    if job.options.values:
+        required["checkpoints"] = "--values asks for it"
+    if job.options.gates:
+        required["tensors"] = "--gates asks for it"
+    return required | dict.fromkeys(job.terms.policy.required, f"{job.terms.source} requires it")
+
+
+def _missing(job: Job, name: str, present: tuple[bool, bool], required: str | None) -> CheckResult:
+    sides = {"baseline": job.baseline.location, "candidate": job.candidate.location}
+    why = "the other side has" if any(present) else required
+    findings = [
+        blocked(
+            "missing",
+            f"the {role} {location} has no {name} evidence, but {why}",
+            f"add it, or leave this check out with --skip {name}",
+            file=str(location),
+        )
+        for (role, location), found in zip(sides.items(), present, strict=True)
+        if not found
+    ]
+    return conclude(name, findings, compared=0)
+
+
+def _why_absent(job: Job, name: str) -> str:
+    if name == "checkpoints" and (job.candidate.location / "checkpoint").is_dir():
+        return "layout records are checked only with --resume"
+    return "no evidence on either side"
+
+
+def _no_evidence(job: Job) -> CheckResult:
+    finding = blocked(
+        "nothing_compared",
+        f"nothing was compared between {job.baseline.location} and {job.candidate.location}",
+        "run `parity inspect` on each side to see what it holds, or name the files themselves",
+    )
+    return conclude("evidence", [finding], compared=0)

@@ -1,0 +1,32 @@
+"""From options to the terms of a comparison."""
+
+from collections.abc import Mapping
+
+from parity_cli.api.options import Options
+from parity_cli.policy.loading import default_policy, parse_policy, read_policy
+from parity_cli.policy.policy import Policy
+from parity_cli.policy.terms import Terms
+from parity_cli.policy.tolerance import Tolerance
+
+
+def load_terms(options: Options) -> Terms:
+    given = options.policy
+    if given is None:
+        policy, source = default_policy()
+    elif isinstance(given, Policy):
+        policy, source = given, "policy"
+    elif isinstance(given, Mapping):
+        policy, source = parse_policy(dict(given), "policy"), "policy"
+    else:
+        policy, source = read_policy(given)
+    quick = None
+    if options.atol is not None or options.rtol is not None:
+        quick = Tolerance(atol=options.atol, rtol=options.rtol, source="command line")
+    return Terms(
+        policy=policy,
+        source=source,
+        quick=quick,
+        ignore=tuple(options.ignore),
+        topology=options.topology or "same",
+        resume=options.resume,
+    )

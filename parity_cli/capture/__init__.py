@@ -1,0 +1,1 @@
+"""Recording evidence from PyTorch. The only package that imports torch."""

@@ -1,0 +1,76 @@
+"""The `parity` command and its subcommands."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from parity_cli.cli import (
+    calibrate,
+    compare,
+    export,
+    gates,
+    init,
+    inspection,
+    report,
+    schema,
+    snapshot,
+)
+from parity_cli.model.verdict import EXIT_USAGE
+from parity_cli.model.version import VERSION
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from parity_cli.numerics.backend import KERNEL_NAME
+
+        typer.echo(f"parity {VERSION} (tensor kernel: {KERNEL_NAME})")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_show_version, is_eager=True, help="Show the version and exit."
+        ),
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", hidden=True)] = False,
+) -> None:
+    """diff for training runs: do two runs agree, where do they first part, and why?
+
+    Exit codes: 0 PASS, 1 FAIL, 2 usage error, 3 BLOCKED, 4 internal error.
+    """
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        name="parity",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        epilog="Example: parity compare runs/baseline runs/candidate",
+    )
+    app.callback()(_root)
+    for module in (compare, inspection, export, calibrate, snapshot, gates, report, init, schema):
+        module.register(app)
+    return app
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Run a command. It returns its own exit code, because Typer's exit 1 has other causes."""
+    codes: list[int | None] = []
+    command = typer.main.get_command(build_app())
+    run_command = command.invoke
+    command.invoke = lambda context: codes.append(run_command(context))  # type: ignore[method-assign,assignment]
+    try:
+        command.main(list(arguments), prog_name="parity")
+    except SystemExit as stop:
+        if codes:
+            return codes[0] or 0
+        if isinstance(stop.code, int) and stop.code != 1:
+            return stop.code
+        print("Stopped before a verdict.", file=sys.stderr)
+    return EXIT_USAGE

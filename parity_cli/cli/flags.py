@@ -1,0 +1,109 @@
+"""Every shared flag, declared once. A command picks its flags with `takes`."""
+
+from collections.abc import Callable
+from inspect import Parameter, signature
+from typing import Annotated, Any, Literal, TypeVar
+
+import typer
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Flags = list[Parameter]
+
+
+def _flag(name: str, kind: Any, text: str, metavar: str | None = None, *short: str) -> Parameter:
+    option = typer.Option(
+        "--" + name.replace("_", "-"), *short, help=text, metavar=metavar, show_default=False
+    )
+    default, kind = (False, bool) if kind is bool else (None, kind | None)
+    return Parameter(
+        name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
+    )
+
+
+_MANY = list[str]
+
+POLICY = [
+    _flag("policy", str, "TOML, YAML or JSON. Default: parity.toml, else pyproject.toml.", "FILE")
+]
+BOUNDS = [
+    _flag("rtol", float, "Each value needs abs(c - b) <= atol + rtol * abs(b).", "X"),
+    _flag("atol", float, "See --rtol. Either flag overrides the policy.", "X"),
+]
+IGNORE = [_flag("ignore", _MANY, "Leave out names that match. Repeatable.", "GLOB")]
+RELATION = [
+    _flag("topology", Literal["same", "cross"], "The tolerance tier. Default: from the configs."),
+    _flag("resume", bool, "The candidate continues from a checkpoint of the baseline."),
+]
+SELECTION = [
+    _flag("only", _MANY, "Run just these checks, comma-separated.", "CHECKS"),
+    _flag("skip", _MANY, "Leave out these checks, comma-separated.", "CHECKS"),
+]
+NOISE = [
+    _flag("control", _MANY, "Take limits from this control run's noise. Repeatable.", "RUN"),
+    _flag("noise", str, "Take limits from a file made by `parity calibrate`.", "FILE"),
+    _flag("envelope", bool, "The runs have different seeds: judge the loss by their envelope."),
+]
+INPUTS = [
+    _flag("require_inputs", bool, "Unverified inputs are BLOCKED."),
+    _flag("assume_same_inputs", bool, "Waive absent input hashes in case evidence."),
+]
+CURVE_READING = [
+    _flag(
+        "metric", _MANY, "Compare this scalar, under each side's key. Repeatable.", "BASE[=CAND]"
+    ),
+    _flag("run", _MANY, "Choose among several runs in one side.", "BASE[=CAND]"),
+    _flag("pattern", str, "Read a log with a regex whose named groups are step, loss, …", "REGEX"),
+]
+STEPS = [
+    _flag("steps", str, "Compare only this range of steps, both ends included.", "A:B"),
+    _flag("step_offset", int, "Add N to the candidate's steps.", "N"),
+]
+TENSORS = [
+    _flag("values", bool, "Also compare the values of a case's nested checkpoints."),
+    _flag("preset", Literal["dtype"], "Use torch.testing's default bounds for each dtype."),
+    _flag("allow_cast", bool, "Permit differing dtypes."),
+    _flag("equal_nan", bool, "Let NaN agree with NaN in tensors."),
+    _flag("rename", _MANY, "Rename tensors before pairing them. Repeatable.", "REGEX=NEW"),
+    _flag("gates", str, "Judge tensors by the gates frozen in this file.", "FILE"),
+    _flag("threads", int, "Threads that read tensors. Default: one for each core.", "N"),
+    _flag("scheduler", str, "Spread tensors over this Dask cluster.", "ADDRESS"),
+]
+OPS = [_flag("allow_structure", bool, "Accept extra or different operators in op traces.")]
+JSON = [_flag("json", str, "Write JSON; - is standard output.", "FILE")]
+REPORTS = [
+    *JSON,
+    _flag("junit", str, "Write a JUnit report; - is standard output.", "FILE"),
+    _flag("markdown", str, "Write a Markdown report; - is standard output.", "FILE"),
+    _flag("html", str, "Write a self-contained page; - is standard output.", "FILE"),
+]
+VERBOSE = [_flag("verbose", bool, "Show more.", None, "-v")]
+_DEBUG = _flag("debug", bool, "Show the traceback of an internal error.")
+
+JUDGING = [*POLICY, *BOUNDS, *IGNORE, *SELECTION, *NOISE, *INPUTS, *CURVE_READING, *STEPS]
+JUDGING += [*TENSORS, *OPS]
+
+
+def takes(*groups: Flags) -> Callable[[Command], Command]:
+    """Give a command these flags, and --debug. They arrive in its `**flags`."""
+
+    def decorate(command: Command) -> Command:
+        own = [p for p in signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
+        parameters = [*own, *(flag for group in groups for flag in group), _DEBUG]
+        command.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
+        return command
+
+    return decorate
+
+
+def api_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, without those that only shape the output."""
+    for_output = {flag.name for flag in (*REPORTS, *VERBOSE, _DEBUG)}
+    return {
+        name: value for name, value in flags.items() if name not in for_output and value is not None
+    }
+
+
+def example(*lines: str) -> str:
+    """A help epilog whose lines are not rewrapped."""
+    return "\b\nExample:\n" + "\n".join(f"  {line}" for line in lines)

@@ -1,0 +1,54 @@
+"""The entry point. Only a FAIL may end in exit code 1."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.verdict import EXIT_BUG, EXIT_USAGE, Verdict
+from parity_cli.reports.text import printable
+
+EXIT_INTERRUPTED = 128 + signal.SIGINT
+
+
+def main() -> NoReturn:
+    # Comparing does no matrix algebra, and starting a thread pool for it costs time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    code = run(sys.argv[1:])
+    try:
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except OSError:  # or Python would flush again at exit, and change the code
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(code)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line, and return its exit code."""
+    try:
+        from parity_cli.cli.app import invoke
+
+        return invoke(arguments)
+    except KeyboardInterrupt:
+        return _complain("Interrupted.", EXIT_INTERRUPTED)
+    except UsageError as error:
+        return _complain(f"Error: {error}", EXIT_USAGE)
+    except EvidenceError as error:
+        return _complain(f"BLOCKED  {error}. Next: {error.next_step}.", Verdict.BLOCKED.exit_code)
+    except (Exception, SystemExit) as error:
+        if "--debug" in arguments:
+            import traceback
+
+            traceback.print_exc()
+        return _complain(
+            f"Internal error, not a verdict: {type(error).__name__}: {error}. "
+            "Run again with --debug for the traceback.",
+            EXIT_BUG,
+        )
+
+
+def _complain(message: str, code: int) -> int:
+    print(printable(message), file=sys.stderr)
+    return code

@@ -1,0 +1,1 @@
+"""Small immutable records shared by every layer."""

@@ -1,0 +1,50 @@
+"""Scalar curves as readers deliver them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from parity_cli.model.errors import EvidenceError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Precision:
+    """How a format or a whole column rounded its values."""
+
+    kind: Literal["exact", "float32", "decimals", "significant"] = "exact"
+    digits: int = 0
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One scalar. Steps are sorted and unique: the last value of a repeated step counts."""
+
+    key: str  # as the source spells it
+    steps: NDArray[np.int64]
+    values: NDArray[np.float64]
+    precision: Precision = Precision()
+    has_steps: bool = True  # False: `steps` only numbers the rows
+    interval_mean: bool = False  # each value is the mean since the previous one
+    repeated: int = 0  # earlier values that were replaced
+
+
+@dataclass(frozen=True)
+class CurveSet:
+    """Every scalar of one run."""
+
+    label: str
+    format: str
+    curves: dict[str, Curve]  # by source key
+    # Role -> source key. Roles: loss, grad_norm, lr, and for performance step_time_seconds,
+    # tokens_per_second, samples_per_second, peak_memory_allocated_bytes and
+    # peak_memory_reserved_bytes.
+    roles: dict[str, str] = field(default_factory=dict)
+    ambiguous: dict[str, list[str]] = field(default_factory=dict)  # role -> possible keys
+    scales: dict[str, float] = field(default_factory=dict)  # role -> factor to its unit
+    problems: list[EvidenceError] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,145 @@
+"""The result of a comparison. Every output format is rendered from it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from parity_cli.model.exhibits import (
+    ConfigDifference,
+    CurvePlot,
+    ErrorCell,
+    Figure,
+    OperatorContext,
+    TensorRow,
+)
+from parity_cli.model.finding import Finding, blocked
+from parity_cli.model.place import Place
+from parity_cli.model.verdict import Verdict, combine
+from parity_cli.model.version import VERSION
+
+SCHEMA_VERSION = 1
+MAX_LISTED_FINDINGS = 100
+
+
+class NotChecked(Struct, frozen=True):
+    name: str
+    reason: str
+
+
+class CheckResult(Struct, frozen=True, kw_only=True):
+    """The verdict on one kind of evidence. Build it with `conclude`."""
+
+    name: str
+    verdict: Verdict
+    compared: int
+    unit: str = "items"  # what `compared` counts, in the plural
+    gated: bool = True  # False: a note, which has no part in the overall verdict
+    findings: list[Finding] = []  # FAILs first, each group in order of time; capped
+    findings_total: int = 0
+    limits: list[str] = []  # each limit that applied, with where it came from
+    notes: list[str] = []
+    not_checked: list[NotChecked] = []
+    last_agreed: Place | None = None  # the latest agreement before the first FAIL
+    curves: list[CurvePlot] = []
+    tensors: list[TensorRow] = []
+    error_map: list[ErrorCell] = []
+    differences: list[ConfigDifference] = []
+    figures: list[Figure] = []
+    operators: list[OperatorContext] = []
+    data: dict[str, Any] = {}
+
+
+def conclude(
+    name: str,
+    findings: Iterable[Finding],
+    *,
+    compared: int,
+    unlisted: int = 0,
+    **fields: Any,
+) -> CheckResult:
+    """Derive a check's verdict from its findings. Nothing compared is never PASS.
+
+    `unlisted` counts further findings, like those given, that the caller did not build.
+    """
+    ordered = sorted(findings, key=lambda found: (-found.verdict.severity, found.moment))
+    if not ordered and compared <= 0:
+        ordered = [
+            blocked(
+                "nothing_compared",
+                "nothing was compared",
+                "run `parity inspect` on each side, and check what the policy ignores",
+            )
+        ]
+    listed = ordered[:MAX_LISTED_FINDINGS]
+    if listed and listed[-1].verdict != ordered[-1].verdict:
+        # A flood of FAILs must not hide that some evidence was also unreadable.
+        listed[-1] = next(found for found in ordered if found.verdict == ordered[-1].verdict)
+    return CheckResult(
+        name=name,
+        verdict=combine([Verdict.PASS, *(found.verdict for found in ordered)]),
+        compared=compared,
+        findings=listed,
+        findings_total=len(ordered) + unlisted,
+        **fields,
+    )
+
+
+class Divergence(Place, frozen=True, kw_only=True):
+    """The earliest difference across all evidence."""
+
+    check: str
+    message: str
+    last_agreed: Place | None = None
+    consequences: int = 0  # later differences
+    record_next: str | None = None  # what to record where the evidence is too coarse
+
+
+class Cause(Struct, frozen=True, kw_only=True):
+    """An explanation that was tested against the data. It never changes a verdict."""
+
+    code: str
+    name: str | None
+    message: str
+    step: int | None = None
+    data: dict[str, Any] = {}
+    rule: str | None = None  # policy TOML that would make the tensors match
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    schema_version: int = SCHEMA_VERSION
+    verdict: Verdict
+    parity_version: str = VERSION
+    command: str = ""  # a shell command that reproduces this report
+    baseline: str = ""
+    candidate: str = ""
+    topology: str | None = None
+    topology_source: str | None = None
+    policy_source: str | None = None
+    policy: dict[str, Any] = {}
+    checks: list[CheckResult] = []
+    not_checked: list[NotChecked] = []
+    notes: list[str] = []
+    first_divergence: Divergence | None = None
+    causes: list[Cause] = []
+    cases: list["Case"] = []  # compare-matrix only
+
+    @property
+    def exit_code(self) -> int:
+        return self.verdict.exit_code
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for check in self.checks for finding in check.findings]
+
+    def check(self, name: str) -> CheckResult:
+        """The result of the check with that name."""
+        return {check.name: check for check in self.checks}[name]
+
+
+class Case(Struct, frozen=True, kw_only=True):
+    """One case of a validation output, compared with the baseline."""
+
+    name: str
+    kind: str
+    report: Report

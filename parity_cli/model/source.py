@@ -1,0 +1,68 @@
+"""The one interface to bytes, wherever they are: a disk, an object store or memory.
+
+Implementations are picklable, so a remote worker can read for itself. A failed or short
+read raises EvidenceError.
+"""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import BinaryIO
+
+
+class ByteSource(ABC):
+    """Bytes that can be read by range."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """The name for messages. It never holds a credential."""
+
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def read(self, offset: int, length: int) -> bytes | memoryview:
+        """Exactly `length` bytes. Safe to call from several threads."""
+
+    @property
+    def local_path(self) -> Path | None:
+        """The file to map, where there is one."""
+        return None
+
+    @property
+    def sequential(self) -> bool:
+        """True where reading out of order is slow, as in a compressed stream."""
+        return False
+
+
+class Location(ByteSource):
+    """A file or a directory, which need not exist. Hashable."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def parent(self) -> "Location": ...
+
+    @abstractmethod
+    def __truediv__(self, relative: str) -> "Location": ...
+
+    @abstractmethod
+    def is_dir(self) -> bool: ...
+
+    @abstractmethod
+    def is_file(self) -> bool:
+        """Also true of a broken link, so that lost evidence is reported and not skipped."""
+
+    @abstractmethod
+    def children(self) -> list["Location"]:
+        """Sorted by name. Empty for anything but a directory."""
+
+    @abstractmethod
+    def open(self) -> BinaryIO:
+        """A seekable stream from the first byte."""
+
+    def head(self, length: int) -> bytes:
+        """Up to `length` bytes from the start."""
+        return bytes(self.read(0, min(length, self.size())))

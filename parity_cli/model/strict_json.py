@@ -1,0 +1,36 @@
+"""JSON that every parser accepts: non-finite numbers become "nan", "inf" and "-inf"."""
+
+import json
+import math
+from typing import Any
+
+import msgspec
+
+
+def _plain(value: object) -> object:
+    to_list = getattr(value, "tolist", None)  # NumPy scalars and arrays
+    return to_list() if to_list else str(value)
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return value
+
+
+def to_strict(value: object) -> Any:
+    """Records, arrays and containers as plain JSON values."""
+    return _strict(msgspec.to_builtins(value, enc_hook=_plain, str_keys=True))
+
+
+def dumps(value: object, *, indent: int = 1) -> bytes:
+    """Indented JSON with a final newline."""
+    try:
+        plain = to_strict(value)
+        return msgspec.json.format(msgspec.json.encode(plain), indent=indent) + b"\n"
+    except UnicodeEncodeError:  # a file name that is not valid Unicode
+        return json.dumps(to_strict(value), indent=indent).encode() + b"\n"

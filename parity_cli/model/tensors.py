@@ -1,0 +1,66 @@
+"""Tensors as readers describe them: where the bytes are, not the bytes."""
+
+import math
+from typing import Any
+
+from msgspec import Struct
+
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import ByteSource
+
+# Names follow NumPy and ml_dtypes. Elements under 8 bits are packed, low bits first.
+DTYPE_BITS = {
+    "bool": 8,
+    **{f"{kind}{bits}": bits for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    "float16": 16,
+    "bfloat16": 16,
+    "float32": 32,
+    "float64": 64,
+    "complex64": 64,
+    "complex128": 128,
+    **{f"float8_{kind}": 8 for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")},
+    "float4_e2m1fn": 4,
+}
+
+
+class Piece(Struct, frozen=True, kw_only=True):
+    """A box of a tensor. Its element i is `sum(i * strides)` elements after byte `offset`."""
+
+    source: ByteSource
+    offset: int
+    length: int  # bytes from `offset` to the end of the last element
+    corner: tuple[int, ...]  # of the box, in the whole tensor
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements, never negative
+    big_endian: bool = False
+    conjugate: bool = False
+    negate: bool = False
+
+
+class StoredTensor(Struct, frozen=True, kw_only=True):
+    """A whole logical tensor. Its pieces tile it exactly and lie inside their sources."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    pieces: tuple[Piece, ...]
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+
+class TensorSet(Struct, frozen=True, kw_only=True):
+    """The content of one tensor file or checkpoint, under flat dotted names."""
+
+    label: str
+    format: str
+    tensors: dict[str, StoredTensor]
+    values: dict[str, Any] = {}  # other leaves: None, bool, int, float, str, bytes
+    # Names that exist but cannot be read: a lost shard, an uninterpreted object.
+    unreadable: dict[str, EvidenceError] = {}
+    problems: list[EvidenceError] = []  # damage that may hide further names
+    aliases: dict[str, str] = {}  # dropped tied name -> the name that was kept
+    ordered: bool = False  # whether `tensors` is in execution order
+    step: int | None = None
+    metadata: dict[str, Any] = {}
+    notes: list[str] = []

@@ -1,0 +1,30 @@
+"""Numbers and lists as they appear in messages."""
+
+import math
+from collections.abc import Sequence
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def apart(first: float, second: float, digits: int = 6) -> tuple[str, str]:
+    """Two numbers with enough digits that unequal ones never look equal."""
+    while digits < 17 and first != second and f"{first:.{digits}g}" == f"{second:.{digits}g}":
+        digits += 1
+    return f"{first:.{digits}g}", f"{second:.{digits}g}"
+
+
+def round_up(bound: float) -> str:
+    """A short bound that is not below `bound`, so that pasting it does pass."""
+    if bound <= 0 or not math.isfinite(bound):
+        return f"{bound:g}"
+    mantissa, exponent = f"{bound:.1e}".split("e")
+    if float(f"{mantissa}e{exponent}") <= bound:
+        mantissa = f"{float(mantissa) + 0.1:.1f}"
+    return f"{float(f'{mantissa}e{exponent}'):.2g}"
+
+
+def some(items: Sequence[object], most: int = 5) -> str:
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

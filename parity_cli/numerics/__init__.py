@@ -1,0 +1,1 @@
+"""Measurements: tensor statistics, metrics and sketches. Nothing here judges."""

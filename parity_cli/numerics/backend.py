@@ -1,0 +1,3 @@
+"""PLACEHOLDER."""
+
+KERNEL_NAME = "NumPy"

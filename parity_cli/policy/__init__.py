@@ -1,0 +1,1 @@
+"""What counts as agreement: tolerances, rules, gates and measured noise."""

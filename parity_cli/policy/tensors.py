@@ -1,0 +1,7 @@
+"""The `[tensors]` table of a policy."""
+
+from parity_cli.policy.section import Section
+
+
+class TensorPolicy(Section, frozen=True):
+    pass

@@ -1,0 +1,90 @@
+"""JSON documents and JSON Lines, with the bare NaN and Infinity that Python writes."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import Location
+from parity_cli.readers import limits
+from parity_cli.readers.text import decode, line_blocks, read_text
+
+Row = TypeVar("Row")
+MAX_DAMAGED_LINES = 20
+_RESTORE = "restore the file, or let its writer finish"
+
+
+def parse_json(text: str, file: object, line: int | None = None, **options: Any) -> Any:
+    try:
+        return json.loads(text, **options)
+    except json.JSONDecodeError as error:
+        problem = f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
+        if not text.strip():
+            problem = "the file is empty"
+        raise EvidenceError(file, problem, _RESTORE, line=line or error.lineno) from error
+    except RecursionError as error:
+        raise limits.NESTING.exceeded(file, line) from error
+    except ValueError as error:  # an integer of thousands of digits
+        raise EvidenceError(file, f"not usable JSON: {error}", _RESTORE, line=line) from error
+
+
+def as_record(value: Any, kind: type[Row], file: object, line: int | None = None) -> Row:
+    try:
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, UnicodeError, OverflowError) as error:
+        raise EvidenceError(file, f"not a valid record: {error}", _RESTORE, line=line) from error
+
+
+def read_json(file: Location, kind: type[Row]) -> Row:
+    """One document, validated as `kind`."""
+    return as_record(parse_json(read_text(file), file), kind, file)
+
+
+def read_rows(
+    file: Location, kind: type[Row], problems: list[EvidenceError]
+) -> Iterator[tuple[Sequence[int], list[Row]]]:
+    """Yield (line numbers, rows) block by block. Damage is appended to `problems`."""
+    decoder = msgspec.json.Decoder(kind)
+    first_line = 1
+    damaged = 0
+    try:
+        for block in line_blocks(file):
+            line_count = block.count(b"\n")
+            try:
+                rows = decoder.decode_lines(block)
+            except (msgspec.MsgspecError, RecursionError, UnicodeError):
+                rows = []
+            if rows and len(rows) == line_count:
+                yield range(first_line, first_line + line_count), rows
+                first_line += line_count
+                continue
+            numbers, rows = [], []
+            for number, line in enumerate(block.splitlines(), first_line):
+                first_line = number + 1
+                try:
+                    if (row := _read_line(line, decoder, kind, file, number)) is not None:
+                        numbers.append(number)
+                        rows.append(row)
+                except EvidenceError as error:
+                    damaged += 1
+                    if damaged <= MAX_DAMAGED_LINES:
+                        problems.append(error)
+            yield numbers, rows
+    except EvidenceError as error:
+        problems.append(error)
+    if damaged > MAX_DAMAGED_LINES:
+        problems.append(EvidenceError(file, f"{damaged:,} lines are damaged in all", _RESTORE))
+
+
+def _read_line(
+    line: bytes, decoder: "msgspec.json.Decoder[Row]", kind: type[Row], file: Location, number: int
+) -> Row | None:
+    try:
+        return decoder.decode(line)
+    except (msgspec.MsgspecError, RecursionError, UnicodeError):
+        text = decode(line).strip().lstrip("\ufeff")  # joined files keep their marks
+    if not text:
+        return None
+    return as_record(parse_json(text, file, number), kind, file, number)

@@ -1,0 +1,38 @@
+"""Limits on evidence. Each is far above real use, and stops a damaged file quickly."""
+
+from dataclasses import dataclass
+
+from parity_cli.model.errors import EvidenceError
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Limit:
+    name: str
+    most: int
+
+    def exceeded(self, file: object, line: int | None = None) -> EvidenceError:
+        return EvidenceError(
+            file,
+            f"over the limit on {self.name} ({self.most:,})",
+            "check that the file is what its name says, or write it in smaller parts",
+            code="over_limit",
+            line=line,
+        )
+
+    def enforce(self, amount: int, file: object, line: int | None = None) -> None:
+        if amount > self.most:
+            raise self.exceeded(file, line)
+
+
+HEADER_BYTES = Limit("header size in bytes", 100_000_000)
+NESTING = Limit("nesting depth", 100)
+LINE_BYTES = Limit("line length in bytes", 64 * MIB)
+DOCUMENT_BYTES = Limit("document size in bytes", 1024 * MIB)
+CONFIG_BYTES = Limit("config size in bytes", 16 * MIB)
+DECOMPRESSED_TEXT_BYTES = Limit("decompressed size in bytes", 2048 * MIB)
+COMPRESSION_RATIO = Limit("decompressed size, as a multiple of the stored size", 300)
+YAML_VALUES = Limit("values after YAML alias expansion", 1_000_000)
+TENSOR_COUNT = Limit("tensor count", 2_000_000)
+PICKLE_OPERATIONS = Limit("pickle work in operations", 100_000_000)

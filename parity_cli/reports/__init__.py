@@ -1,0 +1,1 @@
+"""Every output format, each rendered from the one report model."""

@@ -1,0 +1,1 @@
+"""Goldens, taps, gates and in-memory comparisons."""
