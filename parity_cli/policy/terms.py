@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from parity_cli.policy.acceptance import Topology
+from parity_cli.policy.noise import Noise
 from parity_cli.policy.policy import Policy
 from parity_cli.policy.rules import Rule, matches
 from parity_cli.policy.tolerance import Tolerance
@@ -22,6 +23,7 @@ class Terms:
     ignore: tuple[str, ...] = ()  # --ignore
     topology: Topology = "same"
     resume: bool = False
+    noise: Noise | None = None  # --control and --noise
     # The first step whose inputs differ. From there on, drift is BLOCKED and not FAIL.
     inputs_part_at: int | None = None
 
