@@ -1,0 +1,52 @@
+"""Tensors that repeat from layer to layer, gathered into families with the worst first."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from parity_cli.model.exhibits import TensorRow
+from parity_cli.model.verdict import Verdict
+
+_INDEX = re.compile(r"(?:(?<=[./_])|^)\d{1,9}(?=[./]|$)")
+
+
+class Family(NamedTuple):
+    pattern: str
+    rows: list[TensorRow]  # the worst first
+
+    @property
+    def failing(self) -> int:
+        return sum(row.verdict is Verdict.FAIL for row in self.rows)
+
+
+def pattern_of(name: str) -> str:
+    """`layers.3.experts.7.weight` is one of `layers.*.experts.*.weight`."""
+    return _INDEX.sub("*", name)
+
+
+def layer_of(name: str) -> tuple[str, int] | None:
+    """The stack that a name lies in and its place there: `("model.layers", 3)`."""
+    found = _INDEX.search(name)
+    if found is None:
+        return None
+    return name[: found.start()].rstrip("./_").rpartition("/")[2], int(found[0])
+
+
+def size(error: float | None) -> float:
+    """An error as a sort key: NaN is the worst, and what was not measured the least."""
+    if error is None:
+        return 0.0
+    return math.inf if math.isnan(error) else error
+
+
+def badness(row: TensorRow) -> tuple[int, float, float, float]:
+    severity = row.verdict.severity if row.verdict else 0
+    return severity, size(row.over_limit), size(row.rel_l2), size(row.max_abs)
+
+
+def families(rows: Iterable[TensorRow]) -> list[Family]:
+    members: dict[tuple[str, str | None], list[TensorRow]] = {}
+    for row in sorted(rows, key=badness, reverse=True):
+        members.setdefault((pattern_of(row.name or ""), row.probe), []).append(row)
+    return [Family(pattern, group) for (pattern, _), group in members.items()]

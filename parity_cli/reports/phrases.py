@@ -1,0 +1,175 @@
+"""What every format says about a report, worded once."""
+
+import json
+import math
+from typing import Any
+
+from parity_cli.model.exhibits import ConfigDifference, Figure
+from parity_cli.model.place import Place
+from parity_cli.model.report import CheckResult, NotChecked, Report
+from parity_cli.model.verdict import Verdict
+from parity_cli.model.wording import count, some
+
+NOTE = "NOTE"
+_LONGEST_VALUE = 200
+
+
+def standing(check: CheckResult) -> Verdict | None:
+    """A check's verdict, or None where it only informs."""
+    return check.verdict if check.gated or check.verdict is not Verdict.PASS else None
+
+
+def overall(report: Report) -> Verdict | None:
+    """A report's verdict, or None where nothing was gated."""
+    informs = report.checks and not report.cases and not any(map(standing, report.checks))
+    return None if informs and report.verdict is Verdict.PASS else report.verdict
+
+
+def word(verdict: Verdict | None) -> str:
+    return NOTE if verdict is None else verdict.value
+
+
+def headline(report: Report) -> str:
+    """The verdict in plain words."""
+    if overall(report) is None:
+        return "nothing was gated: the policy sets no budget for these figures"
+    if report.cases:
+        verdicts = [case.report.verdict for case in report.cases]
+        tally = [f"{verdicts.count(v):,} {v}" for v in Verdict if v in verdicts]
+        return f"{count(len(verdicts), 'case')}: {', '.join(tally)}"
+    gated = [check for check in report.checks if check.gated] or report.checks
+    passed, failed, blocked = (
+        _joined([check.name for check in gated if check.verdict is verdict])
+        for verdict in (Verdict.PASS, Verdict.FAIL, Verdict.BLOCKED)
+    )
+    if report.verdict is Verdict.PASS:
+        return f"the runs agree in {passed}"
+    if report.verdict is Verdict.FAIL:
+        return f"the runs differ in {failed}" + (
+            f"; {blocked} could not be settled" if blocked else ""
+        )
+    about = f" for {blocked}" if blocked and blocked != "evidence" else ""
+    return f"the evidence cannot settle whether the runs agree{about}"
+
+
+def _joined(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def extent(check: CheckResult) -> str:
+    """How much a check compared."""
+    if not check.compared:
+        return "nothing compared"
+    amount = count(check.compared, _singular(check.unit), check.unit)
+    return f"{amount} compared" if check.gated else f"{amount} shown, not gated"
+
+
+def _singular(unit: str) -> str:
+    if unit.endswith("ies"):
+        return unit[:-3] + "y"
+    return unit[:-2] if unit.endswith(("ches", "shes")) else unit.removesuffix("s")
+
+
+def where(place: Place) -> str:
+    """A place, as far as the evidence tells it."""
+    parts = [
+        None if place.step is None else f"step {place.step}",
+        f"{place.stage} ({place.probe})"
+        if place.stage and place.probe and place.probe != place.stage
+        else place.stage or place.probe,
+        place.name,
+        None if place.rank is None else f"rank {place.rank}",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def conclusions(report: Report, *, most_causes: int | None = None) -> list[tuple[str, str]]:
+    """Labelled lines on where the runs first part, and why."""
+    lines: list[tuple[str, str]] = []
+    first = report.first_divergence
+    if first:
+        lines.append(("first divergence", f"{where(first) or first.check} ({first.check})"))
+        lines.append(("what differs", first.message))
+        if first.last_agreed and where(first.last_agreed):
+            lines.append(("last agreement", where(first.last_agreed)))
+        if first.consequences:
+            lines.append(("after it", count(first.consequences, "later difference")))
+    causes = report.causes[:most_causes]
+    for cause in causes:
+        named = cause.name is None or cause.name in cause.message
+        lines.append(("likely cause", cause.message if named else f"{cause.name}: {cause.message}"))
+    if len(causes) < len(report.causes):
+        lines.append(("", f"and {count(len(report.causes) - len(causes), 'more cause')}"))
+    if first and first.record_next:
+        lines.append(("to narrow it", first.record_next))
+    return lines
+
+
+def terms(report: Report) -> list[tuple[str, str]]:
+    """Labelled lines on what was compared with what, and under which policy."""
+    topology = report.topology and f"{report.topology} ({report.topology_source or 'default'})"
+    lines = {
+        "baseline": report.baseline,
+        "candidate": report.candidate,
+        "policy": report.policy_source,
+        "topology": topology,
+    }
+    return [(label, text) for label, text in lines.items() if text]
+
+
+def omissions(items: list[NotChecked], *, most_names: int = 8) -> list[str]:
+    """What was not checked: one phrase for each reason."""
+    names: dict[str, list[str]] = {}
+    for item in items:
+        names.setdefault(item.reason, []).append(item.name)
+    return [f"{some(group, most_names)} ({reason})" for reason, group in names.items()]
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    return "-" if value is None else f"{value:.{digits}g}"
+
+
+def times_limit(ratio: float | None) -> str:
+    """An error over its limit. What is over never reads as exactly 1."""
+    if ratio is None or not math.isfinite(ratio):
+        return "-" if ratio is None else "over"
+    return ">1×" if ratio > 1 and number(ratio) == "1" else f"{number(ratio)}×"
+
+
+def config_values(difference: ConfigDifference) -> tuple[str, str]:
+    def shown(side: str, value: Any) -> str:
+        if difference.absent_from in (side, "both"):
+            return "(absent)"
+        text = json.dumps(value, ensure_ascii=False, default=str)
+        return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"
+
+    return shown("baseline", difference.baseline), shown("candidate", difference.candidate)
+
+
+def figure_cells(figure: Figure) -> tuple[str, str, str]:
+    """A performance figure's baseline, candidate and change."""
+
+    def shown(value: float | None) -> str:
+        if value is None:
+            return "-"
+        return f"{f'{value:,.0f}' if abs(value) >= 1000 else number(value, 4)} {figure.unit}"
+
+    change = "-"
+    if figure.baseline and figure.candidate is not None:
+        change = f"{figure.candidate / figure.baseline - 1:+.1%}"
+    return shown(figure.baseline), shown(figure.candidate), change
+
+
+def case_grid(report: Report) -> tuple[list[str], list[list[CheckResult | None]]]:
+    """The names of a matrix's checks, and each case's result for each."""
+    results = [{check.name: check for check in case.report.checks} for case in report.cases]
+    names = list(dict.fromkeys(name for by_name in results for name in by_name))
+    return names, [[by_name.get(name) for name in names] for by_name in results]
+
+
+def first_trouble(report: Report) -> str:
+    """One line on why a report is not PASS."""
+    if first := report.first_divergence:
+        return f"{first.check}: {first.message}"
+    troubled = (c for c in report.checks if c.verdict is report.verdict and c.findings)
+    return next((f"{check.name}: {check.findings[0].message}" for check in troubled), "")
