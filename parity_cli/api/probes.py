@@ -1,18 +1,48 @@
-"""PLACEHOLDER: its owner replaces this file."""
+"""The `probes` check."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
+from parity_cli.checks.probes import compare_probes
+from parity_cli.model.probes import ProbeSet
+from parity_cli.readers.probes import PROBE_FOLDER, probe_files, read_probes
+
+
+@dataclass(frozen=True)
+class ProbeEvidence:
+    baseline: ProbeSet
+    candidate: ProbeSet
+
+
+def _has_probes(side: Side) -> bool:
+    if side.location.is_dir():
+        return bool(side.load(probe_files))
+    return side.location.parent.name == PROBE_FOLDER
 
 
 def presence(job: Job) -> tuple[bool, bool]:
-    return False, False
+    return _has_probes(job.baseline), _has_probes(job.candidate)
 
 
 def run(job: Job) -> Outcome:
-    raise NotImplementedError
+    baseline, candidate = job.baseline.load(read_probes), job.candidate.load(read_probes)
+    result = compare_probes(baseline, candidate, job.terms)
+    return Outcome(result, ProbeEvidence(baseline, candidate))
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:
-    return {}
+    if not _has_probes(side):
+        return {}
+    found = side.load(read_probes)
+    steps = found.steps
+    described = {
+        "count": len(found.probes),
+        "first_step": min(steps, default=None),
+        "last_step": max(steps, default=None),
+        "stages": list(dict.fromkeys(stage for _, stage, _ in found.probes)),
+        "names": len({name for _, _, name in found.probes}),
+        "ranks": sorted({probe.rank for ranks in found.probes.values() for probe in ranks}),
+    }
+    return {"probes": described, "problems": found.problems}

@@ -1,0 +1,86 @@
+"""Which limit applies to a probe, and whether a gap is within it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from parity_cli.checks.probes.measure import Gap, Mode
+from parity_cli.model.probes import Summary
+from parity_cli.policy.terms import Terms
+from parity_cli.policy.tolerance import SMALLEST_SCALE, Tolerance
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Tolerances that must all hold."""
+
+    tolerances: tuple[Tolerance, ...]
+
+    @cached_property
+    def exact(self) -> bool:
+        return any(tolerance.exact for tolerance in self.tolerances)
+
+    def judge(self, gap: Gap, baseline: Summary, candidate: Summary) -> tuple[bool, float]:
+        """Whether the gap is allowed, and its size as a multiple of the limit."""
+        within, over_limit = True, 0.0
+        for tolerance in self.tolerances if gap.absolute else ():
+            if tolerance.combination != "sum":
+                relative = gap.relative
+                allowed = tolerance.allows_errors(gap.absolute, relative)
+                ratio = _ratio_of_errors(tolerance, gap.absolute, relative)
+            elif gap.mode == "values":
+                allowed, ratio = _each_element(tolerance, baseline, candidate)
+            else:
+                allowed = tolerance.allows(gap.distance, gap.scale)
+                ratio = _ratio(gap.distance, tolerance.allowance(gap.scale))
+            within, over_limit = within and allowed, max(over_limit, ratio)
+        return within, over_limit
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.tolerances))
+
+
+def bounds_for(terms: Terms, name: str, mode: Mode) -> Bounds:
+    if terms.quick is not None:
+        return Bounds((terms.quick,))
+    if (rule := terms.rule_for("probes", name)) is not None:
+        source = terms.rule_source(rule)
+        each = Tolerance(atol=rule.atol, rtol=rule.rtol, source=source)
+        whole = Tolerance(
+            atol=rule.max_abs,
+            rtol=rule.rel_l2,
+            combination="all",
+            source=source,
+            labels=("max_abs", "rel_l2"),
+        )
+        declared = [found for found in (each, whole) if (found.atol, found.rtol) != (None, None)]
+        return Bounds(tuple(declared or [each]))
+    acceptance = terms.policy.acceptance
+    table = acceptance.values if mode == "values" else acceptance.summary
+    return Bounds((table(terms.topology, terms.source),))
+
+
+def _ratio(error: float, limit: float) -> float:
+    return error / limit if limit else math.inf
+
+
+def _ratio_of_errors(tolerance: Tolerance, absolute: float, relative: float) -> float:
+    if tolerance.rtol is None:
+        return _ratio(absolute, tolerance.atol or 0.0)
+    if tolerance.atol is None:
+        return _ratio(relative, tolerance.rtol)
+    decisive = min if tolerance.combination == "any" else max
+    return decisive(_ratio(absolute, tolerance.atol), _ratio(relative, tolerance.rtol))
+
+
+def _each_element(
+    tolerance: Tolerance, baseline: Summary, candidate: Summary
+) -> tuple[bool, float]:
+    if tolerance.exact:
+        return False, math.inf
+    import numpy as np
+
+    ours = np.asarray(baseline.values)
+    gaps, scales = abs(np.asarray(candidate.values) - ours), abs(ours)
+    ratios = gaps / (tolerance.allowance(scales) + SMALLEST_SCALE)
+    return bool(tolerance.allows(gaps, scales).all()), float(ratios.max())

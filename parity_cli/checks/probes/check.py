@@ -1,0 +1,141 @@
+"""The rules for one pair of rows, applied to every pair."""
+
+from parity_cli.checks.probes.measure import Gap, measure
+from parity_cli.checks.probes.pairing import judge_unpaired, rank_pairs
+from parity_cli.checks.probes.result import result_of
+from parity_cli.checks.probes.tally import Pair, Tally
+from parity_cli.model.finding import unreadable
+from parity_cli.model.probes import Probe, ProbeKey, ProbeSet
+from parity_cli.model.report import CheckResult
+from parity_cli.model.wording import count
+from parity_cli.policy.terms import Terms
+
+_RECORD_AGAIN = "record the run again, or restore the file"
+
+
+def compare_probes(baseline: ProbeSet, candidate: ProbeSet, terms: Terms) -> CheckResult:
+    """Compare the rows that share a step, a stage and a name, on every rank that wrote them."""
+    tally = Tally(terms, baseline.steps)
+    for role, side in (("baseline", baseline), ("candidate", candidate)):
+        tally.findings += map(unreadable, side.problems)
+        if side.replaced:
+            rows = count(side.replaced, "row")
+            tally.notes.append(f"the {role} repeats {rows}; each rank's last one counts")
+    for key, ours in baseline.probes.items():
+        theirs = candidate.probes.get(key)
+        if theirs is None or tally.ignores(key[2]):
+            continue
+        if len(ours) == len(theirs) == 1:
+            _judge_rows(key, ours[0], theirs[0], tally)
+        else:
+            for pair in rank_pairs(ours, theirs):
+                _judge_rows(key, *pair, tally)
+    judge_unpaired(baseline, candidate, terms, tally)
+    return result_of(tally)
+
+
+def _judge_rows(key: ProbeKey, ours: Probe, theirs: Probe, tally: Tally) -> None:
+    mine, other = ours.content, theirs.content
+    if isinstance(mine, dict) and isinstance(other, dict):
+        for state in mine | other:
+            state_key = (key[0], key[1], f"{key[2]}.{state}")
+            if tally.ignores(state_key[2]):
+                continue
+            if state not in mine or state not in other:
+                role, row = ("candidate", theirs) if state in mine else ("baseline", ours)
+                tally.fail(state_key, row, "missing", f"absent from the {role}")
+            else:
+                _judge_state(
+                    Pair(state_key, key[2], ours, theirs, mine[state], other[state]), tally
+                )
+    elif isinstance(mine, dict) or isinstance(other, dict):
+        role, row = ("candidate", theirs) if isinstance(mine, dict) else ("baseline", ours)
+        tally.block(key, row, "damaged", f"the {role} has no `optimizer_state`", _RECORD_AGAIN)
+    else:
+        _judge_tensor(Pair(key, key[2], ours, theirs, mine, other), tally)
+
+
+def _judge_state(pair: Pair, tally: Tally) -> None:
+    """Hashes and replicas are left alone: momentum may be local to a replica group."""
+    if not _comparable(pair, tally):
+        return
+    if tally.terms.topology == "cross":
+        tally.waived_states += 1
+    elif (gap := _measured(pair, tally)) is not None:
+        tally.judge(pair, gap)
+
+
+def _judge_tensor(pair: Pair, tally: Tally) -> None:
+    if pair.baseline.replicas_equal is False or pair.candidate.replicas_equal is False:
+        for role, row, summary in pair.sides():
+            if summary.replicas_equal is False:
+                tally.fail(pair.key, row, "replicas_differ", f"replicas differ in the {role}")
+    if not _comparable(pair, tally) or (gap := _measured(pair, tally)) is None:
+        return
+    within, exact = tally.judge(pair, gap)
+    if not within:
+        return
+    if pair.baseline_row.exact_hash or pair.candidate_row.exact_hash:
+        _require_equal_hashes(pair, gap, tally)
+    elif exact and gap.mode == "summary" and _hashes_prove_difference(pair):
+        problem = "equal summaries but different hashes: elements were moved or changed"
+        tally.drift(pair, "hash_differs", problem)
+
+
+def _comparable(pair: Pair, tally: Tally) -> bool:
+    """Report what is wrong before any bound applies."""
+    ours, theirs = pair.baseline, pair.candidate
+    sound = ours.finite and theirs.finite and not (ours.defect or theirs.defect)
+    if sound and ours.form is theirs.form:
+        return True
+    for role, row, summary in pair.sides():
+        if summary.finite is False:
+            tally.fail(pair.key, row, "non_finite", f"NaN or Inf in the {role}")
+        elif summary.defect:
+            problem = f"unusable in the {role}: {summary.defect}"
+            tally.block(pair.key, row, "damaged", problem, _RECORD_AGAIN)
+    for field in ("shape", "dtype"):
+        mine, other = getattr(ours.form, field), getattr(theirs.form, field)
+        if None not in (mine, other) and mine != other:
+            if field == "shape":
+                mine, other = list(mine), list(other)
+            problem = f"{field} {mine} in the baseline, {other} in the candidate"
+            tally.fail(pair.key, pair.candidate_row, field, problem)
+            return False
+    return bool(sound)
+
+
+def _measured(pair: Pair, tally: Tally) -> Gap | None:
+    gap = measure(pair.baseline, pair.candidate)
+    for role, row, summary in pair.sides() if gap is None else ():
+        if summary.l2 is None:
+            tally.block(pair.key, row, "damaged", f"the {role} has no `l2`", _RECORD_AGAIN)
+    return gap
+
+
+def _hashes_prove_difference(pair: Pair) -> bool:
+    """A hash changes with the sharding, so it speaks only where that is the same."""
+    ours, theirs = pair.baseline, pair.candidate
+    hashes = (ours.sha256, theirs.sha256)
+    return all(hashes) and hashes[0] != hashes[1] and ours.form.sharding == theirs.form.sharding
+
+
+def _require_equal_hashes(pair: Pair, gap: Gap, tally: Tally) -> None:
+    ours, theirs = pair.baseline, pair.candidate
+    for role, row, summary in pair.sides():
+        if summary.sha256 is None:
+            problem = f"marked exact_hash, but the {role} has no `sha256`"
+            tally.block(pair.key, row, "missing_hash", problem, _RECORD_AGAIN)
+    extremes = zip((ours.min, ours.max), (theirs.min, theirs.max), strict=True)
+    if _hashes_prove_difference(pair):
+        tally.drift(pair, "hash_differs", "marked exact_hash, and the hashes differ")
+    elif ours.sha256 is None or theirs.sha256 is None:
+        return
+    elif (gap.mode == "values" and gap.absolute) or any(
+        None not in values and values[0] != values[1] for values in extremes
+    ):
+        tally.drift(pair, "hash_differs", "marked exact_hash, and the values differ")
+    elif gap.mode == "summary" and ours.sha256 != theirs.sha256:
+        problem = "marked exact_hash, but sharded differently and recorded without values"
+        next_step = "record this probe as numeric_global, or compare runs of one layout"
+        tally.block(pair.key, pair.candidate_row, "hash_not_comparable", problem, next_step)

@@ -1,0 +1,69 @@
+"""How far apart two probed tensors are."""
+
+import math
+from collections.abc import Sequence
+from operator import sub
+from typing import Literal
+
+from msgspec import Struct
+
+from parity_cli.model.probes import Summary
+from parity_cli.policy.tolerance import SMALLEST_SCALE
+
+Mode = Literal["values", "summary"]
+
+
+class Gap(Struct, frozen=True, gc=False):
+    """From values, the distance itself. From summaries, a floor on it."""
+
+    mode: Mode
+    absolute: float  # values: the largest element gap; otherwise the L2 distance
+    distance: float  # in L2
+    scale: float  # the baseline's L2 norm
+
+    @property
+    def relative(self) -> float:
+        return self.distance / max(self.scale, SMALLEST_SCALE)
+
+
+def measure(baseline: Summary, candidate: Summary) -> Gap | None:
+    """For finite tensors of one shape. None where there are neither values nor norms."""
+    ours, theirs = baseline.values, candidate.values
+    if ours is not None and theirs is not None:
+        if ours == theirs:
+            return Gap("values", 0.0, 0.0, baseline.l2 or math.hypot(*ours))
+        gaps = list(map(sub, theirs, ours))
+        return Gap("values", max(max(gaps), -min(gaps)), math.hypot(*gaps), math.hypot(*ours))
+    if baseline.l2 is None or candidate.l2 is None:
+        return None
+    distance = max(_floors(baseline, candidate))
+    return Gap("summary", distance, distance, baseline.l2)
+
+
+def _floors(baseline: Summary, candidate: Summary) -> Sequence[float]:
+    """Lower bounds on the L2 distance, from `l2`, `min`, `max` and `sum`."""
+    return (
+        _apart(baseline.l2, candidate.l2),
+        _apart(baseline.min, candidate.min),
+        _apart(baseline.max, candidate.max),
+        _apart(baseline.sum, candidate.sum) / math.sqrt(baseline.form.elements or 1),
+    )
+
+
+def _apart(first: float | None, second: float | None) -> float:
+    return 0.0 if first is None or second is None else abs(second - first)
+
+
+def most_apart(baseline: Summary, candidate: Summary) -> tuple[str, float, float]:
+    """The element or statistic that differs most, with both of its values."""
+    if baseline.values is not None and candidate.values is not None:
+        gaps = list(map(abs, map(sub, candidate.values, baseline.values)))
+        flat = gaps.index(max(gaps))
+        index, rest = [], flat
+        for size in reversed(baseline.form.shape or ()):
+            rest, position = divmod(rest, size)
+            index.append(position)
+        return f"element {index[::-1]}", baseline.values[flat], candidate.values[flat]
+    floors = _floors(baseline, candidate)
+    statistic = ("l2", "min", "max", "sum")[floors.index(max(floors))]
+    return statistic, getattr(baseline, statistic), getattr(candidate, statistic)

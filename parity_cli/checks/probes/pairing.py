@@ -1,0 +1,83 @@
+"""Which rows of two runs belong together, and what a row without a partner means."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from parity_cli.checks.probes.tally import Tally
+from parity_cli.model.probes import Probe, ProbeKey, ProbeSet, Summary
+from parity_cli.model.wording import count, some
+from parity_cli.policy.terms import Terms
+
+
+def rank_pairs(ours: tuple[Probe, ...], theirs: tuple[Probe, ...]) -> Iterator[tuple[Probe, Probe]]:
+    """Every row, with the other side's row of its rank, or else of the lowest rank."""
+    if len(ours) == len(theirs) and all(
+        mine.rank == other.rank for mine, other in zip(ours, theirs, strict=True)
+    ):
+        yield from zip(ours, theirs, strict=True)
+        return
+    by_rank = {probe.rank: probe for probe in reversed(ours)}
+    partners = [by_rank.get(probe.rank, ours[0]) for probe in theirs]
+    yield from zip(partners, theirs, strict=True)
+    paired = set(map(id, partners))
+    yield from ((probe, theirs[0]) for probe in ours if id(probe) not in paired)
+
+
+def judge_unpaired(baseline: ProbeSet, candidate: ProbeSet, terms: Terms, tally: Tally) -> None:
+    only_baseline = baseline.probes.keys() - candidate.probes.keys()
+    only_candidate = candidate.probes.keys() - baseline.probes.keys()
+    if terms.resume and candidate.probes:
+        resumed = candidate.steps
+        _check_resumed_steps(baseline.steps, resumed, tally)
+        only_baseline = {key for key in only_baseline if key[0] in resumed}
+    _one_sided(only_baseline, baseline, "candidate", candidate, tally)
+    _one_sided(only_candidate, candidate, "baseline", baseline, tally)
+
+
+def _check_resumed_steps(steps: set[int], resumed: set[int], tally: Tally) -> None:
+    start = min(resumed)
+    if earlier := sum(step < start for step in steps):
+        tally.notes.append(f"{count(earlier, 'step')} before the resume at {start} left out")
+    if skipped := sorted(step for step in steps - resumed if step > start):
+        tally.block_step(
+            skipped[0],
+            "resume_incomplete",
+            f"the resumed run has no probes at {count(len(skipped), 'step')} that the baseline "
+            f"has: {some(skipped)}",
+            "let the resumed run reach the baseline's last step",
+        )
+
+
+def _one_sided(
+    keys: set[ProbeKey], holder: ProbeSet, role: str, lacker: ProbeSet, tally: Tally
+) -> None:
+    known_steps = lacker.steps if keys else set()
+    lazily_created = 0
+    lacking = []
+    for key in sorted(keys):
+        if tally.ignores(key[2]):
+            continue
+        if all(_is_zero_state(probe.content) for probe in holder.probes[key]):
+            lazily_created += 1
+        else:
+            lacking.append(key)
+    if lazily_created:
+        rows = count(lazily_created, "all-zero optimizer row")
+        tally.notes.append(f"the {role} lacks {rows}, as loading a checkpoint creates them")
+    if lacker.problems:  # the rows may be the ones that were lost
+        if lacking:
+            tally.not_checked(count(len(lacking), "probe"), f"not readable in the {role}")
+        return
+    absent_steps = [step for step, _ in groupby(k[0] for k in lacking) if step not in known_steps]
+    if absent_steps:
+        steps = f"{count(len(absent_steps), 'step')} that the other side has: {some(absent_steps)}"
+        tally.fail_step(absent_steps[0], "missing_step", f"the {role} has no probes at {steps}")
+    for key in lacking:
+        if key[0] in known_steps:
+            tally.fail(key, holder.probes[key][0], "missing", f"absent from the {role}")
+
+
+def _is_zero_state(content: Summary | dict[str, Summary]) -> bool:
+    return isinstance(content, dict) and all(
+        state.finite and state.l2 == 0 and not any(state.values or ()) for state in content.values()
+    )

@@ -1,0 +1,168 @@
+"""From a tally to findings and exhibits."""
+
+import heapq
+from collections.abc import Iterator
+
+from msgspec.structs import asdict, replace
+
+from parity_cli.checks.probes.measure import most_apart
+from parity_cli.checks.probes.tally import Reading, Tally, Track, Trouble
+from parity_cli.model.exhibits import ErrorCell, TensorRow
+from parity_cli.model.finding import Finding, blocked, fail
+from parity_cli.model.place import Place
+from parity_cli.model.probes import place_of
+from parity_cli.model.report import CheckResult, NotChecked, conclude
+from parity_cli.model.verdict import Verdict, combine
+from parity_cli.model.wording import apart, count, round_up, some
+
+_MAP_ROWS = 200
+_NEXT_STEPS = {
+    "missing": "probe the same tensors in both runs, or leave this one out with --ignore",
+    "replicas_differ": "check that its gradient is reduced over every rank that holds it",
+    "non_finite": "record this step's activations or operators to find the first NaN",
+    "shape": "check the model's configuration, and any padding that depends on the layout",
+    "dtype": "check the precision settings of both runs",
+    "hash_differs": "save this tensor in both runs, and run `parity compare-tensors` on the files",
+}
+
+
+def result_of(tally: Tally) -> CheckResult:
+    tracks = [track for _, track in sorted(tally.tracks.items())]
+    troubles = [_trouble(code, found) for (code, _, _), found in sorted(tally.troubles.items())]
+    gaps = sorted(_out_of_tolerance(tracks), key=lambda found: found.moment)
+    if gaps:
+        gaps[0] = replace(gaps[0], details=gaps[0].details | _advice(tally))
+    findings = [*tally.findings, *troubles, *gaps]
+    return conclude(
+        "probes",
+        findings,
+        compared=sum(track.compared for track in tracks),
+        unit="probes",
+        limits=sorted({str(track.bounds) for track in tracks}),
+        notes=[*tally.notes, *_summary_note(tracks)],
+        not_checked=[*tally.left_out, *_left_out(tally)],
+        last_agreed=_last_agreed(tracks, findings),
+        tensors=_tensor_rows(tracks, findings),
+        error_map=_error_map(tracks),
+    )
+
+
+def _trouble(code: str, trouble: Trouble) -> Finding:
+    step, stage, name = trouble.key
+    again = f" (and {count(trouble.times - 1, 'more row')})" if trouble.times > 1 else ""
+    row = trouble.row
+    message = f"{name} at step {step}, {stage}{again}: {trouble.problem}"
+    fields = asdict(place_of(trouble.key)) | {"rank": row.rank, "file": row.file, "line": row.line}
+    where = {"row": f"{row.file}, line {row.line}"}
+    if trouble.next_step is not None:
+        return blocked(code, message, trouble.next_step, details=where, **fields)
+    return fail(code, message, details=where | {"next": _NEXT_STEPS[code]}, **fields)
+
+
+def _out_of_tolerance(tracks: list[Track]) -> Iterator[Finding]:
+    for track in tracks:
+        if (first := track.first_failure) is None:
+            continue
+        _, stage, name = first.pair.key
+        yield fail(
+            "out_of_tolerance",
+            f"{name}, {stage}: {track.failed:,} of {count(track.compared, 'probe')} "
+            "outside tolerance",
+            details={
+                "first": _describe(first),
+                "worst": _describe(track.worst),
+                "limit": str(track.bounds),
+            },
+            data={"rel_l2": first.gap.relative, "over_limit": first.over_limit},
+            **asdict(place_of(first.pair.key)) | {"rank": first.pair.candidate_row.rank},
+        )
+
+
+def _describe(reading: Reading) -> str:
+    pair, gap = reading.pair, reading.gap
+    what, ours, theirs = most_apart(pair.baseline, pair.candidate)
+    baseline, candidate = apart(ours, theirs)
+    size = "largest gap" if gap.mode == "values" else "L2 distance at least"
+    return (
+        f"step {pair.key[0]}  {what}  baseline {baseline}  candidate {candidate}  "
+        f"{size} {gap.absolute:.3g}, relative L2 {gap.relative:.3g}"
+    )
+
+
+def _advice(tally: Tally) -> dict[str, str]:
+    absolute = round_up(max(tally.largest_absolute.values()))
+    relative = round_up(max(tally.largest_relative.values(), default=0.0))
+    return {
+        "passes": f"--atol {absolute}, or a rule with rel_l2 = {relative}, for all probes",
+        "next": "if this is rounding, measure a fair limit with --control RUN",
+    }
+
+
+def _summary_note(tracks: list[Track]) -> Iterator[str]:
+    if total := sum(track.compared for track in tracks if track.worst.gap.mode == "summary"):
+        yield (
+            f"{count(total, 'probe')} judged summary-only (l2, sum, min, max), "
+            "which cannot show reordered elements"
+        )
+
+
+def _left_out(tally: Tally) -> Iterator[NotChecked]:
+    if tally.waived_states:
+        states = count(tally.waived_states, "optimizer state")
+        yield NotChecked(f"values of {states}", "they are not compared across topologies")
+    if tally.ignored:
+        yield NotChecked(some(sorted(tally.ignored)), "ignored")
+
+
+def _last_agreed(tracks: list[Track], findings: list[Finding]) -> Place | None:
+    failures = [found for found in findings if found.verdict is Verdict.FAIL]
+    if not failures:
+        return None
+    first = min(found.moment for found in failures)
+    places = [
+        place_of((step, *track.worst.pair.key[1:]))
+        for track in tracks
+        for step in heapq.nlargest(2, {step for step in track.agreed_steps if step <= first[0]})
+    ]
+    earlier = (place for place in places if place.moment < first)
+    return max(earlier, key=lambda place: place.moment, default=None)
+
+
+def _tensor_rows(tracks: list[Track], findings: list[Finding]) -> list[TensorRow]:
+    """Each tensor at each stage, at its worst step."""
+    verdicts: dict[tuple[str | None, str | None], list[Verdict]] = {}
+    for found in findings:
+        verdicts.setdefault((found.probe, found.name), []).append(found.verdict)
+    rows = []
+    for track in tracks:
+        pair, gap = track.worst.pair, track.worst.gap
+        rows.append(
+            TensorRow(
+                verdict=combine(verdicts.get(pair.key[1:], [Verdict.PASS])),
+                shape=pair.baseline.form.shape,
+                dtype=pair.baseline.form.dtype,
+                elements=pair.baseline.form.elements,
+                max_abs=gap.absolute if gap.mode == "values" else None,
+                rel_l2=gap.relative,
+                over_limit=track.worst.over_limit,
+                estimated=gap.mode != "values",
+                **asdict(place_of(pair.key)),
+            )
+        )
+    return rows
+
+
+def _error_map(tracks: list[Track]) -> list[ErrorCell]:
+    worst: dict[str, dict[int, tuple[float, float]]] = {}
+    for track in tracks:
+        cells = worst.setdefault(track.worst.pair.parameter, {})
+        for step, reading in track.columns.items():
+            error = (reading.over_limit, reading.gap.relative)
+            cells[step] = max(error, cells.get(step, error))
+    shown = set(heapq.nlargest(_MAP_ROWS, worst, key=lambda name: max(worst[name].values())))
+    return [
+        ErrorCell(name=name, step=step, over_limit=over_limit, rel_l2=rel_l2)
+        for name, cells in worst.items()
+        if name in shown
+        for step, (over_limit, rel_l2) in sorted(cells.items())
+    ]

@@ -1,0 +1,161 @@
+"""What the probes of two runs came to, kept by tensor so that its size is set by the model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+
+from msgspec import Struct
+
+from parity_cli.checks.probes.bounds import Bounds, bounds_for
+from parity_cli.checks.probes.measure import Gap, Mode
+from parity_cli.model.finding import Finding, blocked, fail
+from parity_cli.model.probes import Probe, ProbeKey, Summary
+from parity_cli.model.report import NotChecked
+from parity_cli.policy.terms import Terms
+
+MAP_COLUMNS = 50
+
+
+class Pair(Struct, frozen=True, gc=False):
+    """One tensor of both runs. The name in `key` ends in the state's, for an optimizer state."""
+
+    key: ProbeKey
+    parameter: str
+    baseline_row: Probe
+    candidate_row: Probe
+    baseline: Summary
+    candidate: Summary
+
+    def sides(self) -> Iterator[tuple[str, Probe, Summary]]:
+        yield "baseline", self.baseline_row, self.baseline
+        yield "candidate", self.candidate_row, self.candidate
+
+
+class Reading(Struct, frozen=True, gc=False):
+    pair: Pair
+    gap: Gap
+    over_limit: float
+
+
+@dataclass(slots=True)
+class Track:
+    """One tensor at one stage, over all steps."""
+
+    bounds: Bounds
+    worst: Reading
+    compared: int = 0
+    failed: int = 0
+    first_failure: Reading | None = None
+    agreed_steps: list[int] = field(default_factory=list)
+    columns: dict[int, Reading] = field(default_factory=dict)  # the worst of each run of steps
+
+
+@dataclass(slots=True)
+class Trouble:
+    """One kind of problem with one tensor at one stage, at the first step that has it."""
+
+    key: ProbeKey
+    row: Probe
+    problem: str
+    next_step: str | None  # None: a FAIL
+    times: int = 1
+
+
+class Tally:
+    def __init__(self, terms: Terms, steps: set[int]) -> None:
+        self.terms = terms
+        self.findings: list[Finding] = []
+        self.notes: list[str] = []
+        self.left_out: list[NotChecked] = []
+        self.tracks: dict[tuple[str, str, Mode], Track] = {}
+        self.troubles: dict[tuple[str, str, str], Trouble] = {}
+        self.ignored: list[str] = []
+        self.waived_states = 0
+        self.largest_relative: dict[Mode, float] = {}
+        self.largest_absolute: dict[Mode, float] = {}
+        self.ignores = cache(self._ignores)
+        ordered = sorted(steps)
+        width = len(ordered) // MAP_COLUMNS + 1
+        self._column = {step: ordered[i - i % width] for i, step in enumerate(ordered)}
+
+    def _ignores(self, name: str) -> bool:
+        if ignored := self.terms.ignores(name):
+            self.ignored.append(name)
+        return ignored
+
+    def judge(self, pair: Pair, gap: Gap) -> tuple[bool, bool]:
+        """Whether the gap is within its bounds, and whether those demand equality."""
+        step, stage, name = pair.key
+        track = self.tracks.get((stage, name, gap.mode))
+        if track is None:
+            # A rule for a parameter also covers its optimizer states.
+            ruled = name if self.terms.rule_for("probes", name) else pair.parameter
+            track = Track(bounds_for(self.terms, ruled, gap.mode), Reading(pair, gap, 0.0))
+            self.tracks[stage, name, gap.mode] = track
+        track.compared += 1
+        within, over_limit = track.bounds.judge(gap, pair.baseline, pair.candidate)
+        reading = Reading(pair, gap, over_limit)
+        column = self._column[step]
+        known = track.columns.get(column)
+        if known is None or _is_worse(reading, known):
+            track.columns[column] = reading
+            if _is_worse(reading, track.worst):
+                track.worst = reading
+        if gap.absolute:
+            self._widen(gap)
+        if within:
+            track.agreed_steps.append(step)
+        elif self.terms.after_inputs_part(step):
+            self.drift(pair, "out_of_tolerance", "outside tolerance")
+        else:
+            track.failed += 1
+            if track.first_failure is None or step < track.first_failure.pair.key[0]:
+                track.first_failure = reading
+        return within, track.bounds.exact
+
+    def _widen(self, gap: Gap) -> None:
+        if gap.absolute > self.largest_absolute.get(gap.mode, 0.0):
+            self.largest_absolute[gap.mode] = gap.absolute
+        if (relative := gap.relative) > self.largest_relative.get(gap.mode, 0.0):
+            self.largest_relative[gap.mode] = relative
+
+    def drift(self, pair: Pair, code: str, problem: str) -> None:
+        """A difference in values, which different inputs would explain."""
+        if self.terms.after_inputs_part(pair.key[0]):
+            problem += f", but the inputs differ from step {self.terms.inputs_part_at}"
+            next_step = "feed both runs the same batches"
+            self.block(pair.key, pair.candidate_row, "drift_after_inputs", problem, next_step)
+        else:
+            self.fail(pair.key, pair.candidate_row, code, problem)
+
+    def fail(self, key: ProbeKey, row: Probe, code: str, problem: str) -> None:
+        self.block(key, row, code, problem, None)
+
+    def block(
+        self, key: ProbeKey, row: Probe, code: str, problem: str, next_step: str | None
+    ) -> None:
+        trouble = Trouble(key, row, problem, next_step)
+        known = self.troubles.setdefault((code, *key[1:]), trouble)
+        if known is not trouble:
+            earliest = trouble if key < known.key else known
+            earliest.times = known.times + 1
+            self.troubles[code, *key[1:]] = earliest
+
+    def fail_step(self, step: int, code: str, message: str) -> None:
+        details = {"next": "run both to the same step; if the candidate was resumed, add --resume"}
+        self.findings.append(fail(code, message, step=step, details=details))
+
+    def block_step(self, step: int, code: str, message: str, next_step: str) -> None:
+        self.findings.append(blocked(code, message, next_step, step=step))
+
+    def not_checked(self, name: str, reason: str) -> None:
+        self.left_out.append(NotChecked(name, reason))
+
+
+def _is_worse(reading: Reading, known: Reading) -> bool:
+    """Ties go to the larger gap, then to the earlier step, whatever the order of the rows."""
+    if reading.over_limit != known.over_limit:
+        return reading.over_limit > known.over_limit
+    if reading.over_limit and reading.gap.relative != known.gap.relative:
+        return reading.gap.relative > known.gap.relative
+    return reading.pair.key[0] < known.pair.key[0]

@@ -1,0 +1,152 @@
+"""`parameter_probes/rank<R>.jsonl`."""
+
+import math
+import re
+from array import array
+from functools import lru_cache
+from itertools import zip_longest
+from sys import intern
+from typing import Annotated, Literal, cast
+
+from msgspec import Meta, Struct
+
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.layouts import Layout, Shape, plain_dtype, plain_placement
+from parity_cli.model.probes import Form, Probe, ProbeKey, ProbeSet, Summary
+from parity_cli.model.source import Location
+from parity_cli.readers.case import find_below
+from parity_cli.readers.json_text import read_rows
+
+PROBE_FOLDER = "parameter_probes"
+_FILE_NAME = r"rank(.*)\.jsonl(?:\.gz)?"
+_MAX_ELEMENTS = 2**100  # keeps arithmetic on a damaged shape within a float
+Step = Annotated[int, Meta(ge=-(2**62), le=2**62)]
+
+
+class ReplicaRecord(Struct, gc=False):
+    replicas_equal: bool | None = None
+
+
+class SummaryRecord(Struct, kw_only=True, gc=False):
+    """A summary of one whole logical tensor."""
+
+    dtype: str | None = None
+    global_shape: Shape | None = None
+    finite: bool | None = None
+    l2: float | None = None
+    sum: float | None = None
+    min: float | None = None
+    max: float | None = None
+    values: list[float | None] | None = None
+    sha256: str | None = None
+    layout: Layout | None = None
+    replica: ReplicaRecord | None = None
+
+
+class ProbeRecord(SummaryRecord, kw_only=True, gc=False):
+    """One line of a probe file: a tensor's summary, or one for each optimizer state."""
+
+    step: Step
+    stage: str
+    name: str
+    rank: int | None = None
+    comparison: Literal["numeric_global", "exact_hash"] | None = None
+    optimizer_state: dict[str, SummaryRecord] | None = None
+
+
+def probe_files(side: Location) -> list[Location]:
+    """The files of the side's own probe folder, or failing that of any folder below it."""
+    if not side.is_dir():
+        return [side]
+    folder = side if side.name == PROBE_FOLDER else side / PROBE_FOLDER
+    own = [file for file in folder.children() if re.fullmatch(_FILE_NAME, file.name)]
+    return own or find_below(side, PROBE_FOLDER, _FILE_NAME)
+
+
+def read_probes(side: Location) -> ProbeSet:
+    problems: list[EvidenceError] = []
+    probes: dict[ProbeKey, tuple[Probe, ...]] = {}
+    replaced = 0
+    files = probe_files(side)
+    for file in files:
+        by_rank, repeats = _read_file(file, problems)
+        replaced += repeats
+        for rows in by_rank.values():
+            if not probes:
+                probes = rows
+                continue
+            for key, probe in rows.items():
+                probes[key] = probes.get(key, ()) + probe
+    for key, ranks in probes.items():
+        if len(ranks) > 1:
+            probes[key] = tuple(sorted(ranks, key=lambda probe: probe.rank))
+    if not probes and not problems:
+        problem = "holds no probe rows" if files else f"has no {PROBE_FOLDER}/rank*.jsonl"
+        next_step = "record the run again with probes, or restore the file"
+        problems.append(EvidenceError(next(iter(files), side), problem, next_step, code="missing"))
+    return ProbeSet(label=str(side), probes=probes, replaced=replaced, problems=problems)
+
+
+def _read_file(
+    file: Location, problems: list[EvidenceError]
+) -> tuple[dict[int, dict[ProbeKey, tuple[Probe, ...]]], int]:
+    """Each rank's last row of each key, and the number of earlier rows that these replaced."""
+    label = str(file)
+    named = re.match(r"rank(\d{1,9})\.", file.name)
+    file_rank = int(named[1]) if named else 0
+    by_rank: dict[int, dict[ProbeKey, tuple[Probe, ...]]] = {}
+    total = 0
+    for lines, records in read_rows(file, ProbeRecord, problems):
+        total += len(records)
+        for line, record in zip(lines, records, strict=True):
+            states = record.optimizer_state
+            content = (
+                _summary(record)
+                if states is None
+                else {intern(state): _summary(summary) for state, summary in states.items()}
+            )
+            rank = file_rank if record.rank is None else record.rank
+            key = (record.step, intern(record.stage), intern(record.name))
+            probe = Probe(content, record.comparison == "exact_hash", rank, label, line)
+            by_rank.setdefault(rank, {})[key] = (probe,)
+    return by_rank, total - sum(map(len, by_rank.values()))
+
+
+def _summary(record: SummaryRecord) -> Summary:
+    form = _form(record.layout, record.global_shape, record.dtype)
+    l2, total, least, most = record.l2, record.sum, record.min, record.max
+    # NaN or Inf in any number survives this sum, and finite numbers cannot overflow it.
+    witness = 0 * (l2 or 0.0) + 0 * (total or 0.0) + 0 * (least or 0.0) + 0 * (most or 0.0)
+    finite = record.finite if witness == 0 else False
+    values = defect = None
+    if (listed := record.values) is not None:
+        if not math.isfinite(sum(filter(None, listed))):
+            finite = finite if all(map(math.isfinite, filter(None, listed))) else False
+        try:
+            values = array("d", cast("list[float]", listed))
+        except TypeError:
+            defect = "its `values` hold null"
+        if len(listed) != form.elements:
+            values, defect = None, f"its {len(listed):,} `values` do not fill its shape"
+    if form.shape is None:
+        defect = "it has no `global_shape`"
+    elif finite is None:
+        defect = "it has no `finite` flag"
+    elif l2 is not None and l2 < 0:
+        defect = "its `l2` is negative"
+    replicas = None if record.replica is None else record.replica.replicas_equal
+    sha256 = record.sha256 or None
+    return Summary(form, finite, l2, total, least, most, values, sha256, replicas, defect)
+
+
+@lru_cache(maxsize=4096)
+def _form(layout: Layout | None, shape: Shape | None, dtype: str | None) -> Form:
+    sharding = None
+    if layout is not None:
+        shape = shape if layout.global_shape is None else layout.global_shape
+        dtype = dtype or layout.dtype
+        placements = map(plain_placement, layout.placements or ())
+        axes = zip_longest(layout.mesh_dim_names or (), layout.mesh_shape or (), placements)
+        sharding = tuple(axis for axis in axes if axis[2] not in (None, "Replicate()"))
+    elements = None if shape is None else min(math.prod(shape), _MAX_ELEMENTS)
+    return Form(shape, elements, plain_dtype(dtype), sharding)
