@@ -1,0 +1,35 @@
+"""`recording.json`: what a Recorder was asked to record, and whether it finished."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+RECORDING_FILE = "recording.json"
+RECORDING_VERSION = 1
+
+
+class Control(Struct, frozen=True, kw_only=True):
+    """Every weight was multiplied by 1 + U(-epsilon, epsilon) before the first step."""
+
+    seed: int
+    epsilon: float
+
+
+class OptimizerSettings(Struct, frozen=True, kw_only=True):
+    kind: str  # the class name
+    groups: list[dict[str, Any]]  # each group's settings; `params` holds parameter names
+
+
+class Recording(Struct, frozen=True, kw_only=True):
+    format_version: int = RECORDING_VERSION
+    # A killed run stays "running". A run that raised is "failed".
+    status: Literal["running", "failed", "complete"]
+    first_step: int = 1
+    last_step: int | None = None  # known once the run has ended
+    world_size: int = 1
+    data_parallel_size: int = 1
+    stages: list[str] = []  # the probe stages that were asked for
+    names: list[str] = []  # the globs that were asked for; empty for every name
+    control: Control | None = None
+    optimizers: list[OptimizerSettings] = []
+    tied: list[list[str]] = []  # names of one and the same parameter
