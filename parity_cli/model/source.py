@@ -33,6 +33,11 @@ class ByteSource(ABC):
         """True where reading out of order is slow, as in a compressed stream."""
         return False
 
+    @property
+    def concurrency(self) -> int:
+        """How many reads to keep in flight. Above 1 where each waits on a network."""
+        return 1
+
 
 class Location(ByteSource):
     """A file or a directory, which need not exist. Hashable."""

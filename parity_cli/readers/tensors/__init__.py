@@ -1,0 +1,23 @@
+"""Tensor files and checkpoints, known by their content and read without torch.
+
+Importing this package is cheap: a format's module loads when a file of that format is read.
+"""
+
+from parity_cli.readers.tensors.arrays import from_array
+from parity_cli.readers.tensors.discovery import (
+    TensorFiles,
+    TensorItem,
+    find_tensor_files,
+    read_tensors,
+)
+from parity_cli.readers.tensors.formats import is_tensor_file, read_inert_object
+
+__all__ = [
+    "TensorFiles",
+    "TensorItem",
+    "find_tensor_files",
+    "from_array",
+    "is_tensor_file",
+    "read_inert_object",
+    "read_tensors",
+]

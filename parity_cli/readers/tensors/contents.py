@@ -1,0 +1,97 @@
+"""Gathering what a reader finds into a TensorSet."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import Location
+from parity_cli.model.tensors import StoredTensor, TensorSet
+from parity_cli.readers import limits
+
+# The name of a tensor that is a whole file, so that two such files pair.
+LONE_NAME = "tensor"
+_STEP_IN_NAME = re.compile(r"(?:step|iter|iteration|checkpoint|ckpt)[-_=]?(\d{1,15})(?!\d)", re.I)
+
+
+@dataclass
+class Contents:
+    """The names of one file or checkpoint. None is ever dropped or overwritten."""
+
+    location: Location
+    tensors: dict[str, StoredTensor] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+    unreadable: dict[str, EvidenceError] = field(default_factory=dict)
+    problems: list[EvidenceError] = field(default_factory=list)
+    aliases: dict[str, str] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tensors or name in self.values or name in self.unreadable
+
+    def __len__(self) -> int:
+        return len(self.tensors) + len(self.values) + len(self.unreadable)
+
+    def add(self, name: str, entry: object) -> None:
+        """Add a tensor, a plain value, or the error that stands for either."""
+        if not name.isascii():
+            name = name.encode(errors="backslashreplace").decode()
+        if name in self:
+            self.tensors.pop(name, None)
+            self.values.pop(name, None)
+            entry = EvidenceError(
+                self.location,
+                f"two entries are named {name!r}",
+                "save the file with one entry for each name",
+                code="ambiguous",
+            )
+        if isinstance(entry, StoredTensor):
+            self.tensors[name] = entry
+        elif isinstance(entry, EvidenceError):
+            self.unreadable[name] = entry.with_traceback(None)
+        else:
+            self.values[name] = entry
+        limits.TENSOR_COUNT.enforce(len(self), self.location)
+
+    @contextmanager
+    def guarding(self, name: str) -> Iterator[None]:
+        """Damage found inside costs this name alone."""
+        try:
+            yield
+        except EvidenceError as error:
+            self.add(name, error)
+
+    def include(self, part: TensorSet) -> None:
+        for entries in (part.tensors, part.values, part.unreadable):
+            for name, entry in entries.items():
+                self.add(name, entry)
+        self.problems += part.problems
+        self.aliases |= part.aliases
+        self.metadata |= part.metadata
+        self.notes += part.notes
+
+    def finish(self, format: str, *, ordered: bool = False) -> TensorSet:
+        return TensorSet(
+            label=str(self.location),
+            format=format,
+            tensors=self.tensors,
+            values=self.values,
+            unreadable=self.unreadable,
+            problems=self.problems,
+            aliases={name: kept for name, kept in self.aliases.items() if name not in self},
+            ordered=ordered,
+            step=self._step(),
+            metadata=self.metadata,
+            notes=list(dict.fromkeys(self.notes)),
+        )
+
+    def _step(self) -> int | None:
+        for key in ("step", "global_step"):
+            stated = self.metadata.get(key)
+            if isinstance(stated, int | str) and re.fullmatch("[0-9]{1,15}", str(stated)):
+                return int(stated)
+        named = _STEP_IN_NAME.search(self.location.name)
+        return int(named[1]) if named else None

@@ -1,0 +1,204 @@
+"""Finding the tensor evidence of a side. It goes by names and first bytes, so it is cheap."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import Location
+from parity_cli.model.tensors import TensorSet
+from parity_cli.model.wording import some
+from parity_cli.readers.case import CHECKPOINT_FOLDERS, PHASE_FOLDERS, is_case
+from parity_cli.readers.tensors.formats import INDEX_SUFFIX, is_tensor_file, read_file
+
+NPY_FOLDER = "*.npy"
+_MAX_DEPTH = 6
+# In order of preference, where a folder holds its weights more than once.
+_WEIGHT_NAMES = [
+    r"model\.safetensors",
+    r"model\.safetensors\.index\.json",
+    r"pytorch_model\.bin",
+    r"pytorch_model\.bin\.index\.json",
+    r"(?!optim).*\.index\.json",
+    r"(?!optim).*-\*-of-\d+\.\w+",
+    r"(adapter_model|diffusion_pytorch_model|consolidated|weights)\.safetensors",
+    r"(adapter_model|diffusion_pytorch_model|pytorch_model_fsdp)\.bin",
+    r"(model|weights|checkpoint|ckpt|state_dict)\.(pt|pth|bin|ckpt|safetensors)",
+    r"pytorch_model_fsdp_0",
+]
+_NUMBERED_SHARD = re.compile(r"-\d{1,9}(-of-\d{1,9}\.\w+)$")
+_DCP_FILE = re.compile(r"(__\d+)?\.metadata|.*\.distcp")
+_DCP_PART_OF_A_SAVE = re.compile(r"pytorch_model_fsdp_\d+|optimizer_\d+")
+_CHECKPOINT_FOLDER = re.compile(r"(tmp-)?(checkpoint|ckpt|global_step|iter_\d).*")
+_TOKENIZER_FILE = re.compile(
+    r".*tokenizer.*\.(json|model)|special_tokens_map\.json|added_tokens\.json|vocab\.(json|txt)"
+    r"|merges\.txt|spiece\.model|sentencepiece.*\.model|chat_template\.\w+"
+)
+_OTHER_WEIGHT_FORMATS = (".gguf", ".h5", ".msgpack", ".onnx", ".ot", ".tflite", ".keras")
+_TEXT_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".txt", ".log", ".csv", ".md", ".py")
+
+
+@dataclass(frozen=True)
+class TensorItem:
+    """Files that are read together, as one TensorSet. Hashable."""
+
+    name: str  # its path in the side
+    location: Location
+    kind: Literal["file", "dcp", "shards", "npy folder"] = "file"
+    members: tuple[str, ...] = ()  # paths under `location`
+
+    def read(self) -> TensorSet:
+        if self.kind == "dcp":
+            from parity_cli.readers.tensors.dcp import read_dcp
+
+            return read_dcp(self.location)
+        if self.kind == "shards":
+            from parity_cli.readers.tensors.sharded import read_numbered_shards
+
+            return read_numbered_shards(self.location, self.members)
+        if self.kind == "npy folder":
+            from parity_cli.readers.tensors.npy import read_npy_folder
+
+            return read_npy_folder(self.location, self.members)
+        return read_file(self.location)
+
+
+@dataclass
+class TensorFiles:
+    """What one side holds. Keys are paths in the side."""
+
+    weights: TensorItem | None = None
+    others: dict[str, TensorItem] = field(default_factory=dict)  # these pair by name
+    # The model's weights again, in a less preferred format. The other side need not have them.
+    spare: dict[str, TensorItem] = field(default_factory=dict)
+    nested: dict[str, Location] = field(default_factory=dict)  # folders of further checkpoints
+    not_checked: dict[str, str] = field(default_factory=dict)  # path -> reason; without `nested`
+
+
+def find_tensor_files(side: Location) -> TensorFiles:
+    """A side that is itself a tensor file counts as the weights."""
+    if not side.is_dir():
+        return TensorFiles(TensorItem(side.name, side) if is_tensor_file(side) else None)
+    found = TensorFiles()
+    items, folders = _scan(side, "", found.not_checked)
+    ranked = _weights_among(items)
+    if ranked:
+        found.weights = items.pop(ranked[0])
+        copies = [name for name in ranked[1:] if _is_whole_model(name, ranked[0])]
+        found.spare = {name: items.pop(name) for name in copies}
+    found.others = items
+    for folder in folders:
+        _descend(folder, folder.name, found, inside_checkpoint=is_case(side))
+    _gather_npy(side, found.others)
+    return found
+
+
+def read_tensors(location: Location) -> TensorSet:
+    """A file of any format, or a folder's weights, or else the one item that it holds."""
+    if not location.is_dir():
+        return read_file(location)
+    found = find_tensor_files(location)
+    items = [found.weights] if found.weights else list(found.others.values())
+    if len(items) == 1:
+        return items[0].read()
+    choices = [*found.others, *found.nested]
+    raise EvidenceError(
+        location,
+        f"holds no weights of its own, but {some(choices)}" if choices else "holds no tensor files",
+        "name the file or the checkpoint to read",
+        code="ambiguous" if choices else "missing",
+    )
+
+
+def _scan(
+    folder: Location, prefix: str, not_checked: dict[str, str]
+) -> tuple[dict[str, TensorItem], list[Location]]:
+    """The items directly in a folder, by file name, and its other subfolders."""
+    items: dict[str, TensorItem] = {}
+    folders = []
+    for child in folder.children():
+        name = child.name
+        if _DCP_FILE.fullmatch(name) and child.is_file():
+            items["."] = TensorItem(prefix or ".", folder, "dcp")
+        elif name.startswith(".") or name == "training_args.bin":
+            continue
+        elif _TOKENIZER_FILE.fullmatch(name):
+            not_checked[prefix + name] = "a tokenizer file"
+        elif name.endswith(_OTHER_WEIGHT_FORMATS):
+            not_checked[prefix + name] = "in a format that parity does not read"
+        elif name.endswith(_TEXT_SUFFIXES) and not name.endswith(INDEX_SUFFIX):
+            continue
+        elif not child.is_dir():
+            if is_tensor_file(child):
+                items[name] = TensorItem(prefix + name, child)
+        elif _DCP_PART_OF_A_SAVE.fullmatch(name):
+            items[name] = TensorItem(prefix + name, child, "dcp")
+        else:
+            folders.append(child)
+    _gather_shards(folder, prefix, items)
+    return items, folders
+
+
+def _gather_shards(folder: Location, prefix: str, items: dict[str, TensorItem]) -> None:
+    """Shards belong to their index, or where they have none, to each other."""
+    for index in [item for name, item in items.items() if name.endswith(INDEX_SUFFIX)]:
+        for name in _shards_of(index.location, list(items)):
+            if not name.endswith(INDEX_SUFFIX):
+                items.pop(name, None)
+    groups: dict[str, list[str]] = {}
+    for name in [name for name in items if _NUMBERED_SHARD.search(name)]:
+        groups.setdefault(_NUMBERED_SHARD.sub(r"-*\1", name), []).append(name)
+        del items[name]
+    for pattern, names in groups.items():
+        items[pattern] = TensorItem(prefix + pattern, folder, "shards", tuple(names))
+
+
+def _shards_of(index: Location, names: list[str]) -> set[str]:
+    from parity_cli.readers.tensors.sharded import parse_index
+
+    try:
+        return set(parse_index(index).weight_map.values())
+    except EvidenceError:  # reading the index will report it
+        return {name for name in names if _NUMBERED_SHARD.search(name)}
+
+
+def _weights_among(items: dict[str, TensorItem]) -> list[str]:
+    patterns = [r"\.", *_WEIGHT_NAMES]
+    ranked = [name for pattern in patterns for name in items if re.fullmatch(pattern, name)]
+    return list(dict.fromkeys(ranked))
+
+
+def _is_whole_model(*names: str) -> bool:
+    """Whether these are names under which a model hub offers the same weights."""
+    whole = r"(model|pytorch_model|consolidated)(-\*-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
+    return all(re.fullmatch(whole, name) for name in names)
+
+
+def _descend(folder: Location, path: str, found: TensorFiles, *, inside_checkpoint: bool) -> None:
+    """A subfolder's files join the side's own, unless they are another checkpoint's."""
+    if path.count("/") >= _MAX_DEPTH:
+        found.not_checked[path] = "too deep in the folder to be searched"
+        return
+    inside_checkpoint = (
+        inside_checkpoint
+        or folder.name in (*CHECKPOINT_FOLDERS, *PHASE_FOLDERS)
+        or _CHECKPOINT_FOLDER.fullmatch(folder.name) is not None
+        or is_case(folder)
+    )
+    skipped: dict[str, str] = {}
+    items, folders = _scan(folder, f"{path}/", skipped)
+    if _weights_among(items) or (items and inside_checkpoint):
+        found.nested[path] = folder
+        return
+    found.others |= {item.name: item for item in items.values()}
+    found.not_checked |= skipped
+    for inner in folders:
+        _descend(inner, f"{path}/{inner.name}", found, inside_checkpoint=inside_checkpoint)
+
+
+def _gather_npy(side: Location, items: dict[str, TensorItem]) -> None:
+    """Loose .npy files are one item, which can stand against an archive of the same names."""
+    if paths := tuple(path for path in items if path.endswith(".npy")):
+        for path in paths:
+            del items[path]
+        items[NPY_FOLDER] = TensorItem(NPY_FOLDER, side, "npy folder", paths)

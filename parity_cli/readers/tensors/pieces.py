@@ -1,0 +1,77 @@
+"""Describing stored tensors, with every shape, stride and offset checked against the file."""
+
+import math
+from collections.abc import Sequence
+
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import ByteSource
+from parity_cli.model.tensors import DTYPE_BITS, Piece, StoredTensor
+from parity_cli.readers import limits
+
+Shape = tuple[int, ...]
+_MOST_ELEMENTS = 1 << 58  # so that any count of bytes fits in 63 bits
+
+
+def damaged(file: object, problem: str) -> EvidenceError:
+    return EvidenceError(file, problem, "copy the file again, or save it again")
+
+
+def unsupported(file: object, problem: str) -> EvidenceError:
+    return EvidenceError(
+        file,
+        problem,
+        "save it as a plain tensor, or leave it out with --ignore",
+        code="unsupported",
+    )
+
+
+def as_shape(sizes: object, file: object) -> Shape:
+    """Sizes, strides or a corner: whole numbers, none negative."""
+    if not isinstance(sizes, tuple | list):
+        raise damaged(file, "a tensor's shape is not a list of sizes")
+    limits.TENSOR_DIMENSIONS.enforce(len(sizes), file)
+    for size in sizes:
+        if type(size) is not int or not 0 <= size <= _MOST_ELEMENTS:
+            raise damaged(file, "a tensor has an impossible size, stride or offset")
+    return tuple(sizes)
+
+
+def element_count(shape: Shape, file: object) -> int:
+    if math.prod(filter(None, shape)) > _MOST_ELEMENTS:
+        raise damaged(file, f"a tensor has the impossible shape {list(shape)}")
+    return math.prod(shape)
+
+
+def row_major(shape: Sequence[int]) -> Shape:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
+
+
+def one_piece(
+    source: ByteSource,
+    offset: int,
+    dtype: str,
+    shape: Shape,
+    strides: Shape | None = None,
+    **flags: bool,
+) -> StoredTensor:
+    """A tensor that lies in one place. The caller checks that it ends inside its bounds."""
+    span = elements = element_count(shape, source)
+    if strides is None or not elements:
+        strides = row_major(shape)
+    else:
+        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        if span < elements:
+            limits.EXPANDED_ELEMENTS.enforce(elements, source)
+    piece = Piece(
+        source=source,
+        offset=offset,
+        length=-(-span * DTYPE_BITS[dtype] // 8),
+        corner=(0,) * len(shape),
+        shape=shape,
+        strides=strides,
+        **flags,
+    )
+    return StoredTensor(dtype=dtype, shape=shape, pieces=(piece,))

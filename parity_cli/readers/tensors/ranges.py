@@ -1,0 +1,62 @@
+"""Reading headers with few requests, since a source may be far away."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import ByteSource
+from parity_cli.readers.local import ended_early
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+# Enough for the pickle that opens a one-tensor archive, and for the directory that ends it.
+_EDGE_BYTES = 1024
+
+
+def attempt_each(
+    read: Callable[[Item], Result], items: Iterable[Item], source: ByteSource
+) -> list[Result | EvidenceError]:
+    """Each item's result or error, in order, with as many in flight as the source likes."""
+
+    def attempt(item: Item) -> Result | EvidenceError:
+        try:
+            return read(item)
+        except EvidenceError as error:
+            return error
+
+    if source.concurrency == 1:
+        return [attempt(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(source.concurrency)
+    try:
+        return list(pool.map(attempt, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+class Window(ByteSource):
+    """A range of a source. Its two ends, where archives keep their headers, are read once."""
+
+    def __init__(self, source: ByteSource, start: int = 0, length: int | None = None) -> None:
+        self.source = source
+        self.start = start
+        self._length = source.size() - start if length is None else length
+        self._edges: dict[int, bytes] = {}
+
+    def __str__(self) -> str:
+        return str(self.source)
+
+    def size(self) -> int:
+        return self._length
+
+    def read(self, offset: int, length: int) -> bytes:
+        if offset < 0 or offset + length > self._length:
+            raise ended_early(self, self.start + offset + length)
+        width = min(_EDGE_BYTES, self._length)
+        for edge in (0, self._length - width):
+            if edge <= offset and offset + length <= edge + width:
+                if edge not in self._edges:
+                    self._edges[edge] = bytes(self.source.read(self.start + edge, width))
+                return self._edges[edge][offset - edge : offset - edge + length]
+        return bytes(self.source.read(self.start + offset, length))
