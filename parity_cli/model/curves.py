@@ -18,6 +18,8 @@ class Precision:
 
     kind: Literal["exact", "float32", "decimals", "significant"] = "exact"
     digits: int = 0
+    # Only the values suggest it: neither the format nor the way they are printed says so.
+    inferred: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Curve:
     has_steps: bool = True  # False: `steps` only numbers the rows
     interval_mean: bool = False  # each value is the mean since the previous one
     repeated: int = 0  # earlier values that were replaced
+    step_key: str | None = None  # the column that gave the steps, where the source has columns
 
 
 @dataclass(frozen=True)
@@ -48,3 +51,5 @@ class CurveSet:
     scales: dict[str, float] = field(default_factory=dict)  # role -> factor to its unit
     problems: list[EvidenceError] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Set where one file holds several runs and none was chosen; its roles are then ambiguous.
+    runs: list[str] = field(default_factory=list)

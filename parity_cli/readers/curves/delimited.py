@@ -1,0 +1,139 @@
+"""CSV and TSV with a header: Lightning's sparse rows, W&B exports, spreadsheets."""
+
+import csv
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from parity_cli.model.curves import Curve, CurveSet
+from parity_cli.model.source import Location
+from parity_cli.readers.curves import names
+from parity_cli.readers.curves.assembly import RUN_SEPARATOR, Reading
+from parity_cli.readers.curves.header import Header, find_header
+from parity_cli.readers.curves.lines import CUT_SHORT, looks_cut, text_blocks
+from parity_cli.readers.curves.table import Table
+from parity_cli.readers.curves.tabular import Tabular
+
+_ROWS_AT_ONCE = 20_000
+_GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*")
+_GROUPED_BY_DOTS = re.compile(r"\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?\s*")
+_COMMA_NUMBER = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
+_TENSORBOARD_DOWNLOAD = re.compile(r"tag-(.+?)\.csv", re.IGNORECASE)
+
+Row = tuple[int, list[str]]
+
+
+def read(file: Location, run: str | None) -> CurveSet:
+    reading, table = Reading(file, "CSV"), Table()
+    header = find_header(next(text_blocks(file, []), (1, ""))[1], any_names=True)
+    if header is None:
+        reading.damage("has no header row with numbers below it")
+        return reading.finish([])
+    if header.titles:
+        reading.notes.append(f"the header is on line {header.line}; what is above it was not read")
+    keys = _keys(header, file)
+    rows = _rows(file, header, reading)
+    decimal_comma = None
+    while batch := list(islice(rows, _ROWS_AT_ONCE)):
+        columns = list(zip(*(cells for _, cells in batch), strict=False))
+        if decimal_comma is None:
+            decimal_comma = _has_decimal_commas(columns)
+        cells = {
+            key: _with_points(column, decimal_comma, bool(names.step_keys([key])))
+            for key, column in zip(keys, columns, strict=False)
+            if key
+        }
+        table.add_columns(cells, [line for line, _ in batch])
+    tabular = Tabular(table, reading)
+    if not all(RUN_SEPARATOR in key for key in keys[1:] if key) or len(keys) < 2:
+        return tabular.curve_set(run)
+    runs = _runs_of_export(tabular.curves())
+    return tabular.finish(lambda: reading.finish_runs(runs, run))
+
+
+def _keys(header: Header, file: Location) -> list[str]:
+    """A key for each column; an empty one for a column that is not read."""
+    keys = ["" if name.endswith(("__MIN", "__MAX")) else name for name in header.names]
+    if keys == ["Wall time", "Step", "Value"] and (tag := _TENSORBOARD_DOWNLOAD.search(file.name)):
+        return ["", "Step", tag[1]]
+    uses = Counter(keys)
+    return [
+        f"{key} (column {number})" if key and uses[key] > 1 and not names.step_keys([key]) else key
+        for number, key in enumerate(keys, 1)
+    ]
+
+
+def _runs_of_export(curves: list[Curve]) -> dict[str, list[Curve]]:
+    runs = defaultdict(list)
+    for curve in curves:
+        runs[curve.key.rpartition(RUN_SEPARATOR)[0]].append(curve)
+    return runs
+
+
+def _rows(file: Location, header: Header, reading: Reading) -> Iterator[Row]:
+    """The rows below the header that are whole."""
+    ended = True
+
+    def lines() -> Iterator[str]:
+        nonlocal ended
+        for _, text in text_blocks(file, reading.problems):
+            *whole, rest = text.split("\n")
+            yield from (line + "\n" for line in whole)
+            if rest:
+                ended = rest.rstrip().endswith('"')
+                yield rest
+
+    width = len(header.names)
+    last_cells: list[str] = []
+    for line, cells in _split(lines(), header, reading):
+        if not "".join(cells).strip() or cells[0].startswith("#") or header.is_repeated_by(cells):
+            continue
+        if not ended and (len(cells) < width or looks_cut(cells[-1], last_cells)):
+            reading.damage(CUT_SHORT, line)
+        elif len(cells) < width or "".join(cells[width:]).strip():
+            reading.damage(f"the row has {len(cells)} cells and the header has {width}", line)
+        else:
+            last_cells.append(cells[-1])
+            yield line, cells
+
+
+def _split(lines: Iterator[str], header: Header, reading: Reading) -> Iterator[Row]:
+    below = islice(lines, header.line, None)
+    if header.delimiter is None:
+        yield from enumerate(map(str.split, below), header.line + 1)
+        return
+    reader = csv.reader(below, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    while True:
+        try:
+            for cells in reader:
+                yield header.line + reader.line_num, cells
+            return
+        except csv.Error as error:
+            reading.damage(f"not valid CSV: {error}", header.line + reader.line_num)
+
+
+def _has_decimal_commas(columns: Sequence[Sequence[str]]) -> bool:
+    """`1,234` alone could be either; then the rest of the file decides."""
+    commas = [cell for column in columns if "," in "".join(column) for cell in column]
+    numbers = [cell for cell in commas if _COMMA_NUMBER.fullmatch(cell)]
+    if not all(_GROUPED.fullmatch(cell) for cell in numbers):
+        return True
+    points = (cell for column in columns for cell in column if re.fullmatch(r"-?\d+\.\d+", cell))
+    return bool(numbers) and all(map(_GROUPED_BY_DOTS.fullmatch, points))
+
+
+def _with_points(column: Sequence[str], decimal_comma: bool, whole: bool) -> Sequence[str]:
+    """The cells with decimal points and no thousands separators."""
+    text = "".join(column)
+    if "," not in text and not (decimal_comma and whole and "." in text):
+        return column
+
+    def rewrite(cell: str) -> str:
+        if decimal_comma and _GROUPED_BY_DOTS.fullmatch(cell) and (whole or "," in cell):
+            return cell.replace(".", "").replace(",", ".")
+        if decimal_comma and _COMMA_NUMBER.fullmatch(cell):
+            return cell.replace(",", ".")
+        return cell.replace(",", "") if _GROUPED.fullmatch(cell) else cell
+
+    return [rewrite(cell) for cell in column]

@@ -1,0 +1,110 @@
+"""The lines that training tools print at each step."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+Fields = dict[str, str]
+
+_NUMBER = r"[-+]?(?:\d+(?:,\d{3})*(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)\b)"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    # Where a record starts. It runs to the end of the line, or to the next record.
+    start: re.Pattern[str]
+    fields: Callable[[re.Match[str], str], Fields]
+    units: dict[str, tuple[str, float]] = field(default_factory=dict)  # role -> (key, factor)
+
+
+def _pairs(pattern: str) -> Callable[[str], Fields]:
+    find = re.compile(pattern).findall
+    return lambda text: {key.strip(): value.replace(",", "") for key, value in find(text)}
+
+
+_between_bars = _pairs(r"\| *([^|:]+): *([^|\s]+) *(?=\||$)")
+_after_colons = _pairs(rf"(?<![\w/])([A-Za-z_][\w/]*): *({_NUMBER}(?:GiB|%|ms)?(?![^\s(])|\S+)")
+_after_words = _pairs(
+    rf"\b((?:train |val )?loss|norm|lr|time|mfu|dt|tok/sec):? +({_NUMBER}(?=ms|[%,|\s]|$)|[^\s,]+)"
+)
+_before_units = re.compile(rf"({_NUMBER}) (ms|tok/s)\b").findall
+_in_dict = re.compile(r"'([^']+)': *((?:tensor|np\.float\d+)\([^)]*\)|[^,}]+)").findall
+
+
+def _megatron(start: re.Match[str], rest: str) -> Fields:
+    return {"step": start["step"], **_between_bars(rest)}
+
+
+def _torchtitan(start: re.Match[str], rest: str) -> Fields:
+    fields = {key: re.sub("(GiB|%|ms)$", "", cell) for key, cell in _after_colons(rest).items()}
+    before = start.string[max(start.start() - 20, 0) : start.start()].rpartition("\n")[2]
+    if re.search(r"(?i)\b(valid|eval)\w*\W*$", before):
+        fields = {f"validation/{key}": cell for key, cell in fields.items()}
+    return {"step": start["step"], **fields}
+
+
+def _trainer(start: re.Match[str], rest: str) -> Fields:
+    body, closed, _ = rest.partition("}")
+    fields = {key: cell.strip("' ") for key, cell in _in_dict(body)}
+    return fields if closed else {}
+
+
+def _nanogpt(start: re.Match[str], rest: str) -> Fields:
+    fields = _after_words(rest)
+    if start["evaluated"]:  # both losses are estimates over other batches
+        return {"step": start["evaluated"], **{f"eval/{key}": fields[key] for key in fields}}
+    return {"step": start["step"], **fields}
+
+
+def _llmc_file(start: re.Match[str], rest: str) -> Fields:
+    return {"step": start["step"], **_after_colons(rest)}
+
+
+def _llmc_console(start: re.Match[str], rest: str) -> Fields:
+    timings = {unit: cell for cell, unit in _before_units(rest)}
+    return {"step": start["step"], **_after_words(rest), **timings}
+
+
+MEGATRON = Dialect(
+    "Megatron-LM log", re.compile(r"iteration +(?P<step>\d+) */ *\d+ *(?=\|)"), _megatron
+)
+TRAINER = Dialect(
+    "Hugging Face Trainer log",
+    re.compile(r"\{(?=(?:'[^'\n]+': [^,{}\n]+, ){0,40}'(?:loss|eval_\w+|train_runtime)': )"),
+    _trainer,
+)
+DIALECTS = (
+    MEGATRON,
+    Dialect(
+        "torchtitan log",
+        re.compile(r"step: +(?P<step>\d+) +(?=loss: )"),
+        _torchtitan,
+        {"peak_memory_reserved_bytes": ("memory", 2.0**30)},
+    ),
+    TRAINER,
+    Dialect(
+        "nanoGPT log",
+        re.compile(
+            r"iter (?P<step>\d+): (?=loss )|step (?P<evaluated>\d+): (?=train loss \S+, val loss)"
+        ),
+        _nanogpt,
+        {"step_time_seconds": ("time", 1e-3)},
+    ),
+    Dialect("llm.c log", re.compile(r"s:(?P<step>\d+) (?=(?:trl|tel|eval\w*):)"), _llmc_file),
+    Dialect(
+        "llm.c log",
+        re.compile(
+            r"step +(?P<step>\d+)(?: */ *\d+)?(?: \||:) "
+            r"(?=(?:train )?loss:? \S+ (?:\(|\| (?:norm|lr)))"
+        ),
+        _llmc_console,
+        {"step_time_seconds": ("ms", 1e-3)},
+    ),
+)
+
+
+def dialect_of(text: str) -> Dialect | None:
+    """The dialect that most of the text's records are in."""
+    counts = [len(dialect.start.findall(text)) for dialect in DIALECTS]
+    return DIALECTS[counts.index(max(counts))] if any(counts) else None

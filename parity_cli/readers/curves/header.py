@@ -1,0 +1,76 @@
+"""Finding the header row of a delimited file, below any title rows."""
+
+import csv
+import re
+from dataclasses import dataclass
+
+from parity_cli.readers.curves import names
+
+NUMBER = re.compile(r"[-+]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
+_DELIMITERS = (",", "\t", ";", "|", None)  # None is any white space
+_LINES_SEARCHED = 60
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    delimiter: str | None
+    names: list[str]
+    titles: bool  # there is text above it
+
+    def is_repeated_by(self, cells: list[str]) -> bool:
+        width = len(self.names)
+        return (
+            cells[0].strip() == self.names[0] and list(map(str.strip, cells[:width])) == self.names
+        )
+
+
+def find_header(text: str, *, any_names: bool = False) -> Header | None:
+    """The first row that names a step or a role and has numbers below it.
+
+    With `any_names`, failing that, the first row of any names that has.
+    """
+    lines = text.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED]
+    headers = [header for delimiter in _DELIMITERS for header in _headers(lines, delimiter)]
+    headers.sort(key=lambda header: (-min(len(header.names), 2), header.line, -len(header.names)))
+    for header in headers:
+        steps = names.step_keys(header.names)
+        named = header.delimiter is not None and any(map(names.names_a_role, header.names))
+        if (steps or named) and (len(header.names) > 1 or not header.titles):
+            return header
+    wide = (header for header in headers if header.delimiter and len(header.names) > 1)
+    return next(wide, None) if any_names else None
+
+
+def _headers(lines: list[str], delimiter: str | None) -> list[Header]:
+    split = ((number, _cells(line, delimiter)) for number, line in enumerate(lines, 1))
+    rows = [(number, cells) for number, cells in split if any(cells)]
+    headers = []
+    for index, (number, cells) in enumerate(rows[:-1]):
+        below = rows[index + 1][1]
+        while not cells[-1]:
+            cells = cells[:-1]
+        if cells[0].startswith("#"):  # as NumPy writes a header
+            cells = [name for name in (cells[0].lstrip("# "), *cells[1:]) if name or delimiter]
+        if cells and _heads(cells, below, delimiter):
+            headers.append(Header(number, delimiter, cells, titles=index > 0))
+    return headers
+
+
+def _heads(cells: list[str], below: list[str], delimiter: str | None) -> bool:
+    if len(below) < len(cells) or any(below[len(cells) :]) or any(map(NUMBER.fullmatch, cells)):
+        return False
+    if any(re.search(r"[:=]\s*[-+]?\d", cell) for cell in cells):  # a line of a log
+        return False
+    numbers = [bool(NUMBER.fullmatch(cell)) for cell in below if cell]
+    return any(numbers) if delimiter else all(numbers)
+
+
+def _cells(line: str, delimiter: str | None) -> list[str]:
+    if delimiter is None:
+        return line.split()
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells]

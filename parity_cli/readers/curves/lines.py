@@ -1,0 +1,41 @@
+"""Text as numbered lines, and the signs that its last line was cut short."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import Location
+from parity_cli.readers.text import decode, line_blocks
+
+CUT_SHORT = "the file ends in the middle of this line"
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\ufeff")
+_START_OF_NUMBER = re.compile(r"[-+]?[\d.]*([eE][-+]?\d?)?")
+_ENOUGH_TO_TELL = 3
+
+
+def text_blocks(file: Location, problems: list[EvidenceError]) -> Iterator[tuple[int, str]]:
+    """Yield (first line number, whole lines), without colours and with LF for CRLF."""
+    number = 1
+    try:
+        for block in line_blocks(file):
+            text = decode(block).replace("\r\n", "\n")
+            if "\x1b" in text or "\ufeff" in text:
+                text = _ESCAPES.sub("", text)
+            if "\n" not in text:
+                text = text.replace("\r", "\n")
+            yield number, text
+            number += text.count("\n")
+    except EvidenceError as error:
+        problems.append(error)
+
+
+def looks_cut(last: str, earlier: Sequence[str]) -> bool:
+    """Whether a number that ends a file, with no line end, lacks digits that all others have."""
+    decimals = [len(cell.partition(".")[2]) for cell in earlier if "." in cell]
+    if len(decimals) < _ENOUGH_TO_TELL or not _START_OF_NUMBER.fullmatch(last):
+        return False
+    if not last:
+        return all(earlier)  # a sparse column may end in an empty cell
+    # Full values differ in length, so only a much shorter one stands out among them.
+    slack = 0 if len(set(decimals)) == 1 and len(decimals) > 20 else 2
+    return len(last.partition(".")[2]) < min(decimals) - slack

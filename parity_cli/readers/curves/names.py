@@ -1,0 +1,105 @@
+"""What the usual names of columns and tags mean. Case and punctuation do not matter."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
+# Words that only say where a value was logged.
+_SETTING = frozenset(
+    {"train", "training", "trainer", "tr", "metrics", "metric", "scalars", "stats", "logs"}
+    | {"charts", "optim", "optimizer", "opt", "perf", "performance", "data", "losses", "current"}
+)
+EVALUATION = frozenset(
+    {"eval", "evaluation", "val", "valid", "validation", "validate", "test", "testing", "dev"}
+    | {"tel", "holdout", "heldout"}
+)
+# Words that make a value a statistic or a setting, and not the step's own measurement.
+_DERIVED = frozenset(
+    {"avg", "average", "averaged", "running", "moving", "ema", "smooth", "smoothed", "cumulative"}
+    | {"best", "final", "min", "max", "std", "var", "sum", "vs", "ppl", "scale", "scaler", "weight"}
+    | {"coef", "coeff", "momentum", "decay", "time", "count", "threshold", "summary", "overall"}
+    | {"config", "args", "hparams"}
+)
+_PER_STEP = frozenset({"step", "batch", "iter", "iteration", "global", "reduced", "value"})
+
+# For each role, its names from the most to the least telling. The last entry is a catch-all.
+_ROLE_NAMES = {
+    "loss": (
+        "loss|trl|loss loss",
+        "total loss|loss total|lm loss|lm loss lm loss",
+        "epoch loss|loss epoch",
+        r".*\bloss\b.*",
+    ),
+    "grad_norm": (
+        "(total )?(grad|grads|gradient|gradients|g) ?(l 2 )?norm( total| pre clip)?( grad norm)?",
+        "grad 2 0 norm total|total norm|norm",
+        r".*\bgrad(ient)?s?\b.*\bnorm\b.*",
+    ),
+    "lr": (
+        "lr|learning ?rate( learning rate)?",
+        r".*\b(lr|learning rate)\b.*",
+    ),
+}
+_STEP_NAMES = (
+    "(optimizer|optim|opt|update) steps?",
+    "(trainer |train |training )?global ?steps?",
+    "(trainer |train |training |current )?steps?",
+    "(train |training |current )?(iteration|iter|it|itr)s?( num)?",
+    "(train )?(num )?updates?|step (num|number|id|idx)",
+    r"\w+ (global )?step",
+)
+LOG_CALLS = "_step"
+
+
+@lru_cache(maxsize=4096)
+def words(key: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in _WORD.findall(key))
+
+
+def plain(key: str) -> str:
+    return " ".join(words(key))
+
+
+def core(key: str) -> str:
+    """The name without the words that only say where it was logged."""
+    return " ".join(word for word in words(key) if word not in _SETTING)
+
+
+def role_rank(role: str, key: str) -> int | None:
+    """How plainly `key` names the role: 0 is best, None is not at all."""
+    # torchtitan's average is over the ranks of one step.
+    name = core(key).replace("global avg loss", "loss").split()
+    if EVALUATION.intersection(name) or _DERIVED.intersection(name):
+        return None
+    return _first_match(_ROLE_NAMES[role], " ".join(w for w in name if w not in _PER_STEP))
+
+
+def names_a_role(key: str) -> bool:
+    return any(role_rank(role, key) is not None for role in _ROLE_NAMES)
+
+
+def step_keys(keys: Iterable[str]) -> list[str]:
+    """The keys that count steps, optimizer steps first and W&B's count of log calls last."""
+    ranks = {key: _step_rank(key) for key in keys}
+    return sorted((key for key in ranks if ranks[key] is not None), key=lambda k: ranks[k] or 0)
+
+
+def _step_rank(key: str) -> int | None:
+    if key.lower() == LOG_CALLS:
+        return len(_STEP_NAMES)
+    rank = _first_match(_STEP_NAMES, plain(key))
+    if rank == len(_STEP_NAMES) - 1:
+        # `metrics.step` is a step in a nested record; `loss_step` and `time/step` are not.
+        nested = re.search(r"[./]", key) and words(key)[0] in _SETTING | {"state", "progress"}
+        return rank if nested else None
+    return rank
+
+
+def _first_match(patterns: Iterable[str], name: str) -> int | None:
+    return next((rank for rank, p in enumerate(patterns) if re.fullmatch(p, name)), None)
+
+
+def in_natural_order(name: str) -> list[tuple[int, str]]:
+    """A sort key under which `version_2` precedes `version_10`."""
+    return [(len(digits), digits or text) for digits, text in re.findall(r"(\d+)|(\D+)", name)]

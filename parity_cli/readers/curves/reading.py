@@ -1,0 +1,140 @@
+"""Choosing a run, and the reader for its format."""
+
+import re
+from dataclasses import replace
+from importlib import import_module
+
+from parity_cli.model.curves import CurveSet
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import Location
+from parity_cli.model.wording import some
+from parity_cli.readers.curves import bare_columns, console
+from parity_cli.readers.curves.assembly import keys_of, matching_runs, several_runs
+from parity_cli.readers.curves.detection import Format, detect, is_binary, unknown_format
+from parity_cli.readers.curves.dialects import Dialect
+from parity_cli.readers.curves.discovery import (
+    METRICS_FILES,
+    TRAINER_STATE,
+    Kind,
+    Source,
+    find_curves,
+    other_files,
+)
+
+# Imported when needed, as `module:function`.
+_READERS: dict[Format, str] = {
+    "events": "events:read_file",
+    "wandb": "wandb_run:read",
+    "trainer_state": "trainer_state:read",
+    "golden": "megatron_golden:read",
+    "jsonl": "jsonl:read",
+    "json": "json_table:read",
+    "csv": "delimited:read",
+    "loss_text": "bare_columns:read_loss_text",
+    "mlflow": "bare_columns:read_mlflow_file",
+}
+
+
+def read_run(location: Location, run: str | None, pattern: str | None) -> CurveSet:
+    regex = None if pattern is None else console.compile_pattern(pattern)
+    if not location.is_dir():
+        return _read_file(location, run, regex)
+    if regex and (matched := _read_matching_log(location, run, regex)):
+        return matched
+    sources = find_curves(location)
+    if not sources:
+        raise _nothing_found(location)
+    return _read_preferred(location, sources, run)
+
+
+def _read_file(file: Location, run: str | None, regex: re.Pattern[str] | None = None) -> CurveSet:
+    if regex and not is_binary(file) and (found := console.read_by_pattern(file, run, regex)):
+        return found
+    # One pattern serves both sides, and the other side may be in a known format.
+    kind = detect(file) or _named_format(file)
+    if kind is None and regex:
+        problem, advice = "no line matches --pattern", "try the pattern on one line of the log"
+        raise EvidenceError(file, problem, advice, code="unknown_format")
+    if kind is None:
+        raise unknown_format(file)
+    if isinstance(kind, Dialect):
+        found = console.read(file, run, kind)
+    else:
+        module, function = _READERS[kind].split(":")
+        found = getattr(import_module(f"{__package__}.{module}"), function)(file, run)
+    assert found is not None
+    return _noted(found, f"no line matches --pattern; read as {found.format}") if regex else found
+
+
+def _named_format(file: Location) -> Format | None:
+    """What a file's name promises, so that damage at its start is reported as damage."""
+    if not file.size():
+        return None
+    if "tfevents" in file.name and is_binary(file):
+        return "events"
+    return "trainer_state" if file.name == TRAINER_STATE else None
+
+
+def _read_matching_log(
+    folder: Location, run: str | None, regex: re.Pattern[str]
+) -> CurveSet | None:
+    logs = {
+        source.name: found
+        for source in other_files(folder)
+        if (found := console.read_by_pattern(source.location, None, regex))
+    }
+    chosen = (matching_runs(list(logs), run) if run else []) or list(logs)
+    if len(chosen) > 1:
+        raise several_runs(folder, chosen)
+    return logs[chosen[0]] if chosen else None
+
+
+def _read_preferred(folder: Location, sources: list[Source], run: str | None) -> CurveSet:
+    """The first kind of source wins. Several of that kind need --run."""
+    every = [source.name for source in sources]
+    if run is not None and (wanted := matching_runs(every, run)):
+        sources, run = [source for source in sources if source.name in wanted], None
+    preferred = [source for source in sources if source.kind is sources[0].kind]
+    if len(preferred) > 1 and run is None and sources[0].kind is Kind.OTHER_FILE:
+        preferred = [source for source in preferred if _may_hold_loss(source)] or preferred
+    if len(preferred) > 1:
+        raise several_runs(folder, [source.name for source in preferred], run)
+    source = preferred[0]
+    found = _read_source(source, run)
+    if source.kind is Kind.CHECKPOINT_STATE:
+        found = _noted(found, f"read {source.name}; steps after that checkpoint are not in it")
+    elif others := [name for name in every if name != source.name and "checkpoint-" not in name]:
+        found = _noted(found, f"read {source.name}, and not {some(others)}; --run chooses")
+    return found
+
+
+def _may_hold_loss(source: Source) -> bool:
+    try:
+        return bool(keys_of("loss", _read_source(source, None)))
+    except EvidenceError as error:
+        return error.code != "no_curves"
+
+
+def _read_source(source: Source, run: str | None) -> CurveSet:
+    if source.kind is Kind.EVENTS:
+        from parity_cli.readers.curves import events
+
+        return events.read_folder(source.location)
+    if source.kind is Kind.MLFLOW:
+        return bare_columns.read_mlflow_folder(source.location)
+    return _read_file(source.location, run)
+
+
+def _noted(found: CurveSet, note: str) -> CurveSet:
+    return replace(found, notes=[*found.notes, note])
+
+
+def _nothing_found(folder: Location) -> EvidenceError:
+    held = some([child.name for child in folder.children()]) or "nothing"
+    return EvidenceError(
+        folder,
+        f"holds no curves (it holds {held})",
+        f"name the file itself; in a directory parity looks for {TRAINER_STATE}, "
+        f"{', '.join(METRICS_FILES)}, TensorBoard events, .wandb files, MLflow metrics and logs",
+        code="missing",
+    )

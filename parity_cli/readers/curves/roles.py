@@ -1,0 +1,104 @@
+"""Which curve is the loss, the gradient norm, the learning rate, a timing or a memory figure."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from parity_cli.model.curves import Curve
+from parity_cli.model.wording import some
+from parity_cli.readers.curves import names
+
+TRAINING_ROLES = ("loss", "grad_norm", "lr")
+STEP_TIME = "step_time_seconds"
+ALLOCATED = "peak_memory_allocated_bytes"
+RESERVED = "peak_memory_reserved_bytes"
+MILLISECOND, MIB, GIB = 1e-3, 2.0**20, 2.0**30
+
+# Meanings that only the format can tell: role -> (key, factor to the role's unit).
+Known = Mapping[str, tuple[str, float]]
+
+_PER_SECOND = "(per )?(s|sec|second)"
+_PERFORMANCE_NAMES = {
+    STEP_TIME: "(timing )?(step|iter|iteration|batch) (time|timing|duration)( in)?"
+    "|(elapsed )?time per (step|iter|iteration)|time end to end|time step|dt",
+    "tokens_per_second": f"(throughput )?(tps|wps|(tokens?|tok) {_PER_SECOND})",
+    "samples_per_second": f"(throughput )?(samples|examples|images) {_PER_SECOND}",
+    ALLOCATED: "(mem |memory )?(max|peak) (mem |memory )?(allocated|alloc|active)|peak mem(ory)?",
+    RESERVED: "(mem |memory )?(max|peak) (mem |memory )?reserved",
+}
+_TIME_UNITS = {"": 1.0, "s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": MILLISECOND}
+_MEMORY_UNITS = {"bytes": 1.0, "mb": MIB, "mi b": MIB, "mib": MIB}
+_MEMORY_UNITS |= {"gb": GIB, "gi b": GIB, "gib": GIB}
+_UNITS = {STEP_TIME: _TIME_UNITS, ALLOCATED: _MEMORY_UNITS, RESERVED: _MEMORY_UNITS}
+
+
+@dataclass
+class Roles:
+    taken: dict[str, str] = field(default_factory=dict)
+    ambiguous: dict[str, list[str]] = field(default_factory=dict)
+    scales: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def assign_roles(
+    curves: Mapping[str, Curve], known: Known, name_of: Callable[[str], str] = str
+) -> Roles:
+    """`name_of` gives the part of a key that names the metric."""
+    roles = Roles()
+    averages = _run_averages(curves, name_of)
+    named = {key: name_of(key) for key in curves if key not in averages}
+    for role in TRAINING_ROLES:
+        keys = _best_named(role, named)
+        if len(keys) > 1 and role == "lr" and _are_numbered_alike(keys):
+            keys.sort(key=names.in_natural_order)
+            roles.notes.append(f"lr is the first parameter group's, and not {some(keys[1:])}")
+            del keys[1:]
+        if keys and all(_same(curves[keys[0]], curves[key]) for key in keys[1:]):
+            roles.taken[role] = keys[0]
+        elif keys:
+            roles.ambiguous[role] = keys
+    for role, (key, scale) in {**_performance(named), **known}.items():
+        if key in curves:
+            roles.taken[role] = key
+            if scale != 1:
+                roles.scales[role] = scale
+    return roles
+
+
+def _run_averages(curves: Mapping[str, Curve], name_of: Callable[[str], str]) -> set[str]:
+    """The Hugging Face Trainer ends a run with `train_loss`, the mean of all its steps."""
+    keys = [key for key in curves if re.search(r"(^|[/.])train_loss$", name_of(key).lower())]
+    summarised = any(key.lower().endswith(("train_runtime", "total_flos")) for key in curves)
+    losses = [key for key in curves if names.role_rank("loss", name_of(key)) == 0]
+    longest = max((len(curves[key].steps) for key in losses), default=0)
+    return {key for key in keys if summarised or len(curves[key].steps) == 1 < longest}
+
+
+def _best_named(role: str, named: Mapping[str, str]) -> list[str]:
+    ranks = {key: names.role_rank(role, name) for key, name in named.items()}
+    best = min((rank for rank in ranks.values() if rank is not None), default=None)
+    return [key for key, rank in ranks.items() if rank is not None and rank == best]
+
+
+def _are_numbered_alike(keys: list[str]) -> bool:
+    return len({re.sub(r"\d+", "", key) for key in keys}) == 1
+
+
+def _same(first: Curve, second: Curve) -> bool:
+    return np.array_equal(first.steps, second.steps) and np.array_equal(
+        first.values, second.values, equal_nan=True
+    )
+
+
+def _performance(named: Mapping[str, str]) -> dict[str, tuple[str, float]]:
+    found: dict[str, tuple[str, float]] = {}
+    for role, pattern in _PERFORMANCE_NAMES.items():
+        units = _UNITS.get(role, {"": 1.0})
+        with_unit = re.compile(f"(?:{pattern})(?: (?P<unit>.+))?")
+        for key, name in named.items():
+            match = with_unit.fullmatch(names.core(name))
+            if match and (unit := match["unit"] or "") in units and "data" not in names.words(name):
+                found.setdefault(role, (key, units[unit]))
+    return found

@@ -1,0 +1,200 @@
+"""Rows of named cells, gathered into columns of numbers."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from parity_cli.readers import limits
+from parity_cli.readers.curves import names
+from parity_cli.readers.curves.precision import Printing, Values
+
+Rows = NDArray[np.int64]
+
+_PLACEHOLDERS = frozenset({"null", "none", "n/a", "na", "#n/a", "-", "--"})
+_RUN_NAMES = frozenset({"run", "run id", "run name", "run uuid", "rank", "global rank"})
+_PHASE_NAMES = frozenset({"mode", "split", "phase", "stage", "type", "event", "subset"})
+_TAG_NAMES = frozenset({"tag", "key", "name", "metric", "metric name"})
+_WRAPPED = re.compile(r"(?:tensor|np\.float\d+)\(([^,()]+)[,)].*")
+
+
+def to_number(cell: object) -> float | None:
+    if isinstance(cell, bool) or not isinstance(cell, int | float | str):
+        return None
+    if isinstance(cell, str) and "_" in cell:  # Python would read `1_0`
+        return None
+    try:
+        return float(cell)
+    except (ValueError, OverflowError):
+        return None
+
+
+@dataclass
+class Column:
+    parts: list[tuple[Rows, Values]] = field(default_factory=list)
+    printing: Printing = field(default_factory=Printing)
+    placeholders: int = 0  # cells such as null and N/A
+    unreadable: int = 0
+    first_unreadable: tuple[int, str] = (0, "")  # its row and text
+
+    def add(self, rows: Rows, cells: Sequence[Any]) -> None:
+        kinds = set(map(type, cells))
+        if kinds <= {float, int} or (kinds == {str} and "_" not in "".join(cells)):
+            try:
+                self.parts.append((rows, np.fromiter(map(float, cells), np.float64, len(cells))))
+            except (ValueError, OverflowError):
+                pass
+            else:
+                self.printing.watch(cells if kinds == {str} else ["0"])
+                return
+        self._add_one_by_one(rows, cells)
+
+    def _add_one_by_one(self, rows: Rows, cells: Sequence[Any]) -> None:
+        kept, values, texts = [], [], []
+        for row, cell in zip(rows.tolist(), cells, strict=True):
+            if cell == "":
+                continue
+            cell = _unwrap(cell)
+            if (value := to_number(cell)) is not None:
+                kept.append(row)
+                values.append(value)
+                texts.append(cell if isinstance(cell, str) else "0")
+            elif cell is None or (isinstance(cell, str) and cell.lower() in _PLACEHOLDERS):
+                self.placeholders += 1
+            elif cell != "":
+                if not self.unreadable:
+                    self.first_unreadable = (row, str(cell)[:40])
+                self.unreadable += 1
+        if kept:
+            self.parts.append((np.array(kept, np.int64), np.array(values, np.float64)))
+            self.printing.watch(texts)
+
+    def points(self) -> tuple[Rows, Values]:
+        """The rows that hold a number, in order, and the numbers."""
+        if len(self.parts) > 1:
+            rows, values = (np.concatenate(part) for part in zip(*self.parts, strict=True))
+            order = np.argsort(rows, kind="stable")
+            self.parts = [(rows[order], values[order])]
+        return self.parts[0]
+
+
+def _unwrap(cell: object) -> object:
+    """The scalar in `[0.1]`, `tensor(0.1)` or padded text."""
+    if isinstance(cell, list) and len(cell) == 1:
+        cell = cell[0]
+    if not isinstance(cell, str):
+        return cell
+    wrapped = _WRAPPED.fullmatch(cell.strip())
+    return wrapped[1] if wrapped else cell.strip()
+
+
+class Table:
+    """Columns by key. Nested keys are joined with dots."""
+
+    def __init__(self) -> None:
+        self.columns: dict[str, Column] = defaultdict(Column)
+        self.runs: dict[str, list[int]] = defaultdict(list)  # name of a run or rank -> its rows
+        self._lines: list[Sequence[int | None]] = []
+        self.row_count = 0
+
+    def line_of(self, row: int) -> int | None:
+        for lines in self._lines:
+            if row < len(lines):
+                return lines[row]
+            row -= len(lines)
+        return None
+
+    def add_records(
+        self, records: Sequence[Mapping[str, Any]], lines: Sequence[int] | None = None
+    ) -> None:
+        self._add_nested("", self._new_rows(len(records), lines), records, 0)
+
+    def add_columns(self, cells: Mapping[str, Sequence[Any]], lines: Sequence[int] | None) -> None:
+        """Columns of equal length."""
+        length = len(next(iter(cells.values()), ()))
+        self._add_alike("", self._new_rows(length, lines), dict(cells), 0)
+
+    def _new_rows(self, length: int, lines: Sequence[int] | None) -> Rows:
+        self._lines.append([None] * length if lines is None else lines)
+        self.row_count += length
+        return np.arange(self.row_count - length, self.row_count, dtype=np.int64)
+
+    def _add_nested(
+        self, prefix: str, rows: Rows, records: Sequence[Mapping[str, Any]], depth: int
+    ) -> None:
+        for keys, chosen in _positions([tuple(record) for record in records]).items():
+            # W&B's histograms and media are objects with a `_type`.
+            if not (prefix and "_type" in keys):
+                cells = zip(*[records[index].values() for index in chosen], strict=True)
+                self._add_alike(prefix, rows[chosen], dict(zip(keys, cells, strict=True)), depth)
+
+    def _add_alike(
+        self, prefix: str, rows: Rows, cells: dict[str, Sequence[Any]], depth: int
+    ) -> None:
+        """Rows that have the same keys."""
+        if not prefix:
+            self._take_runs(rows, cells)
+            if self._split_by_label(rows, cells):
+                return
+        for key, column in cells.items():
+            nested = _objects_in(column) if depth < limits.NESTING.most else []
+            if nested:
+                inner = [column[index] for index in nested]
+                self._add_nested(f"{prefix}{key}.", rows[nested], inner, depth + 1)
+                column = ["" if isinstance(cell, dict) else cell for cell in column]
+            if len(nested) < len(column):
+                self.columns[prefix + key].add(rows, column)
+
+    def _take_runs(self, rows: Rows, cells: dict[str, Sequence[Any]]) -> None:
+        keys = [key for key in cells if names.plain(key) in _RUN_NAMES]
+        labels = [
+            [f"rank{cell}" if "rank" in key.lower() else str(cell) for cell in cells.pop(key)]
+            for key in keys
+        ]
+        for row, label in zip(rows.tolist(), zip(*labels, strict=True), strict=False):
+            self.runs["/".join(label)].append(row)
+
+    def _split_by_label(self, rows: Rows, cells: dict[str, Sequence[Any]]) -> bool:
+        """Handle rows that name their own metric, or say that they are an evaluation."""
+        by_name = {names.plain(key): key for key in cells}
+        tag = next((by_name[name] for name in sorted(_TAG_NAMES & by_name.keys())), None)
+        phase = next((by_name[name] for name in sorted(_PHASE_NAMES & by_name.keys())), None)
+        if phase is not None:
+            labels = [_evaluation_prefix(str(cell)) for cell in cells.pop(phase)]
+        elif tag is not None and "value" in by_name:
+            labels = [str(cell).strip() for cell in cells.pop(tag)]
+        else:
+            return False
+        steps = names.step_keys(cells)
+        for label, chosen in _positions(labels).items():
+            part = {key: [column[index] for index in chosen] for key, column in cells.items()}
+            if phase is None:
+                part[label] = part.pop(by_name["value"])
+            elif label and tag is not None and "value" in by_name:
+                part[tag] = [f"{label}{cell}" for cell in part[tag]]
+            else:
+                part = {key if key in steps else label + key: part[key] for key in part}
+            self._add_alike("", rows[chosen], part, 0)
+        return True
+
+
+def _evaluation_prefix(phase: str) -> str:
+    apart = names.EVALUATION.union(("summary", "final", "config"))
+    return f"{phase.strip()}/" if apart.intersection(names.words(phase)) else ""
+
+
+def _objects_in(column: Sequence[Any]) -> list[int]:
+    if dict not in set(map(type, column)):
+        return []
+    return [index for index, cell in enumerate(column) if isinstance(cell, dict)]
+
+
+def _positions(labels: Sequence[Any]) -> dict[Any, list[int]]:
+    positions = defaultdict(list)
+    for index, label in enumerate(labels):
+        positions[label].append(index)
+    return positions
