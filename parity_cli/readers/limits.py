@@ -41,3 +41,4 @@ EXPANDED_ELEMENTS = Limit("elements of a tensor that repeats its stored values",
 DECOMPRESSED_TENSOR_BYTES = Limit("size in bytes of highly compressed tensors", 4096 * MIB)
 PICKLE_BYTES = Limit("pickle size in bytes", 1024 * MIB)
 PICKLE_EXPANSION = Limit("values repeated by reference in a pickle", 1_000_000)
+PICKLE_STACK = Limit("values pending in a pickle", 2_000_000)

@@ -88,7 +88,7 @@ class Archive:
     def content(self, member: Member) -> bytes:
         """A whole member, such as a pickle."""
         limits.PICKLE_BYTES.enforce(max(member.size, member.stored), self._window)
-        if member.size > limits.LINE_BYTES.most:
+        if member.size > _SCAN_BYTES:
             limits.COMPRESSION_RATIO.enforce(member.size // max(member.stored, 1), self._window)
         extent = self.extent(member)
         if member.method == zipfile.ZIP_STORED:

@@ -24,7 +24,8 @@ def attempt_each(
         except EvidenceError as error:
             return error
 
-    if source.concurrency == 1:
+    items = list(items)
+    if source.concurrency == 1 or len(items) < 2:
         return [attempt(item) for item in items]
     from concurrent.futures import ThreadPoolExecutor
 
