@@ -1,0 +1,1 @@
+"""Scalar curves: choose the pairs, line up their steps, and judge the gaps."""

@@ -1,0 +1,160 @@
+"""The curves check, for case evidence and for other tools' logs alike."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from parity_cli.checks.curves import coverage
+from parity_cli.checks.curves.alignment import align, with_steps
+from parity_cli.checks.curves.inputs import InputDoubt, check_inputs
+from parity_cli.checks.curves.judging import Judged, judge
+from parity_cli.checks.curves.plot import plot
+from parity_cli.checks.curves.request import SIDES, Pair, Remarks, Request
+from parity_cli.checks.curves.selection import select_pairs
+from parity_cli.checks.curves.steps import StepRange, among, shifted
+from parity_cli.checks.curves.summary import (
+    compared_steps,
+    last_agreed,
+    limit_lines,
+    reading_notes,
+    scope_notes,
+)
+from parity_cli.checks.curves.values import missing_values, non_finite
+from parity_cli.model.finding import blocked, unreadable
+from parity_cli.model.report import CheckResult, conclude
+from parity_cli.model.run_curves import AlignedCurve, CurveEvidence, RunCurves, Steps
+from parity_cli.policy.terms import Terms
+
+
+def compare_curves(
+    baseline: RunCurves, candidate: RunCurves, terms: Terms, request: Request
+) -> tuple[CheckResult, CurveEvidence]:
+    """FAIL on a gap beyond its limit, a non-finite value or a run of another length.
+
+    Otherwise BLOCKED where evidence is damaged, missing or from other inputs. Otherwise PASS.
+    """
+    comparison = _Comparison((baseline, shifted(candidate, request.step_offset)), terms, request)
+    with np.errstate(all="ignore"):  # non-finite values are findings, not warnings
+        return comparison.run()
+
+
+@dataclass
+class _Comparison:
+    runs: tuple[RunCurves, RunCurves]
+    terms: Terms
+    request: Request
+    remarks: Remarks = field(default_factory=Remarks)
+    aligned: dict[str, AlignedCurve] = field(default_factory=dict)
+    judged: dict[str, Judged] = field(default_factory=dict)
+
+    @property
+    def strict(self) -> bool:
+        return all(run.rows is not None for run in self.runs)
+
+    def run(self) -> tuple[CheckResult, CurveEvidence]:
+        remarks = self.remarks
+        for run in self.runs:
+            remarks.findings += map(unreadable, run.scalars.problems)
+        doubt = self._check_rows()
+        pairs = select_pairs(self.runs, self.request.metrics, self.terms, remarks)
+        for pair in pairs:
+            self._compare(pair, doubt)
+        return self._conclude(pairs, doubt), CurveEvidence(*self.runs, self.aligned, doubt.parts_at)
+
+    def _conclude(self, pairs: list[Pair], doubt: InputDoubt) -> CheckResult:
+        remarks, judged = self.remarks, list(self.judged.values())
+        notes = [*remarks.notes, *scope_notes(self.request, self.terms)]
+        findings = list({(f.code, f.message): f for f in remarks.findings}.values())
+        return conclude(
+            "curves",
+            findings,
+            compared=compared_steps(judged),
+            unit="steps",
+            limits=limit_lines(judged),
+            notes=list(dict.fromkeys([*notes, *reading_notes(self.runs, pairs)])),
+            not_checked=remarks.not_checked,
+            last_agreed=last_agreed(judged, findings),
+            curves=[
+                plot(curve, self.judged.get(name), findings) for name, curve in self.aligned.items()
+            ],
+            data={
+                "inputs_verified": doubt.verified,
+                "keys": {p.name: {s: c.key for s, c in p.sides.items()} for p in pairs},
+            },
+        )
+
+    def _span(self, candidate_steps: Steps) -> StepRange:
+        """The steps that count. What precedes a resume does not."""
+        rows = self.runs[1].rows
+        steps = candidate_steps if rows is None else rows.steps
+        if self.terms.resume and len(steps):
+            return self.request.steps.starting_at(int(steps[0]))
+        return self.request.steps
+
+    def _check_rows(self) -> InputDoubt:
+        """The rules on whole rows: that case evidence has each step, and the same batch in it."""
+        span = self._span(np.empty(0, np.int64))
+        baseline, candidate = (run.rows for run in self.runs)
+        if baseline is not None and candidate is not None:
+            steps = [rows.steps[span.of(rows.steps)] for rows in (baseline, candidate)]
+            self._report(coverage.row_shortfalls(*steps))
+        doubt = check_inputs(self.runs, self.request, span, self.remarks)
+        known = [step for step in (doubt.parts_at, self.terms.inputs_part_at) if step is not None]
+        return replace(doubt, parts_at=min(known, default=None))
+
+    def _report(self, shortfalls: Iterable[coverage.Shortfall]) -> None:
+        damaged = [side for side, run in zip(SIDES, self.runs, strict=True) if run.scalars.problems]
+        self.remarks.findings += [
+            coverage.shortfall_finding(
+                shortfall, resume=self.terms.resume, damaged=damaged, strict=self.strict
+            )
+            for shortfall in shortfalls
+        ]
+
+    def _compare(self, given: Pair, doubt: InputDoubt) -> None:
+        remarks = self.remarks
+        pair = with_steps(given, remarks)
+        span = self._span((pair or given).candidate.steps)
+        remarks.findings += non_finite(pair or given, span)
+        if pair is None:
+            return
+        remarks.findings += missing_values(pair, self.runs, span)
+        if not self._overlaps(pair, span):
+            return
+        curve = align(pair, span, remarks)
+        if not self.strict:
+            self._check_coverage(pair, span)
+        if not len(curve.steps):
+            return
+        self.aligned[pair.name] = curve
+        if judged := judge(curve, pair, self.terms, doubt, remarks, strict=self.strict):
+            self.judged[pair.name] = judged
+        elif pair.required and not any(found.name == pair.name for found in remarks.findings):
+            message = f"no step of {pair.name} was held against a limit"
+            next_step = "shorten curves.warmup_steps, or bound it with --rtol or a rule"
+            remarks.findings.append(blocked("nothing_compared", message, next_step, name=pair.name))
+
+    def _overlaps(self, pair: Pair, span: StepRange) -> bool:
+        baseline, candidate = (span.clip(curve).steps for curve in pair.sides.values())
+        if among(baseline, candidate).any():
+            return True
+        if not all(len(curve.steps) for curve in pair.sides.values()):
+            if pair.required and not self.remarks.findings:
+                self.remarks.findings.append(coverage.no_shared_step(pair, span, 0))
+        elif pair.required:
+            offset = self.request.step_offset
+            self.remarks.findings.append(coverage.no_shared_step(pair, span, offset))
+        else:
+            self.remarks.skip(pair.name, "no shared step")
+        return False
+
+    def _check_coverage(self, pair: Pair, span: StepRange) -> None:
+        shortfalls = list(coverage.log_shortfalls(pair, span))
+        if pair.required:
+            self._report(shortfalls)
+            if not shortfalls:
+                self.remarks.notes += coverage.interval_notes(pair, span)
+            return
+        said = {found.message for found in self.remarks.findings}
+        self.remarks.notes += [f"{pair.name}: {s}" for s in shortfalls if str(s) not in said]

@@ -1,0 +1,92 @@
+"""The limit on one curve, from the first source that sets one."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from parity_cli.checks.curves.request import Pair
+from parity_cli.model.run_curves import (
+    GRAD_NORM,
+    LOSS,
+    LR,
+    POST_CLIP_NORM,
+    AlignedCurve,
+    Mask,
+    Values,
+)
+from parity_cli.policy.rules import Rule
+from parity_cli.policy.terms import Terms
+from parity_cli.policy.tolerance import EXACT, Tolerance
+
+_SCHEDULE = Tolerance(source="both runs must follow one schedule")
+
+
+@dataclass(frozen=True)
+class Limit:
+    """How each step of a curve stands against its limit."""
+
+    text: str
+    allowed: Values
+    within: Mask
+    declared: bool = True  # False: exact, for want of any tolerance
+    measured: bool = False
+
+
+def limit_on(curve: AlignedCurve, pair: Pair, terms: Terms, *, strict: bool) -> Limit | None:
+    """None where measured noise says that the curve holds nothing else."""
+    gap = np.abs(curve.candidate - curve.baseline)
+    tolerances = _declared(pair, terms, strict=strict)
+    if not tolerances and terms.noise is not None:
+        band = terms.noise.curve(curve.name, curve.steps, curve.baseline, curve.candidate)
+        if band is not None:
+            if band.allowed is None:
+                return None
+            allowed = band.allowed + curve.rounding
+            return Limit(band.limit, allowed, gap <= allowed, measured=True)
+    tolerances = tolerances or [_accepted(pair, terms)]
+    scale = np.abs(curve.baseline)
+    within = reduce(np.logical_and, (tolerance.allows(gap, scale) for tolerance in tolerances))
+    allowed = reduce(np.minimum, (tolerance.allowance(scale) for tolerance in tolerances))
+    return Limit(
+        " and ".join(map(str, tolerances)),
+        np.maximum(allowed, curve.rounding),
+        within | (gap <= curve.rounding),
+        declared=tolerances[0] is not EXACT,
+    )
+
+
+def _declared(pair: Pair, terms: Terms, *, strict: bool) -> list[Tolerance]:
+    """What the flags or a rule say, if anything."""
+    # Case evidence stores its rates in full, so a bound meant for noisy values is not for them.
+    by_name_only = strict and pair.role == LR
+    if terms.quick is not None and not by_name_only:
+        return [terms.quick]
+    for rule in terms.policy.rules:
+        if any(rule.applies("curves", name) for name in pair.names) and (
+            rule.match.startswith(LR) or not by_name_only
+        ):
+            return _bounds(rule, terms.rule_source(rule))
+    return [_SCHEDULE] if by_name_only else []
+
+
+def _bounds(rule: Rule, source: str) -> list[Tolerance]:
+    both = (
+        Tolerance(atol=rule.atol, rtol=rule.rtol, source=source),
+        Tolerance(
+            atol=rule.max_abs,
+            rtol=rule.rel_l2,
+            combination="all",
+            source=source,
+            labels=("max_abs", "rel_l2"),
+        ),
+    )
+    return [bounds for bounds in both if (bounds.atol, bounds.rtol) != (None, None)]
+
+
+def _accepted(pair: Pair, terms: Terms) -> Tolerance:
+    if pair.role == LOSS:
+        return terms.policy.acceptance.scalar("loss", terms.topology, terms.source)
+    if pair.role in (GRAD_NORM, POST_CLIP_NORM):
+        return terms.policy.acceptance.scalar("norm", terms.topology, terms.source)
+    return EXACT

@@ -1,0 +1,62 @@
+"""What a comparison of curves is asked to do, and what its parts report."""
+
+from dataclasses import dataclass, field
+
+from parity_cli.checks.curves.steps import StepRange
+from parity_cli.model.curves import Curve
+from parity_cli.model.finding import Finding
+from parity_cli.model.place import Stage
+from parity_cli.model.report import NotChecked
+from parity_cli.model.run_curves import GRAD_NORM, LOSS, LR, POST_CLIP_NORM
+
+SIDES = ("baseline", "candidate")
+# The global norm exists only once gradients are reduced, so that is the last stage it blames.
+_STAGES = {
+    LOSS: Stage.LOSS,
+    GRAD_NORM: Stage.REDUCTION,
+    POST_CLIP_NORM: Stage.CLIP,
+    LR: Stage.OPTIMIZER,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    metrics: tuple[str, ...] = ()  # BASE[=CAND]
+    steps: StepRange = field(default_factory=StepRange)
+    step_offset: int = 0
+    require_inputs: bool = False
+    assume_same_inputs: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    """The same scalar in both runs."""
+
+    name: str
+    role: str | None
+    baseline: Curve
+    candidate: Curve
+    required: bool  # the loss, or a chosen metric
+
+    @property
+    def stage(self) -> Stage | None:
+        return _STAGES.get(self.role or "")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Whatever a rule or an ignore may call it."""
+        return (self.name, self.baseline.key, self.candidate.key, self.role or self.name)
+
+    @property
+    def sides(self) -> dict[str, Curve]:
+        return dict(zip(SIDES, (self.baseline, self.candidate), strict=True))
+
+
+@dataclass
+class Remarks:
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    not_checked: list[NotChecked] = field(default_factory=list)
+
+    def skip(self, name: str, reason: str) -> None:
+        self.not_checked.append(NotChecked(name, reason))

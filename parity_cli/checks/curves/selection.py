@@ -1,0 +1,164 @@
+"""Which scalar of the baseline is compared with which of the candidate."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from parity_cli.checks.curves.request import SIDES, Pair, Remarks
+from parity_cli.model.curves import Curve, CurveSet
+from parity_cli.model.errors import EvidenceError, suggest
+from parity_cli.model.finding import unreadable
+from parity_cli.model.run_curves import LOSS, LR, PERFORMANCE_ROLES, TRAINING_ROLES, RunCurves
+from parity_cli.model.wording import some
+from parity_cli.policy.terms import Terms
+
+_MOST_LISTED = 20
+
+
+def find_key(scalars: CurveSet, name: str) -> str | None:
+    """The key that a user means: as spelt, by its role, or in other letter case."""
+    if name in scalars.curves:
+        return name
+    alike = [key for key in scalars.curves if key.casefold() == name.strip().casefold()]
+    return scalars.roles.get(name) or (alike[0] if len(alike) == 1 else None)
+
+
+def split_metric(metric: str, *sources: CurveSet) -> tuple[str, str]:
+    """BASE[=CAND] as two names. A key may itself hold `=`."""
+    if "=" not in metric or any(metric in scalars.curves for scalars in sources):
+        return metric, metric
+    baseline, _, candidate = metric.partition("=")
+    return baseline, candidate
+
+
+def require_key(scalars: CurveSet, name: str) -> str:
+    if (key := find_key(scalars, name)) is not None:
+        return key
+    if choices := scalars.ambiguous.get(name):
+        problem = f"several keys could be the {name}: {some(choices, _MOST_LISTED)}"
+        next_step = "choose one with --metric BASE[=CAND]"
+        raise EvidenceError(scalars.label, problem, next_step, code="ambiguous")
+    if name == LOSS:
+        held = some(list(scalars.curves), _MOST_LISTED) or "none"
+        problem = f"no training loss was recognised among its scalars ({held})"
+        next_step = "name the scalar to compare with --metric BASE[=CAND]"
+    else:
+        hint = f". {suggest(name, scalars.curves).rstrip('.')}" if scalars.curves else ""
+        problem = f"has no scalar {name!r}{hint}"
+        next_step = "`parity inspect` lists its scalars; --metric BASE=CAND pairs two names"
+    raise EvidenceError(scalars.label, problem, next_step, code="missing")
+
+
+def select_pairs(
+    runs: tuple[RunCurves, RunCurves], metrics: tuple[str, ...], terms: Terms, remarks: Remarks
+) -> list[Pair]:
+    """The chosen metrics, and the loss, gradient norms and learning rates that both sides have."""
+    sources = (runs[0].scalars, runs[1].scalars)
+    strict = all(run.rows is not None for run in runs)
+    pairs: list[Pair] = []
+    for metric in dict.fromkeys(metrics):
+        pairs += _chosen(sources, split_metric(metric, *sources), pairs, remarks)
+    if not metrics and not strict and not terms.ignores(LOSS):
+        pairs += _chosen(sources, (LOSS, LOSS), pairs, remarks)
+    taken = {pair.name for pair in pairs}
+    for name in _role_names(sources):
+        if name not in taken:
+            found = _strictly(sources, name) if strict else _leniently(sources, name, remarks)
+            pairs += [pair for pair in found if pair.name not in taken]
+    _list_the_rest(runs, pairs, remarks)
+    ignored = [pair.name for pair in pairs if any(map(terms.ignores, pair.names))]
+    for name in ignored:
+        remarks.skip(name, "ignored")
+    return [pair for pair in pairs if pair.name not in ignored]
+
+
+def _role_names(sources: tuple[CurveSet, CurveSet]) -> list[str]:
+    groups = (role for scalars in sources for role in scalars.roles if role.startswith(f"{LR}["))
+    return list(dict.fromkeys((*TRAINING_ROLES, *groups)))
+
+
+def _could_be(scalars: CurveSet, name: str) -> list[str]:
+    return [scalars.roles[name]] if name in scalars.roles else scalars.ambiguous.get(name, [])
+
+
+def _role(name: str) -> str:
+    return name.partition("[")[0]
+
+
+def _chosen(
+    sources: tuple[CurveSet, CurveSet], names: tuple[str, str], pairs: list[Pair], remarks: Remarks
+) -> list[Pair]:
+    curves = []
+    for scalars, name in zip(sources, names, strict=True):
+        try:
+            curves.append(scalars.curves[require_key(scalars, name)])
+        except EvidenceError as error:
+            if scalars.curves or not scalars.problems:  # else the damage says it all
+                remarks.findings.append(unreadable(error))
+    if len(curves) < len(sources):
+        return []
+    baseline, candidate = curves
+    roles = [
+        role
+        for role in _role_names(sources)
+        if baseline.key in _could_be(sources[0], role)
+        or candidate.key in _could_be(sources[1], role)
+    ]
+    if any(pair.baseline is baseline and pair.candidate is candidate for pair in pairs):
+        return []
+    taken = {pair.name for pair in pairs}
+    spellings = (*roles[:1], baseline.key, f"{baseline.key}={candidate.key}")
+    name = next((name for name in spellings if name not in taken), spellings[-1])
+    role = _role(roles[0]) if roles else None
+    return [Pair(name=name, role=role, baseline=baseline, candidate=candidate, required=True)]
+
+
+def _strictly(sources: tuple[CurveSet, CurveSet], name: str) -> list[Pair]:
+    """Case evidence owes every field, so one that a side lacks is an empty curve."""
+    nothing = Curve(name, np.empty(0, np.int64), np.empty(0))
+    baseline, candidate = (
+        scalars.curves.get(scalars.roles.get(name, name), nothing) for scalars in sources
+    )
+    required = name == LOSS
+    return [
+        Pair(name=name, role=_role(name), baseline=baseline, candidate=candidate, required=required)
+    ]
+
+
+def _leniently(sources: tuple[CurveSet, CurveSet], name: str, remarks: Remarks) -> Iterator[Pair]:
+    first, second = (_could_be(scalars, name) for scalars in sources)
+    if len(first) == len(second) == 1:
+        keys = {name: (first[0], second[0])}
+    else:
+        # Whichever is meant, it is among these. Losses are many and of any meaning: never guess.
+        keys = {key: (key, key) for key in first if key in second and name != LOSS}
+    for label, (baseline, candidate) in keys.items():
+        yield Pair(
+            name=label,
+            role=_role(name),
+            baseline=sources[0].curves[baseline],
+            candidate=sources[1].curves[candidate],
+            required=name == LOSS,
+        )
+    if not keys and first and second:
+        choices = some(list(dict.fromkeys([*first, *second])))
+        remarks.skip(name, f"could be any of {choices}; choose with --metric")
+
+
+def _list_the_rest(runs: tuple[RunCurves, RunCurves], pairs: list[Pair], remarks: Remarks) -> None:
+    """Name each scalar that is not compared, but for those that the performance check shows."""
+    left = []
+    for side, run in zip(SIDES, runs, strict=True):
+        used = {pair.sides[side].key for pair in pairs}
+        used |= {key for role, key in run.scalars.roles.items() if role in PERFORMANCE_ROLES}
+        left.append(dict.fromkeys(k for k in (*run.scalars.curves, *run.unread) if k not in used))
+    groups = {
+        "add it with --metric": [key for key in left[0] if key in left[1]],
+        "only in the baseline": [key for key in left[0] if key not in left[1]],
+        "only in the candidate": [key for key in left[1] if key not in left[0]],
+    }
+    for reason, keys in groups.items():
+        for key in keys[:_MOST_LISTED]:
+            remarks.skip(key, reason)
+        if len(keys) > _MOST_LISTED:
+            remarks.skip(f"{len(keys) - _MOST_LISTED:,} more scalars", reason)

@@ -1,0 +1,72 @@
+"""Values that cannot be held against any limit: missing ones, and non-finite ones."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from parity_cli.checks.curves.request import SIDES, Pair
+from parity_cli.checks.curves.steps import StepRange, among, spell
+from parity_cli.model.curves import Curve
+from parity_cli.model.finding import Finding, blocked, fail
+from parity_cli.model.run_curves import LOSS, RunCurves, Steps
+from parity_cli.model.wording import count
+
+# Case evidence owes these in every row. Others may be null, but then on both sides.
+_ALWAYS_OWED = (LOSS, "grad_norm", "lr")
+
+
+def non_finite(pair: Pair, span: StepRange) -> Iterator[Finding]:
+    """Also at steps that only one side logged, and where both sides have the same NaN."""
+    curves = {side: span.clip(curve) for side, curve in pair.sides.items()}
+    bad = {side: curve.steps[~np.isfinite(curve.values)] for side, curve in curves.items()}
+    steps = np.union1d(bad["baseline"], bad["candidate"]) if any(map(len, bad.values())) else ()
+    if not len(steps):
+        return
+    step = int(steps[0])
+    values = {side: _value_at(curve, step) for side, curve in curves.items()}
+    shown = "  ".join(
+        f"{side} {'not logged' if value is None else f'{value:.6g}'}"
+        for side, value in values.items()
+    )
+    who = " and the ".join(side for side in SIDES if len(bad[side]))
+    yield fail(
+        "non_finite",
+        f"{pair.name} is non-finite in the {who}, at {count(len(steps), 'step')}",
+        step=step,
+        stage=pair.stage,
+        name=pair.name,
+        details={
+            "first": f"step {step}  {shown}",
+            "next": f"look for an overflow at or before step {step}; no tolerance forgives it",
+        },
+        data={"steps": len(steps), **values},
+    )
+
+
+def _value_at(curve: Curve, step: int) -> float | None:
+    values = StepRange(step, step).clip(curve).values
+    return float(values[0]) if len(values) else None
+
+
+def missing_values(
+    pair: Pair, runs: tuple[RunCurves, RunCurves], span: StepRange
+) -> Iterator[Finding]:
+    """Rows of case evidence that should hold a number for this scalar, and do not."""
+    strict = all(run.rows is not None for run in runs)
+    curves = (pair.baseline, pair.candidate)
+    for side, run, own, other in zip(SIDES, runs, curves, curves[::-1], strict=True):
+        if run.rows is None or not (strict or pair.name == LOSS):
+            continue
+        owed: Steps = run.rows.steps[span.of(run.rows.steps)]
+        if pair.name not in _ALWAYS_OWED:
+            owed = owed[among(owed, other.steps)]
+        if len(absent := owed[~among(owed, own.steps)]):
+            yield blocked(
+                "missing_value",
+                f"{own.key} is null, absent or not a number in the {side} at {spell(absent)}",
+                f"log it at every step, or leave it out with --ignore {pair.name}",
+                step=int(absent[0]),
+                stage=pair.stage,
+                name=pair.name,
+                file=run.scalars.label,
+            )

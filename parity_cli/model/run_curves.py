@@ -1,0 +1,85 @@
+"""The curves of one run, and of two runs side by side."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from parity_cli.model.curves import Curve, CurveSet
+from parity_cli.model.errors import EvidenceError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Steps: TypeAlias = NDArray[np.int64]
+    Values: TypeAlias = NDArray[np.float64]
+    Mask: TypeAlias = NDArray[np.bool_]
+    Hashes: TypeAlias = NDArray[np.bytes_]
+else:  # finding evidence must not wait for NumPy's import
+    Steps = Values = Mask = Hashes = Any
+
+LOSS, GRAD_NORM, POST_CLIP_NORM, LR = "loss", "grad_norm", "grad_norm_post_clip", "lr"
+TRAINING_ROLES = (LOSS, GRAD_NORM, POST_CLIP_NORM, LR)
+STEP_TIME = "step_time_seconds"
+THROUGHPUT_ROLES = ("tokens_per_second", "samples_per_second")
+MEMORY_ROLES = ("peak_memory_allocated_bytes", "peak_memory_reserved_bytes")
+PERFORMANCE_ROLES = (STEP_TIME, *THROUGHPUT_ROLES, *MEMORY_ROLES)
+
+
+@dataclass(frozen=True)
+class CaseRows:
+    """Every step that case evidence has a row for, sorted, and the identity of its batch."""
+
+    steps: Steps
+    hashes: Hashes  # empty where the row does not tell
+
+
+@dataclass(frozen=True)
+class RunCurves:
+    """A run's scalars. The learning rates of further groups have the roles lr[1], lr[2], …"""
+
+    scalars: CurveSet
+    rows: CaseRows | None = None  # None: not case evidence, so its inputs are unknown
+    unread: tuple[str, ...] = ()  # further scalars that the source holds
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlignedCurve:
+    """One scalar at the steps that both runs have, numbered as the baseline numbers them."""
+
+    name: str  # its role, else the baseline's key
+    steps: Steps
+    baseline: Values
+    candidate: Values
+    rounding: Values  # the gap that storage alone can cause
+
+    def where(self, chosen: Mask) -> AlignedCurve:
+        if chosen.all():
+            return self
+        return replace(
+            self,
+            steps=self.steps[chosen],
+            baseline=self.baseline[chosen],
+            candidate=self.candidate[chosen],
+            rounding=self.rounding[chosen],
+        )
+
+
+@dataclass(frozen=True)
+class CurveEvidence:
+    """What the curves check saw, for diagnosis."""
+
+    baseline: RunCurves
+    candidate: RunCurves  # with --step-offset applied
+    aligned: dict[str, AlignedCurve]  # by name; non-finite values included
+    inputs_part_at: int | None  # the first step whose batches are known to differ
+
+
+@dataclass(frozen=True)
+class Timings:
+    """The performance figures of one run, as they were logged."""
+
+    curves: dict[str, Curve]  # by role, in the role's unit
+    problems: list[EvidenceError]
+    notes: list[str]

@@ -1,0 +1,147 @@
+"""The `metrics.jsonl` of case evidence."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from parity_cli.model.curves import CurveSet
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.run_curves import (
+    GRAD_NORM,
+    LOSS,
+    LR,
+    PERFORMANCE_ROLES,
+    POST_CLIP_NORM,
+    CaseRows,
+    Hashes,
+    RunCurves,
+)
+from parity_cli.model.source import Location
+from parity_cli.readers.step_rows import Cell, StepRow, Table, step_blocks
+from parity_cli.readers.text import decode, line_blocks
+
+FORMAT = "case evidence"
+_ROLES = {LOSS: "loss", GRAD_NORM: "grad_norm_pre_clip", POST_CLIP_NORM: "grad_norm_post_clip"}
+_HASH_LENGTH = 64
+_HASH_OF_NOTHING = hashlib.sha256().hexdigest().encode()
+_MOST_GROUPS = 10_000
+_SAMPLED_ROWS = 200
+
+
+class MetricsRow(StepRow, gc=False):
+    """One optimizer step. `lr` may be a list, with a rate for each parameter group."""
+
+    loss: Cell = None
+    grad_norm_pre_clip: Cell = None
+    grad_norm_post_clip: Cell = None
+    lr: Cell = None
+    global_input_sha256: Cell = None
+
+
+def read_metrics(file: Location, wanted: Sequence[str] | None = ()) -> RunCurves:
+    """The compared fields, and the `wanted` other scalars (None: all of them)."""
+    others = _other_scalars(file)
+    extra = others if wanted is None else wanted
+    extra = [key for key in dict.fromkeys(extra) if _can_be_a_field(key)]
+    attributes = {f"extra{index}": key for index, key in enumerate(extra)}
+    fields = [(name, Any, None) for name in attributes]
+    kind: Any = msgspec.defstruct("Row", fields, bases=(MetricsRow,), rename=attributes, gc=False)
+    problems: list[EvidenceError] = []
+    table, hashes = Table(), [np.empty(0, "S1")]
+    for steps, rows in step_blocks(file, kind, problems):
+        columns = _compared_columns(rows)
+        columns |= {key: [getattr(row, name) for row in rows] for name, key in attributes.items()}
+        table.add(steps, columns)
+        hashes.append(as_hashes([row.global_input_sha256 for row in rows]))
+    if not len(table.steps) and not problems:
+        next_step = "check that the run took a step, or restore the file"
+        problems.append(EvidenceError(file, "the file has no rows", next_step, code="empty"))
+    last = table.last_rows()
+    curves = table.curves(last)
+    roles = {role: key for role, key in _ROLES.items() if key in curves}
+    roles |= {key: key for key in curves if key.partition("[")[0] in (LR, *PERFORMANCE_ROLES)}
+    return RunCurves(
+        CurveSet(str(file), FORMAT, curves, roles, problems=problems),
+        CaseRows(table.steps[last], np.concatenate(hashes)[last]),
+        unread=tuple(key for key in others if key not in (*curves, *PERFORMANCE_ROLES)),
+    )
+
+
+def _compared_columns(rows: list[MetricsRow]) -> dict[str, Sequence[Any]]:
+    return {
+        "loss": [row.loss for row in rows],
+        "grad_norm_pre_clip": [row.grad_norm_pre_clip for row in rows],
+        "grad_norm_post_clip": [row.grad_norm_post_clip for row in rows],
+        **_rates([row.lr for row in rows]),
+    }
+
+
+def _rates(cells: list[Any]) -> dict[str, Sequence[Any]]:
+    if list not in set(map(type, cells)):
+        return {LR: cells}
+    groups = [cell if isinstance(cell, list) else [cell] for cell in cells]
+    groups = [rates if len(rates) <= _MOST_GROUPS else [] for rates in groups]
+    return {
+        f"{LR}[{index}]" if index else LR: [
+            rates[index] if index < len(rates) else None for rates in groups
+        ]
+        for index in range(max(map(len, groups)))
+    }
+
+
+def as_hashes(cells: list[Any]) -> Hashes:
+    """Input hashes as an array. One that identifies no batch becomes empty."""
+    try:
+        joined = "\n".join(cells).encode("ascii") + b"\n"
+    except (TypeError, UnicodeError):
+        joined = b""
+    # Where every separator is in its place, all have the usual length and need no visit.
+    if joined[_HASH_LENGTH :: _HASH_LENGTH + 1] == b"\n" * len(cells) and (
+        len(joined) == (_HASH_LENGTH + 1) * len(cells)
+    ):
+        shape, strides = (len(cells),), (_HASH_LENGTH + 1,)
+        hashes = np.ndarray(shape, f"S{_HASH_LENGTH}", joined, strides=strides).copy()
+    else:
+        hashes = np.array([_as_hash(cell) for cell in cells], "S")
+    hashes[hashes == _HASH_OF_NOTHING] = b""
+    return hashes
+
+
+def _as_hash(cell: object) -> bytes:
+    text = ascii(cell.strip())[1:-1].encode() if isinstance(cell, str) else b""
+    return text if len(text) <= _HASH_LENGTH else hashlib.sha256(text).hexdigest().encode()
+
+
+def _can_be_a_field(key: str) -> bool:
+    own = key in MetricsRow.__struct_fields__ or key.startswith(f"{LR}[")
+    return not own and key.isprintable() and not set(key) & set('"\\')
+
+
+def _other_scalars(file: Location) -> list[str]:
+    """The further numeric fields of the first rows."""
+    keys = (
+        key
+        for row in islice(_first_rows(file), _SAMPLED_ROWS)
+        for key, value in row.items()
+        if type(value) in (int, float)
+    )
+    return [key for key in dict.fromkeys(keys) if _can_be_a_field(key)]
+
+
+def _first_rows(file: Location) -> Iterator[dict[str, Any]]:
+    try:
+        block = next(line_blocks(file), b"")
+    except EvidenceError:  # reading the rows reports it
+        return
+    for line in block.splitlines():
+        try:
+            row = json.loads(decode(line))
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(row, dict):
+            yield row

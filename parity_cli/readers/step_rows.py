@@ -1,0 +1,112 @@
+"""JSON Lines with one row for each step, read into columns."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from parity_cli.model.curves import Curve
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.run_curves import Mask, Steps, Values
+from parity_cli.model.source import Location
+from parity_cli.model.wording import count
+from parity_cli.readers.json_text import read_rows
+
+# A value of the wrong type is missing. It must not take the rest of its row with it.
+Cell = float | bool | str | list[Any] | dict[str, Any] | None
+LARGEST_STEP = 2**53
+
+
+class StepRow(msgspec.Struct, gc=False):
+    step: int | float | None = None
+
+
+Row = TypeVar("Row", bound=StepRow)
+
+
+def step_blocks(
+    file: Location, kind: type[Row], problems: list[EvidenceError]
+) -> Iterator[tuple[Steps, list[Row]]]:
+    """Yield (steps, rows) block by block. Rows that have no step become one problem."""
+    stepless: list[int] = []
+    for lines, rows in read_rows(file, kind, problems):
+        steps, _ = _numbers([row.step for row in rows], (int, float))
+        whole = (np.abs(steps) < LARGEST_STEP) & (steps == np.floor(steps))
+        if not whole.all():
+            stepless += [line for line, good in zip(lines, whole, strict=True) if not good]
+            rows = [row for row, good in zip(rows, whole, strict=True) if good]
+        if rows:
+            yield steps[whole].astype(np.int64), rows
+    if stepless:
+        problem = f"`step` is missing or not a whole number, in {count(len(stepless), 'row')}"
+        problems.append(
+            EvidenceError(file, problem, "give every row its optimizer step", line=stepless[0])
+        )
+
+
+def _numbers(cells: Sequence[Any], kinds: tuple[type, ...]) -> tuple[Values, Mask]:
+    """The cells as floats, with NaN for those that are not numbers, and which ones are."""
+    found = set(map(type, cells))
+    if found.isdisjoint(kinds):
+        return np.full(len(cells), np.nan), np.zeros(len(cells), bool)
+    if found.issubset(kinds):
+        try:
+            return np.frombuffer(struct.pack(f"{len(cells)}d", *cells)), np.ones(len(cells), bool)
+        except struct.error:  # an integer beyond the floats
+            pass
+    usable = [type(cell) is float or (type(cell) is int and abs(cell) < 1e308) for cell in cells]
+    values = [cell if good else np.nan for cell, good in zip(cells, usable, strict=True)]
+    return np.array(values, np.float64), np.array(usable, bool)
+
+
+@dataclass
+class Table:
+    """Columns of numbers, filled block by block. A column may begin in any block."""
+
+    _steps: list[Steps] = field(default_factory=list)
+    _columns: dict[str, dict[int, tuple[Values, Mask]]] = field(default_factory=dict)
+
+    def add(self, steps: Steps, columns: dict[str, Sequence[Any]]) -> None:
+        for key, cells in columns.items():
+            values, present = _numbers(cells, (int, float))
+            if present.any():
+                self._columns.setdefault(key, {})[len(self._steps)] = values, present
+        self._steps.append(steps)
+
+    @property
+    def steps(self) -> Steps:
+        """Of every row, in the file's order."""
+        return np.concatenate([np.empty(0, np.int64), *self._steps])
+
+    def last_rows(self) -> Steps | slice:
+        """Selects the last row of each step, in the order of the steps."""
+        steps = self.steps
+        if (steps[1:] > steps[:-1]).all():
+            return slice(None)
+        _, from_the_end = np.unique(steps[::-1], return_index=True)
+        return len(steps) - 1 - from_the_end
+
+    def curves(self, rows: Steps | slice) -> dict[str, Curve]:
+        """Each column at those of `rows` where it holds a number."""
+        every_step = self.steps
+        steps = every_step[rows]
+        curves = {}
+        for key in self._columns:
+            values, present = (whole[rows] for whole in self._joined(key))
+            if not present.any():
+                continue
+            kept = slice(None) if present.all() else present
+            own_steps = steps if present.all() else steps[kept]
+            curves[key] = Curve(key, own_steps, values[kept], repeated=len(every_step) - len(steps))
+        return curves
+
+    def _joined(self, key: str) -> tuple[Values, Mask]:
+        blocks = [
+            self._columns[key].get(index) or (np.zeros(len(steps)), np.zeros(len(steps), bool))
+            for index, steps in enumerate(self._steps)
+        ]
+        values, present = zip(*blocks, strict=True)
+        return np.concatenate(values), np.concatenate(present)
