@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from parity_cli.model.exhibits import TensorRow
+from parity_cli.model.exhibits import ErrorCell, TensorRow
 from parity_cli.model.verdict import Verdict
 
 _INDEX = re.compile(r"(?:(?<=[./_])|^)\d{1,9}(?=[./]|$)")
 
 
 class Family(NamedTuple):
-    pattern: str
     rows: list[TensorRow]  # the worst first
 
     @property
@@ -23,6 +22,10 @@ class Family(NamedTuple):
 def pattern_of(name: str) -> str:
     """`layers.3.experts.7.weight` is one of `layers.*.experts.*.weight`."""
     return _INDEX.sub("*", name)
+
+
+def family_of(row: TensorRow) -> tuple[str, str | None]:
+    return pattern_of(row.name or ""), row.probe
 
 
 def layer_of(name: str) -> tuple[str, int] | None:
@@ -48,5 +51,21 @@ def badness(row: TensorRow) -> tuple[int, float, float, float]:
 def families(rows: Iterable[TensorRow]) -> list[Family]:
     members: dict[tuple[str, str | None], list[TensorRow]] = {}
     for row in sorted(rows, key=badness, reverse=True):
-        members.setdefault((pattern_of(row.name or ""), row.probe), []).append(row)
-    return [Family(pattern, group) for (pattern, _), group in members.items()]
+        members.setdefault(family_of(row), []).append(row)
+    return list(map(Family, members.values()))
+
+
+def error_cells(rows: Iterable[TensorRow]) -> list[ErrorCell]:
+    """The judged rows as cells that are over the limit exactly where the row failed."""
+    cells = []
+    for row in rows:
+        ratio = size(row.over_limit)
+        if row.verdict is Verdict.FAIL:
+            ratio = ratio if ratio > 1 else math.inf
+        elif row.verdict is Verdict.PASS:
+            ratio = min(ratio, 1)
+        else:
+            continue
+        name = row.name or ""
+        cells.append(ErrorCell(name=name, step=row.step, over_limit=ratio, rel_l2=row.rel_l2))
+    return cells

@@ -2,13 +2,16 @@
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from parity_cli.model.exhibits import ConfigDifference, Figure
+from parity_cli.model.exhibits import ConfigDifference, CurvePlot, Figure, TensorRow
+from parity_cli.model.finding import Finding
 from parity_cli.model.place import Place
-from parity_cli.model.report import CheckResult, NotChecked, Report
+from parity_cli.model.report import CheckResult, Report
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count, some
+from parity_cli.reports.text import clipped
 
 NOTE = "NOTE"
 _LONGEST_VALUE = 200
@@ -50,6 +53,10 @@ def headline(report: Report) -> str:
         )
     about = f" for {blocked}" if blocked and blocked != "evidence" else ""
     return f"the evidence cannot settle whether the runs agree{about}"
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
 
 
 def _joined(names: list[str]) -> str:
@@ -117,12 +124,17 @@ def terms(report: Report) -> list[tuple[str, str]]:
     return [(label, text) for label, text in lines.items() if text]
 
 
-def omissions(items: list[NotChecked], *, most_names: int = 8) -> list[str]:
-    """What was not checked: one phrase for each reason."""
+def limits(check: CheckResult) -> list[tuple[str, str]]:
+    return [("limit", limit) for limit in check.limits]
+
+
+def caveats(result: Report | CheckResult, *, most_names: int | None = 8) -> list[tuple[str, str]]:
+    """Labelled lines on what was not checked, one for each reason, and then the notes."""
     names: dict[str, list[str]] = {}
-    for item in items:
+    for item in result.not_checked:
         names.setdefault(item.reason, []).append(item.name)
-    return [f"{some(group, most_names)} ({reason})" for reason, group in names.items()]
+    omitted = [f"{some(group, most_names or len(group))} ({why})" for why, group in names.items()]
+    return [("not checked", text) for text in omitted] + [("note", note) for note in result.notes]
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -140,8 +152,7 @@ def config_values(difference: ConfigDifference) -> tuple[str, str]:
     def shown(side: str, value: Any) -> str:
         if difference.absent_from in (side, "both"):
             return "(absent)"
-        text = json.dumps(value, ensure_ascii=False, default=str)
-        return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"
+        return clipped(json.dumps(value, ensure_ascii=False, default=str), _LONGEST_VALUE)
 
     return shown("baseline", difference.baseline), shown("candidate", difference.candidate)
 
@@ -158,6 +169,46 @@ def figure_cells(figure: Figure) -> tuple[str, str, str]:
     if figure.baseline and figure.candidate is not None:
         change = f"{figure.candidate / figure.baseline - 1:+.1%}"
     return shown(figure.baseline), shown(figure.candidate), change
+
+
+def budget(figure: Figure) -> str:
+    return " ".join(filter(None, [figure.verdict, figure.budget]))
+
+
+def tensor_context(row: TensorRow) -> str:
+    """What tells a row from others of the same name."""
+    step = None if row.step is None else f"step {row.step}"
+    rank = f"rank {row.rank}" if row.rank else None
+    return ", ".join(filter(None, [row.probe, step, rank]))
+
+
+def tensor_label(row: TensorRow) -> str:
+    context = tensor_context(row)
+    return f"{row.name} ({context})" if context else row.name or ""
+
+
+def first_findings(findings: Sequence[Finding], most: int | None) -> list[Finding]:
+    """The first few. FAILs never crowd out that something was also BLOCKED."""
+    chosen = list(findings[:most])
+    if chosen and chosen[-1].verdict is not findings[-1].verdict:
+        chosen.append(next(found for found in findings if found.verdict is findings[-1].verdict))
+    return chosen
+
+
+def curves_by_interest(check: CheckResult) -> list[CurvePlot]:
+    """The worst verdict first, and before all the curve of the first finding."""
+    first = check.findings[0].name if check.findings else None
+    return sorted(check.curves, key=lambda curve: (-curve.verdict.severity, curve.name != first))
+
+
+def differences_by_interest(check: CheckResult) -> list[ConfigDifference]:
+    return sorted(check.differences, key=lambda item: -(item.verdict or Verdict.PASS).severity)
+
+
+def checks_by_interest(report: Report) -> list[CheckResult]:
+    """The worst verdict first, and before all the check that shows the first divergence."""
+    first = report.first_divergence.check if report.first_divergence else None
+    return sorted(report.checks, key=lambda check: (-check.verdict.severity, check.name != first))
 
 
 def case_grid(report: Report) -> tuple[list[str], list[list[CheckResult | None]]]:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from parity_cli.model.exhibits import CurvePlot
 from parity_cli.model.report import CheckResult
-from parity_cli.model.verdict import Verdict
-from parity_cli.reports.folding import layer_of, size
+from parity_cli.reports.folding import error_cells, layer_of, size
 from parity_cli.reports.phrases import number, times_limit
 from parity_cli.reports.screen import Line, Span, labelled
 
@@ -120,17 +119,10 @@ def layer_strips(check: CheckResult, most: int | None) -> Iterator[Line]:
 
 def _layer_errors(check: CheckResult) -> dict[str, dict[int, float]]:
     """Stack -> layer -> its worst failing error, or 0 where it agrees."""
-    measured = [
-        (row.name or "", row.verdict is Verdict.FAIL, row.rel_l2 or row.over_limit)
-        for row in check.tensors
-    ] or [
-        (cell.name, size(cell.over_limit) > 1, cell.rel_l2 or cell.over_limit)
-        for cell in check.error_map
-    ]
     stacks: dict[str, dict[int, float]] = {}
-    for name, failed, error in measured:
-        if place := layer_of(name):
+    for cell in check.error_map or error_cells(check.tensors):
+        if place := layer_of(cell.name):
             errors = stacks.setdefault(place[0], {})
-            own = (size(error) or math.inf) if failed else 0.0
-            errors[place[1]] = max(own, errors.get(place[1], 0.0))
+            error = size(cell.rel_l2 or cell.over_limit) if size(cell.over_limit) > 1 else 0.0
+            errors[place[1]] = max(error, errors.get(place[1], 0.0))
     return stacks

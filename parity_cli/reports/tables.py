@@ -33,26 +33,23 @@ def tensor_table(rows: Sequence[TensorRow], most: int | None) -> Iterator[Line]:
 def _family_cells(family: Family) -> list[str | Span]:
     worst = family.rows[0]
     about = "≈" if worst.estimated else ""
-    place = [worst.probe, None if worst.step is None else f"step {worst.step}"]
-    context = f"  ({', '.join(filter(None, place))})" if any(place) else ""
     return [
         Span(f"{family.failing}/{len(family.rows)}", "red" if family.failing else ""),
         *(number(v) if v is None else about + number(v) for v in (worst.rel_l2, worst.max_abs)),
         times_limit(worst.over_limit),
-        f"{worst.name}{context}",
+        phrases.tensor_label(worst),
     ]
 
 
 def config_table(differences: Sequence[ConfigDifference], most: int | None) -> Iterator[Line]:
-    ordered = sorted(differences, key=lambda item: -(item.verdict or Verdict.PASS).severity)
-    shown = ordered[:most]
+    shown = differences[:most]
     for difference in shown:
         baseline, candidate = phrases.config_values(difference)
         verdict = None if difference.verdict is Verdict.PASS else difference.verdict
         lead = Span(f"  {verdict or 'diff':<6} ", verdict_style(verdict))
         change = Span(f"{difference.path}: {baseline} → {candidate}")
         yield Line([lead], [change, Span(f"  ({difference.reason})", "dim")])
-    yield from more(len(ordered), len(shown), "difference")
+    yield from more(len(differences), len(shown), "difference")
 
 
 def figure_table(figures: Sequence[Figure]) -> Iterator[Line]:
@@ -61,8 +58,7 @@ def figure_table(figures: Sequence[Figure]) -> Iterator[Line]:
     for figure in figures:
         rows.append([figure.name, *phrases.figure_cells(figure)])
         if gated:
-            budget = " ".join(filter(None, [figure.verdict, figure.budget]))
-            rows[-1].append(Span(budget, verdict_style(figure.verdict)))
+            rows[-1].append(Span(phrases.budget(figure), verdict_style(figure.verdict)))
     if rows:
         yield from table(["", "baseline", "candidate", "change", *["budget"] * gated], rows)
 

@@ -24,11 +24,12 @@ class _Room(NamedTuple):
     rows: int | None
     plots: int | None
     remarks: int | None
+    names: int | None  # in one remark
 
 
-_EVERYTHING = _Room(None, None, None, None, None)
-_LEADING = _Room(explained=1, findings=4, rows=5, plots=1, remarks=4)
-_FOLLOWING = _Room(explained=1, findings=1, rows=3, plots=0, remarks=3)
+_EVERYTHING = _Room(None, None, None, None, None, None)
+_LEADING = _Room(explained=1, findings=4, rows=5, plots=1, remarks=5, names=8)
+_FOLLOWING = _Room(explained=1, findings=1, rows=3, plots=0, remarks=3, names=4)
 _MOST_CAUSES = 3
 _MOST_CASES_EXPLAINED = 10
 _OPERATORS_AROUND = 3
@@ -48,12 +49,17 @@ def format_check(check: CheckResult) -> str:
     return plain(_check_lines(check, _LEADING._replace(explained=None, findings=None)))
 
 
+def format_verdict(report: Report) -> str:
+    """The report's closing lines: the verdict, the first divergence and its cause."""
+    return plain(_closing_lines(report, verbose=False))
+
+
 def _report_lines(report: Report, verbose: bool) -> Iterator[Line]:
     verdict = overall(report)
     sides = [f"{label} {text}" for label, text in phrases.terms(report)[: None if verbose else 2]]
     yield heading(word(verdict), verdict, Span("  ".join(sides) or phrases.headline(report)))
     yield BLANK
-    leading = _leading_check(report)
+    leading = next(iter(phrases.checks_by_interest(report)), None)
     for check in report.checks:
         room = _LEADING if check is leading else _FOLLOWING
         if check.name == "curves" and check.verdict is Verdict.FAIL:
@@ -65,21 +71,13 @@ def _report_lines(report: Report, verbose: bool) -> Iterator[Line]:
     yield from _closing_lines(report, verbose)
 
 
-def _leading_check(report: Report) -> CheckResult | None:
-    """The check that best explains the verdict."""
-    first = report.first_divergence.check if report.first_divergence else None
-    return max(
-        report.checks, key=lambda check: (check.verdict.severity, check.name == first), default=None
-    )
-
-
 def _check_lines(check: CheckResult, room: _Room) -> Iterator[Line]:
     verdict = standing(check)
     yield heading(
         word(verdict), verdict, Span(check.name, "bold"), Span(f": {phrases.extent(check)}")
     )
-    findings = _chosen(check.findings, room.findings)
-    explained = _chosen(findings, room.explained)
+    findings = phrases.first_findings(check.findings, room.findings)
+    explained = phrases.first_findings(findings, room.explained)
     for finding in findings:
         yield from _finding_lines(finding, explain=finding in explained)
     yield from more(max(check.findings_total, len(check.findings)), len(findings), "finding")
@@ -87,19 +85,9 @@ def _check_lines(check: CheckResult, room: _Room) -> Iterator[Line]:
     said = [finding.details.get("limit", "") for finding in explained]
     limits = [limit for limit in check.limits if not any(s and s in limit for s in said)]
     yield from _remarks("limit", limits, room.remarks)
-    yield from _remarks("note", check.notes, room.remarks)
-    omissions = [f"not checked: {text}" for text in phrases.omissions(check.not_checked)]
-    if room is _EVERYTHING:
-        omissions = [f"not checked: {item.name} ({item.reason})" for item in check.not_checked]
-    yield from _remarks("note", omissions, room.remarks)
-
-
-def _chosen(findings: Sequence[Finding], most: int | None) -> list[Finding]:
-    """The first few. FAILs never crowd out that something was also BLOCKED."""
-    chosen = list(findings[:most])
-    if chosen and chosen[-1].verdict is not findings[-1].verdict:
-        chosen.append(next(found for found in findings if found.verdict is findings[-1].verdict))
-    return chosen
+    caveats = phrases.caveats(check, most_names=room.names)
+    remarks = [text if label == "note" else f"{label}: {text}" for label, text in caveats]
+    yield from _remarks("note", remarks, room.remarks)
 
 
 def _finding_lines(finding: Finding, *, explain: bool) -> Iterator[Line]:
@@ -110,8 +98,7 @@ def _finding_lines(finding: Finding, *, explain: bool) -> Iterator[Line]:
 
 
 def _exhibit_lines(check: CheckResult, room: _Room) -> Iterator[Line]:
-    failed = [curve for curve in check.curves if curve.verdict is Verdict.FAIL]
-    failed.sort(key=lambda curve: curve.name != check.findings[0].name if check.findings else 0)
+    failed = [curve for curve in phrases.curves_by_interest(check) if curve.verdict is Verdict.FAIL]
     for curve in failed[: room.plots]:
         yield from plots.gap_plot(curve)
     if room is _EVERYTHING or (check.verdict is Verdict.FAIL and room.plots):
@@ -122,7 +109,8 @@ def _exhibit_lines(check: CheckResult, room: _Room) -> Iterator[Line]:
         for context in check.operators[: room.plots]:
             yield from tables.operator_table(context, room.plots and _OPERATORS_AROUND)
     found = {finding.name for finding in check.findings}
-    others = [item for item in check.differences if room is _EVERYTHING or item.path not in found]
+    differences = phrases.differences_by_interest(check)
+    others = [item for item in differences if room is _EVERYTHING or item.path not in found]
     yield from tables.config_table(others, room.rows)
     yield from tables.figure_table(check.figures)
 
@@ -161,8 +149,7 @@ def _closing_lines(report: Report, verbose: bool) -> Iterator[Line]:
     for cause in report.causes[:most_causes]:
         rule = (cause.rule or "").strip().splitlines()
         rows += [("" if index else "policy rule", line) for index, line in enumerate(rule)]
-    rows += [("not checked", text) for text in phrases.omissions(report.not_checked)]
-    rows += [("note", note) for note in report.notes]
+    rows += phrases.caveats(report)
     if verbose and report.command:
         rows.append(("command", report.command))
     yield from table([], ([Span(label, "dim"), text] for label, text in rows))
