@@ -1,0 +1,152 @@
+"""TensorBoard event files: every scalar, with every checksum verified.
+
+A record is a 64-bit length, its masked CRC-32C, an `Event`, and that event's masked CRC-32C.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TypeVar
+
+import google_crc32c
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from parity_cli.model.curves import Curve, CurveSet, Precision
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import Location
+from parity_cli.readers import limits
+from parity_cli.readers.curves import names
+from parity_cli.readers.curves.assembly import Reading, make_curve
+from parity_cli.readers.curves.discovery import is_event_file
+from parity_cli.readers.curves.event_scalars import Integers, Points, read_scalars
+from parity_cli.readers.curves.precision import EXACT
+from parity_cli.readers.text import raw_blocks
+
+_HEADER, _FOOTER = 12, 4
+_Checksum = TypeVar("_Checksum", int, Integers)
+
+
+def read_file(file: Location, run: str | None) -> CurveSet:
+    return _read(file, [file], file.parent)
+
+
+def read_folder(folder: Location) -> CurveSet:
+    """The event files of one run. Their names start with the time, so later ones win."""
+    files = [child for child in folder.children() if is_event_file(child) and not child.is_dir()]
+    return _read(folder, sorted(files, key=lambda f: names.in_natural_order(f.name)), folder)
+
+
+def _read(source: Location, files: list[Location], folder: Location) -> CurveSet:
+    reading = Reading(source, "TensorBoard events")
+    series: dict[str, list[Points]] = defaultdict(list)
+    for file in files:
+        try:
+            for points in _Records(file, reading).points():
+                series[points.tag].append(points)
+        except EvidenceError as error:
+            reading.problems.append(error)
+    curves = [_curve(tag, parts) for tag, parts in series.items()]
+    if folder.name == "validation" and "epoch_loss" in series:
+        reading.notes.append("these are Keras's validation curves, so none is the training loss")
+        return reading.finish(curves, lambda key: f"validation/{key}")
+    return reading.finish(curves)
+
+
+def _curve(tag: str, parts: list[Points]) -> Curve:
+    steps = np.concatenate([part.steps for part in parts])
+    values = np.concatenate([part.values for part in parts])
+    precision = Precision("float32") if all(part.float32 for part in parts) else EXACT
+    return make_curve(tag, steps, values, precision)
+
+
+def masked(checksum: _Checksum) -> _Checksum:
+    return ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+class _Records:
+    """One file, read a block at a time."""
+
+    def __init__(self, file: Location, reading: Reading) -> None:
+        self._file = file
+        self._reading = reading
+        self._offset = 0  # of the block
+        self._sizes: dict[bytes, int] = {}  # a verified header -> the size of its record
+
+    def points(self) -> Iterator[Points]:
+        """Each tag's points come in the order they were written."""
+        pending = bytearray()
+        for block in raw_blocks(self._file):
+            pending += block
+            if len(pending) < self._sizes.get(bytes(pending[:_HEADER]), 0):
+                continue
+            data = bytes(pending)
+            edges, intact = self._edges(data)
+            yield from self._points_in(data, edges)
+            self._offset += edges[-1]
+            del pending[: edges[-1]]
+            if not intact:
+                self._damage("has a damaged length, so nothing after it can be read", 0)
+                return
+        if pending:
+            self._damage("is cut short by the end of the file", 0)
+
+    def _edges(self, data: bytes) -> tuple[list[int], bool]:
+        """Where each whole record starts and the last one ends; and if the next can be read."""
+        edges, position, length, sizes = [0], 0, len(data), self._sizes
+        while True:
+            header = data[position : position + _HEADER]
+            size = sizes.get(header) or self._verify(header)
+            if size is None:
+                return edges, len(header) < _HEADER
+            position += size
+            if position > length:
+                return edges, True
+            edges.append(position)
+
+    def _verify(self, header: bytes) -> int | None:
+        checksum = masked(google_crc32c.value(header[:8])).to_bytes(4, "little")
+        if header[8:] != checksum:
+            return None
+        size = _HEADER + int.from_bytes(header[:8], "little") + _FOOTER
+        if size > limits.DOCUMENT_BYTES.most:
+            return None
+        self._sizes[header] = size
+        return size
+
+    def _points_in(self, data: bytes, edges: list[int]) -> Iterator[Points]:
+        if len(edges) < 2:
+            return
+        content = np.frombuffer(data, np.uint8)
+        bounds = np.array(edges, np.int64)
+        starts, ends = bounds[:-1] + _HEADER, bounds[1:] - _FOOTER
+        payloads = [data[a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)]
+        computed = masked(np.fromiter(map(google_crc32c.value, payloads), np.int64, len(payloads)))
+        sound = computed == sliding_window_view(content, _FOOTER)[ends].view("<u4")[:, 0]
+        for start in starts[~sound].tolist():
+            self._damage("fails its checksum", start - _HEADER)
+        starts, lengths = starts[sound], (ends - starts)[sound]
+        by_tag: dict[str, list[Points]] = defaultdict(list)
+        for length in np.unique(lengths[lengths > 0]).tolist():
+            alike = starts[lengths == length]
+            malformed: list[int] = []
+            for points in read_scalars(sliding_window_view(content, length)[alike], malformed):
+                by_tag[points.tag].append(points._replace(events=alike[points.events]))
+            for row in malformed:
+                self._damage("is not an event", int(alike[row]) - _HEADER)
+        yield from map(_in_file_order, sorted(by_tag.values(), key=lambda p: p[0].events[0]))
+
+    def _damage(self, problem: str, position: int) -> None:
+        place = f"the record at byte {self._offset + position:,}"
+        self._reading.damage(f"{place} {problem}", file=self._file)
+
+
+def _in_file_order(parts: list[Points]) -> Points:
+    events = np.concatenate([part.events for part in parts])
+    order = np.argsort(events, kind="stable")
+    return Points(
+        parts[0].tag,
+        events[order],
+        np.concatenate([part.steps for part in parts])[order],
+        np.concatenate([part.values for part in parts])[order],
+        all(part.float32 for part in parts),
+    )
