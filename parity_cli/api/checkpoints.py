@@ -1,3 +1,70 @@
-"""PLACEHOLDER."""
+"""The `checkpoints` check: the values of real checkpoints, and the layout records of cases."""
 
-from parity_cli.api.weights import describe, presence, run  # noqa: F401
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+from parity_cli.api import layouts, weights
+from parity_cli.api.job import Job, Outcome, Side
+from parity_cli.api.options import Options
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.report import CheckResult, could_not_read, joined
+from parity_cli.readers.case import is_case
+from parity_cli.readers.tensors import find_tensor_files
+
+
+def _wants_layouts(job: Job) -> bool:
+    if not (job.alone or job.options.resume or "checkpoints" in job.options.only):
+        return False
+    sides = (job.baseline, job.candidate)
+    if any(map(layouts.has_records, sides)):
+        return True
+    # Cases that lack their records are BLOCKED, unless only values can have been meant.
+    values_instead = job.options.values or any(weights.presence(job))
+    of_cases = any(is_case(side.location) for side in sides)
+    return of_cases and (job.options.resume or not values_instead)
+
+
+def presence(job: Job) -> tuple[bool, bool]:
+    if job.options.values or _wants_layouts(job):
+        return True, True  # `run` names what is missing
+    return weights.presence(job)
+
+
+def run(job: Job) -> Outcome:
+    wants_layouts = _wants_layouts(job)
+    values = []
+    if any(weights.presence(job)) or not (wants_layouts or job.options.values):
+        values.append(_attempt(weights.run, job))
+    if job.options.values and (not values or _has_nested(job)):
+        values.append(_attempt(weights.run_nested, job))
+    results = [outcome.result for outcome in values]
+    if wants_layouts:
+        records = _attempt(lambda job: Outcome(layouts.run(job)), job).result
+        results.append(_without_values_caveat(records) if values else records)
+    result = joined(results)
+    return replace(values[0], result=result) if values else Outcome(result)
+
+
+def _has_nested(job: Job) -> bool:
+    return any(side.load(find_tensor_files).nested for side in (job.baseline, job.candidate))
+
+
+def _attempt(part: Callable[[Job], Outcome], job: Job) -> Outcome:
+    try:
+        return part(job)
+    except EvidenceError as error:
+        return Outcome(could_not_read("checkpoints", error))
+
+
+def _without_values_caveat(result: CheckResult) -> CheckResult:
+    left_out = [item for item in result.not_checked if item.name != "values"]
+    return structs.replace(result, not_checked=left_out)
+
+
+def describe(side: Side, options: Options) -> dict[str, Any]:
+    values, records = weights.describe(side, options), layouts.describe(side)
+    problems = [*values.get("problems", ()), *records.get("problems", ())]
+    return values | records | {"problems": problems}

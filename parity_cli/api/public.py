@@ -12,7 +12,10 @@ from parity_cli.api.commands import (
     compare_tensors,
 )
 from parity_cli.api.inspection import inspect
+from parity_cli.api.matrix import compare_matrix
 from parity_cli.api.options import Options
+from parity_cli.api.rendering import report
+from parity_cli.api.starter import init
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import Finding
 from parity_cli.model.report import CheckResult, Report
@@ -31,9 +34,12 @@ __all__ = [
     "compare_checkpoints",
     "compare_configs",
     "compare_curves",
+    "compare_matrix",
     "compare_ops",
     "compare_performance",
     "compare_probes",
     "compare_tensors",
+    "init",
     "inspect",
+    "report",
 ]

@@ -11,8 +11,8 @@ from parity_cli.api.job import EvidenceKind, Job, Outcome, Side
 from parity_cli.api.options import CHECK_NAMES, Options
 from parity_cli.api.terms import load_terms
 from parity_cli.model.errors import EvidenceError, UsageError
-from parity_cli.model.finding import blocked, unreadable
-from parity_cli.model.report import CheckResult, NotChecked, Report, conclude
+from parity_cli.model.finding import blocked
+from parity_cli.model.report import CheckResult, NotChecked, Report, conclude, could_not_read
 from parity_cli.model.strict_json import to_strict
 from parity_cli.model.verdict import Verdict, combine
 from parity_cli.policy.terms import Terms
@@ -39,7 +39,7 @@ def compare_sides(
     try:
         sides = Side(locate(baseline, "baseline")), Side(locate(candidate, "candidate"))
     except EvidenceError as error:
-        return Report(verdict=Verdict.BLOCKED, checks=[failed_check(check or "evidence", error)])
+        return Report(verdict=Verdict.BLOCKED, checks=[could_not_read(check or "evidence", error)])
     report = run_checks(*sides, options, terms, check=check)
     named = [
         "-" if argument == "-" else side.location
@@ -49,8 +49,15 @@ def compare_sides(
 
 
 def run_checks(
-    baseline: Side, candidate: Side, options: Options, terms: Terms, *, check: str | None = None
+    baseline: Side,
+    candidate: Side,
+    options: Options,
+    terms: Terms,
+    *,
+    check: str | None = None,
+    as_cases: bool = False,
 ) -> Report:
+    """`as_cases` requires the evidence of cases, even of sides that lost their configs."""
     from parity_cli.api.calibration import attach_noise
     from parity_cli.api.diagnosis import diagnose
 
@@ -64,9 +71,9 @@ def run_checks(
     )
     try:
         job = attach_noise(job, check)
-        outcomes, not_checked = _run_selected(job, check)
+        outcomes, not_checked = _run_selected(job, check, _required(job, as_cases))
     except EvidenceError as error:
-        outcomes, not_checked = {"noise": Outcome(failed_check("noise", error))}, []
+        outcomes, not_checked = {"noise": Outcome(could_not_read("noise", error))}, []
     checks = [outcome.result for outcome in outcomes.values()]
     if check is None and not any(result.gated for result in checks):
         checks.append(_no_evidence(job))
@@ -88,14 +95,11 @@ def run_checks(
     )
 
 
-def failed_check(name: str, error: EvidenceError) -> CheckResult:
-    return conclude(name, [unreadable(error)], compared=0)
-
-
-def _run_selected(job: Job, check: str | None) -> tuple[dict[str, Outcome], list[NotChecked]]:
+def _run_selected(
+    job: Job, check: str | None, required: dict[str, str]
+) -> tuple[dict[str, Outcome], list[NotChecked]]:
     outcomes: dict[str, Outcome] = {}
     not_checked: list[NotChecked] = []
-    required = _required(job) if check is None else {}
     for name in RUN_ORDER if check is None else [check]:
         only, skip = job.options.only, job.options.skip
         if check is None and (name in skip or (only and name not in only)):
@@ -106,7 +110,7 @@ def _run_selected(job: Job, check: str | None) -> tuple[dict[str, Outcome], list
         try:
             outcome = _run_one(job, name, required.get(name), curves_ran="curves" in outcomes)
         except EvidenceError as error:
-            outcome = Outcome(failed_check(name, error))
+            outcome = Outcome(could_not_read(name, error))
         if outcome is None:
             not_checked.append(NotChecked(name, _why_absent(job, name)))
             continue
@@ -137,10 +141,10 @@ def _with_inputs_parting(job: Job, step: int | None) -> Job:
     return replace(job, terms=replace(job.terms, inputs_part_at=step))
 
 
-def _required(job: Job) -> dict[str, str]:
+def _required(job: Job, as_cases: bool) -> dict[str, str]:
     """Check name -> why it must have evidence."""
     required: dict[str, str] = dict.fromkeys(job.options.only, "--only asks for it")
-    if is_case(job.baseline.location) or is_case(job.candidate.location):
+    if as_cases or is_case(job.baseline.location) or is_case(job.candidate.location):
         required |= dict.fromkeys(("configs", "curves", "probes"), "a case directory requires it")
         if job.options.resume:
             required["checkpoints"] = "--resume requires it"

@@ -37,6 +37,8 @@ class LayoutEvent(Struct, frozen=True, kw_only=True):
     """One save or load, as every rank recorded it."""
 
     name: str  # before_save_global_step_3
+    step: int | None
     folder: str
-    ranks: dict[int, dict[str, Layout]]
+    recorded_ranks: frozenset[int]  # those that have a file
+    ranks: dict[int, dict[str, Layout]]  # those whose file could be read
     problems: list[EvidenceError] = []

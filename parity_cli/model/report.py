@@ -1,10 +1,11 @@
 """The result of a comparison. Every output format is rendered from it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
 
+from parity_cli.model.errors import EvidenceError
 from parity_cli.model.exhibits import (
     ConfigDifference,
     CurvePlot,
@@ -13,7 +14,7 @@ from parity_cli.model.exhibits import (
     OperatorContext,
     TensorRow,
 )
-from parity_cli.model.finding import Finding, blocked
+from parity_cli.model.finding import Finding, blocked, unreadable
 from parity_cli.model.place import Place
 from parity_cli.model.verdict import Verdict, combine
 from parity_cli.model.version import VERSION
@@ -82,6 +83,32 @@ def conclude(
         findings=listed,
         findings_total=len(ordered) + unlisted,
         **fields,
+    )
+
+
+def could_not_read(name: str, error: EvidenceError) -> CheckResult:
+    return conclude(name, [unreadable(error)], compared=0)
+
+
+def joined(parts: Sequence[CheckResult]) -> CheckResult:
+    """One result for the parts of one check."""
+    if len(parts) == 1:
+        return parts[0]
+    lists = {
+        field: [item for part in parts for item in getattr(part, field)]
+        for field in CheckResult.__struct_fields__
+        if isinstance(getattr(parts[0], field), list)
+    }
+    findings = lists.pop("findings")
+    return conclude(
+        parts[0].name,
+        findings,
+        compared=sum(part.compared for part in parts),
+        unlisted=sum(part.findings_total for part in parts) - len(findings),
+        unit=" and ".join(dict.fromkeys(part.unit for part in parts if part.compared)) or "items",
+        last_agreed=parts[0].last_agreed,
+        data={key: value for part in parts for key, value in part.data.items()},
+        **lists,
     )
 
 

@@ -23,6 +23,7 @@ class Terms:
     ignore: tuple[str, ...] = ()  # --ignore
     topology: Topology = "same"
     resume: bool = False
+    restore_topology: Topology | None = None  # for checkpoint layouts, where it is not `topology`
     noise: Noise | None = None  # --control and --noise
     # The first step whose inputs differ. From there on, drift is BLOCKED and not FAIL.
     inputs_part_at: int | None = None

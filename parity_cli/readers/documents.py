@@ -1,8 +1,8 @@
 """Nested documents in JSON, YAML 1.2 or TOML, known by their content."""
 
 import re
-from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, Literal
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
@@ -21,8 +21,9 @@ def read_document(file: Location) -> dict[str, Any]:
 def parse_document(text: str, file: Location) -> dict[str, Any]:
     """A table of keys. A key that is given two different values is refused as ambiguous."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    parsers = {"JSON": _parse_json, "TOML": _parse_toml, "YAML": _parse_yaml}
     try:
-        document = _parser_for(text, file.name.lower())(text, file)
+        document = parsers[document_format(text, file)](text, file)
     except RecursionError as error:
         raise limits.NESTING.exceeded(file) from error
     if document is None:
@@ -37,16 +38,15 @@ def parse_document(text: str, file: Location) -> dict[str, Any]:
     return document
 
 
-def _parser_for(text: str, name: str) -> Callable[[str, Location], Any]:
+def document_format(text: str, file: Location) -> Literal["JSON", "TOML", "YAML"]:
+    name = file.name.lower().removesuffix(".gz")
     lines = (line.strip() for line in text.splitlines())
     first = next((line for line in lines if line and not line.startswith("#")), "")
     if first.startswith("{") or (name.endswith(".json") and first[:1] in ("", "[", "/")):
-        return _parse_json_or_flow_yaml if name.endswith((".yaml", ".yml")) else _parse_json
+        return "YAML" if name.endswith((".yaml", ".yml")) else "JSON"
     if _TOML_LINE.match(first) or (name.endswith(".toml") and ":" not in first):
-        return _parse_toml
-    from parity_cli.readers.yaml_text import parse_yaml
-
-    return parse_yaml
+        return "TOML"
+    return "YAML"
 
 
 def _parse_json(text: str, file: Location) -> Any:
@@ -61,13 +61,13 @@ def _parse_json(text: str, file: Location) -> Any:
     return parse_json(text, file, object_pairs_hook=unambiguous)
 
 
-def _parse_json_or_flow_yaml(text: str, file: Location) -> Any:
+def _parse_yaml(text: str, file: Location) -> Any:
     from parity_cli.readers.yaml_text import parse_yaml
 
-    try:
-        return _parse_json(text, file)
-    except EvidenceError:
-        return parse_yaml(text, file)
+    if text.startswith("{"):  # YAML would read the bare NaN of JSON as a string
+        with suppress(EvidenceError):
+            return _parse_json(text, file)
+    return parse_yaml(text, file)
 
 
 def _parse_toml(text: str, file: Location) -> Any:

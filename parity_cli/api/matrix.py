@@ -1,0 +1,139 @@
+"""`parity compare-matrix`: every case of a validation output against its baseline."""
+
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+from parity_cli.api.job import Side
+from parity_cli.api.options import Options
+from parity_cli.api.runner import run_checks
+from parity_cli.api.terms import load_terms
+from parity_cli.checks.launches import judge_launches
+from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.finding import Finding, unreadable
+from parity_cli.model.report import Case, NotChecked, Report, conclude
+from parity_cli.model.source import Location
+from parity_cli.model.strict_json import to_strict
+from parity_cli.model.verdict import Verdict, combine
+from parity_cli.policy.acceptance import Topology
+from parity_cli.policy.terms import Terms
+from parity_cli.readers import matrix
+from parity_cli.readers.locate import Argument, locate
+from parity_cli.readers.matrix import BASELINE, CaseRecord, Launch
+
+_TIERS: dict[str | None, Topology] = {"same_topology": "same", "cross_topology": "cross"}
+_TOPOLOGY_DEFAULTS = {"tp": 1, "cp": 1, "ep": 1, "fsdp": 1, "sequence_parallel": False}
+
+
+def compare_matrix(output: Argument, **options: Any) -> Report:
+    """Compare every case with the baseline, under the manifest's tolerances or `policy`."""
+    given = Options(**options)
+    if given.topology is not None or given.resume:
+        raise UsageError("Each case names its own topology and says whether it is a resume.")
+    folder = locate(output, "validation output")
+    manifest = folder / matrix.MANIFEST
+    chosen = (
+        replace(given, policy=manifest) if given.policy is None and manifest.is_file() else given
+    )
+    terms = load_terms(chosen)
+    problems: list[EvidenceError] = []
+    records = _case_records(folder, problems)
+    try:
+        launches = matrix.read_launches(folder)
+    except EvidenceError as error:
+        launches = []
+        problems.append(error)
+    baseline = Side(folder / f"cases/{BASELINE}")
+    reference = next((record for record in records if record.name == BASELINE), None)
+    cases = [
+        _compare_case(baseline, record, _tier(record, reference), launches, chosen, terms)
+        for record in records
+        if record.name != BASELINE
+    ]
+    compared = {case.name for case in cases}
+    stray = [launch for launch in launches if launch.name not in compared]
+    findings = [
+        *map(unreadable, problems),
+        *(judge_launches(stray).findings if stray else ()),
+        *(_case_finding(case) for case in cases if case.report.verdict is not Verdict.PASS),
+    ]
+    result = conclude("matrix", findings, compared=len(cases), unit="cases")
+    return Report(
+        verdict=result.verdict,
+        command=given.command_line("compare-matrix", folder),
+        baseline=str(baseline.location),
+        candidate=str(folder),
+        policy_source=terms.source if chosen.policy or to_strict(terms.policy) else None,
+        policy=to_strict(terms.policy),
+        checks=[result],
+        not_checked=_left_out(folder, compared, launches),
+        cases=cases,
+    )
+
+
+def _case_records(output: Location, problems: list[EvidenceError]) -> list[CaseRecord]:
+    """Without the list a lost case would go unseen, so that is BLOCKED whatever the others say."""
+    try:
+        return matrix.read_cases(output)
+    except EvidenceError as error:
+        problems.append(error)
+    return [case for case in map(matrix.case_in, matrix.case_folders(output)) if case is not None]
+
+
+def _tier(record: CaseRecord, baseline: CaseRecord | None) -> Topology | None:
+    if record.metadata is not None and record.metadata.acceptance is not None:
+        return _TIERS[record.metadata.acceptance]
+    if baseline is None or baseline.topology is None or record.topology is None:
+        return None
+    ours, theirs = (_TOPOLOGY_DEFAULTS | table for table in (baseline.topology, record.topology))
+    return "same" if all(ours[axis] == theirs[axis] for axis in _TOPOLOGY_DEFAULTS) else "cross"
+
+
+def _compare_case(
+    baseline: Side,
+    record: CaseRecord,
+    tier: Topology | None,
+    launches: list[Launch],
+    options: Options,
+    terms: Terms,
+) -> Case:
+    resume = record.kind == "resume"
+    options = replace(options, topology=tier, resume=resume)
+    restored = _TIERS.get(record.metadata.resume if record.metadata else None)
+    candidate = Side(baseline.location.parent / record.name)
+    report = run_checks(
+        baseline,
+        candidate,
+        options,
+        replace(terms, resume=resume, restore_topology=restored),
+        as_cases=True,
+    )
+    own = [launch for launch in launches if launch.name in (BASELINE, record.name)]
+    launched = [judge_launches(own)] if own else []
+    report = structs.replace(
+        report,
+        verdict=combine([report.verdict, *(result.verdict for result in launched)]),
+        checks=[*launched, *report.checks],
+        command=options.command_line("compare", baseline.location, candidate.location),
+        topology_source=matrix.CASE_LIST if tier else report.topology_source,
+    )
+    return Case(name=record.name, kind=record.kind, report=report)
+
+
+def _case_finding(case: Case) -> Finding:
+    decisive = (found for found in case.report.findings if found.verdict is case.report.verdict)
+    first = min(decisive, key=lambda found: (not found.code.startswith("launch"), found.moment))
+    details = first.details | {"rerun": case.report.command}
+    return structs.replace(first, message=f"{case.name}: {first.message}", details=details)
+
+
+def _left_out(output: Location, compared: set[str], launches: list[Launch]) -> list[NotChecked]:
+    left_out = [
+        NotChecked(f"cases/{folder.name}", f"not listed in {matrix.CASE_LIST}")
+        for folder in matrix.case_folders(output)
+        if folder.name not in (BASELINE, *compared)
+    ]
+    if not launches:
+        left_out.append(NotChecked("launches", f"{matrix.RESULTS} records none"))
+    return left_out

@@ -1,0 +1,203 @@
+"""Cases must agree on their invariants. Other configs must agree on every key that matters."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from parity_cli.checks.configs.harmless import harmless_group
+from parity_cli.checks.configs.layout import is_layout, same_global_batch, splits_the_batch
+from parity_cli.checks.configs.values import ABSENT, differing
+from parity_cli.model.configs import CASE_INVARIANTS, RECORDED_LAYOUT, Config
+from parity_cli.model.exhibits import ConfigDifference
+from parity_cli.model.finding import Finding, blocked, fail
+from parity_cli.model.report import CheckResult, NotChecked, conclude
+from parity_cli.model.verdict import Verdict
+from parity_cli.model.wording import count, some
+from parity_cli.policy.config_keys import belongs
+from parity_cli.policy.rules import matches
+from parity_cli.policy.terms import Terms
+
+MAX_LISTED_DIFFERENCES = 1000
+_MAX_SHOWN_LETTERS = 200
+
+
+@dataclass
+class _Tally:
+    findings: list[Finding]
+    compared: int = 0
+    differences: list[ConfigDifference] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    not_checked: list[NotChecked] = field(default_factory=list)
+
+
+def compare_configs(
+    pairs: dict[str, tuple[Config, Config]], terms: Terms, problems: Sequence[Finding] = ()
+) -> CheckResult:
+    """`pairs` is keyed by file name, which prefixes the keys where there are several files."""
+    tally = _Tally(list(problems))
+    for name, (baseline, candidate) in pairs.items():
+        _Comparison(baseline, candidate, terms, f"{name}: " if len(pairs) > 1 else "").run(tally)
+    configs = [config for pair in pairs.values() for config in pair]
+    tally.findings += _unmatched_invariants(configs, terms) if configs else ()
+    excused = [item.path for item in tally.differences if item.verdict is None]
+    if excused:
+        keys = count(len(excused), "key")
+        tally.notes.append(f"differing without changing the verdict, {keys}: {some(excused)}")
+    tally.differences.sort(key=lambda item: item.verdict is None)
+    of_cases = any(config.is_case for config in configs)
+    return conclude(
+        "configs",
+        tally.findings,
+        compared=tally.compared,
+        unit="invariants" if of_cases else "keys",
+        limits=["equal values"] if tally.compared else [],
+        notes=tally.notes,
+        not_checked=tally.not_checked,
+        differences=tally.differences[:MAX_LISTED_DIFFERENCES],
+    )
+
+
+class _Comparison:
+    def __init__(self, baseline: Config, candidate: Config, terms: Terms, prefix: str) -> None:
+        self.baseline, self.candidate, self.terms, self.prefix = baseline, candidate, terms, prefix
+        self.of_cases = baseline.is_case or candidate.is_case
+        self.same_batch = same_global_batch(baseline, candidate)
+        self.ignores = (*terms.ignore, *terms.policy.ignore, *terms.policy.configs.ignore)
+        self.keys = baseline.values | candidate.values
+        declared = [key for key in self.keys if _covered(key, terms.policy.configs.invariants)]
+        invariants = [*(CASE_INVARIANTS if self.of_cases else ()), *declared]
+        # A glob that was meant for tensors must not waive an invariant.
+        self.invariants = dict.fromkeys(key for key in invariants if key not in self.ignores)
+
+    def run(self, tally: _Tally) -> None:
+        changed = differing(self.baseline, self.candidate)
+        for key in self.invariants:
+            self._judge_invariant(key, key in changed, tally)
+        for key in self.keys:
+            if key in self.invariants:
+                continue
+            ours, theirs = self._values(key)
+            excuse = self._excuse(key, ours, theirs)
+            tally.compared += excuse is None
+            if key in changed and excuse is None:
+                self._fail(key, "differs", tally)
+            elif key in changed and excuse:
+                tally.differences.append(self._difference(key, None, excuse))
+        self._add_caveats(tally)
+
+    def _values(self, key: str) -> tuple[Any, Any]:
+        return self.baseline.values.get(key, ABSENT), self.candidate.values.get(key, ABSENT)
+
+    def _judge_invariant(self, key: str, changed: bool, tally: _Tally) -> None:
+        lacking = [side for side in (self.baseline, self.candidate) if key not in side.values]
+        if not lacking:
+            tally.compared += 1
+            if changed:
+                self._fail(key, "invariant", tally)
+            return
+        files = " and ".join(side.label for side in lacking)
+        message = f"the invariant {key} is absent from {files}"
+        next_step = "write the whole resolved config, defaults included"
+        tally.findings.append(
+            blocked("missing", message, next_step, name=key, file=lacking[0].label)
+        )
+        tally.differences.append(self._difference(key, Verdict.BLOCKED, "invariant"))
+
+    def _excuse(self, key: str, ours: Any, theirs: Any) -> str | None:
+        """Why this key has no part in the verdict."""
+        if _covered(key, self.ignores):
+            return "ignored"
+        if self.of_cases:
+            return "not an invariant"
+        if key.startswith(f"{RECORDED_LAYOUT}.") and ours == theirs:
+            return "layout"
+        if self.terms.policy.configs.default_ignores and (
+            group := harmless_group(key, ours, theirs, resume=self.terms.resume)
+        ):
+            return group if ours != theirs or group != "moved input" else None
+        if ours == theirs:
+            return None
+        if self.terms.topology == "cross" and is_layout(key, same_batch=bool(self.same_batch)):
+            return "layout"
+        sides = ((self.baseline, ours, theirs), (self.candidate, theirs, ours))
+        if any(
+            side.format == "TOML" and own is ABSENT and other is None for side, own, other in sides
+        ):
+            return "TOML has no null"
+        return None
+
+    def _fail(self, key: str, reason: str, tally: _Tally) -> None:
+        difference = self._difference(key, Verdict.FAIL, reason)
+        ours, theirs = (_shown(key, value) for value in self._values(key))
+        tally.differences.append(difference)
+        tally.findings.append(
+            fail(
+                "config_differs",
+                f"{difference.path} is {ours} in the baseline and {theirs} in the candidate",
+                name=key,
+                file=self.candidate.label,
+                details={"next": self._next_step(key)},
+                data={"baseline": difference.baseline, "candidate": difference.candidate},
+            )
+        )
+
+    def _next_step(self, key: str) -> str:
+        words = {str(value).lower() for value in self._values(key)}
+        if words & {"yes", "no", "on", "off"} and words & {"true", "false"}:
+            return "yes, no, on and off are words in YAML 1.2; write true or false"
+        if key in self.invariants:
+            return "set it to the same value in both runs"
+        if splits_the_batch(key) and not self.same_batch:
+            return "the global batch is not shown to be the same; if it is, add --ignore " + key
+        if is_layout(key, same_batch=True):
+            return "this is the layout; if it is meant to differ, add --topology cross"
+        return f"make it the same, or if it cannot change the mathematics, add --ignore {key}"
+
+    def _difference(self, key: str, verdict: Verdict | None, reason: str) -> ConfigDifference:
+        ours, theirs = self._values(key)
+        absent: Literal["baseline", "candidate", "both"] | None = None
+        if ours is ABSENT:
+            absent = "both" if theirs is ABSENT else "baseline"
+        elif theirs is ABSENT:
+            absent = "candidate"
+        return ConfigDifference(
+            path=self.prefix + key,
+            baseline=_reported(key, ours),
+            candidate=_reported(key, theirs),
+            absent_from=absent,
+            verdict=verdict,
+            reason=reason,
+        )
+
+    def _add_caveats(self, tally: _Tally) -> None:
+        for side in (self.baseline, self.candidate):
+            tally.notes += [f"{side.label} {note}" for note in side.notes]
+        if self.same_batch is False and not self.of_cases:
+            tally.notes.append(f"{self.prefix}the global batch seems to differ; check the inputs")
+        if unexpanded := [key for key, value in self.keys.items() if "${" in str(value)]:
+            reason = "compared as text, since interpolations are not expanded"
+            tally.not_checked.append(NotChecked(self.prefix + some(unexpanded), reason))
+
+
+def _covered(key: str, globs: Sequence[str]) -> bool:
+    """A glob that names a table covers the keys in it."""
+    return any(matches(key, glob) or key.startswith((f"{glob}.", f"{glob}[")) for glob in globs)
+
+
+def _unmatched_invariants(configs: list[Config], terms: Terms) -> Iterator[Finding]:
+    for glob in terms.policy.configs.invariants:
+        if not any(_covered(key, [glob]) for config in configs for key in config.values):
+            message = f"the invariant {glob} of {terms.source} is absent from both configs"
+            yield blocked("missing", message, "check its spelling", name=glob)
+
+
+def _reported(key: str, value: Any) -> Any:
+    if value is ABSENT:
+        return None
+    return "(hidden)" if value is not None and belongs(key, "credential") else value
+
+
+def _shown(key: str, value: Any) -> str:
+    text = "absent" if value is ABSENT else json.dumps(_reported(key, value), ensure_ascii=False)
+    return text if len(text) <= _MAX_SHOWN_LETTERS else text[:_MAX_SHOWN_LETTERS] + "…"

@@ -1,0 +1,89 @@
+"""What well-known config keys stand for.
+
+A pattern is a glob on the end of a dotted key, in lower case: `logging.*` covers
+`trainer.logging.level`, and `save` covers `args.save` but not `autosave`.
+"""
+
+import re
+from functools import cache
+
+KEY_GROUPS = {
+    "output path": """
+        output_dir output_path output_folder out_dir outdir save save_dir save_path load work_dir
+        workdir run_dir exp_dir results_dir default_root_dir dump_folder dirpath cache_dir
+        *_cache_dir data_cache_path tmp_dir checkpoint_dir ckpt_dir checkpoint.folder
+        checkpoint.dir _name_or_path
+    """,
+    "run name": """
+        run_name run_id exp_name experiment_name experiment_id job_name job_id task_name project
+        project_name entity description notes tags timestamp created_at start_time hub_model_id
+    """,
+    "logging": """
+        logging.* logger.* loggers.* wandb.* _wandb.* tensorboard.*
+        mlflow.* comet.* profiling.* profiler.* hydra.* exp_manager.* csv_monitor.* logging_*
+        wandb wandb_* use_wandb enable_wandb tensorboard_* *_tensorboard mlflow_* comet_* trackio_*
+        log_dir logdir log_file log_path log_level* log_interval log_freq* log_every* log_steps
+        log_on_each_node log_throughput log_progress log_params_norm log_num_zeros_in_grad
+        *_log_dir *_log_interval timing_log_* save_tb_folder steps_per_print print_freq
+        print_every report_to disable_tqdm enable_progress_bar verbose wall_clock_breakdown
+    """,
+    "saving": """
+        save_steps save_interval save_every* save_freq* save_strategy save_total_limit save_top_k
+        save_last always_save_checkpoint checkpoint.interval checkpoint.keep_latest_k
+        checkpoint.async_mode
+    """,
+    "process": """
+        rank local_rank global_rank node_rank process_index local_process_index master_addr
+        master_port hostname pid
+    """,
+    "credential": """
+        *api_key *secret_key *secret_access_key *password hub_token push_to_hub_token hf_token
+        access_token auth_token
+    """,
+    "version": "*version",
+    "revision": "git_commit git_hash git_sha git_branch",
+    "input path": "path *_path *_paths *_dir *_folder *_file *_files root *_root",
+    "resume": """
+        resume resume_* ckpt_path init_from load_step load_path load_dir checkpoint_path
+        initial_load_path iteration start_step consumed_*_samples consumed_*_tokens
+    """,
+    "layout": """
+        parallel_layout.* parallelism.* world_size num_processes nproc_per_node num_nodes nnodes
+        devices num_devices num_gpus n_gpu _n_gpu gpus_per_node *parallel_size *parallel_degree
+        *_parallel_*_degree tensor_parallel pipeline_parallel context_parallel expert_parallel
+        data_parallel sequence_parallel tp dp pp cp ep tp_size dp_size pp_size cp_size ep_size
+        tp_degree dp_degree pp_degree cp_degree ep_degree dp_shard* dp_replicate* mesh_shape
+        num_layers_per_virtual_pipeline_stage use_distributed_optimizer zero_stage
+        zero_optimization.stage sharding_strategy trainer.strategy fsdp ddp_backend
+        distributed_state.*
+    """,
+    "micro-batch": """
+        micro_batch micro_batch_size per_device_train_batch_size per_device_batch_size
+        train_micro_batch_size_per_gpu local_batch_size
+    """,
+    "accumulation": """
+        gradient_accumulation_steps gradient_accumulation grad_accum grad_accum_steps
+        accumulation accumulation_steps accumulate_grad_batches num_microbatches
+        num_micro_batches micro_batches
+    """,
+    "global batch": "global_batch global_batch_size train_batch_size total_batch_size",
+    "data-parallel size": """
+        data_parallel_size dp_size dp data_parallel_*_degree distributed_state.num_processes
+    """,
+    "unordered": "target_modules modules_to_save",
+}
+
+
+def _regex(glob: str) -> str:
+    name = re.escape(glob.removesuffix(".*")).replace(r"\*", r"[^.]*")
+    return name + (r"\..*" if glob.endswith(".*") else "")
+
+
+@cache
+def _pattern(group: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:^|\.)(?:{'|'.join(map(_regex, KEY_GROUPS[group].split()))})\Z")
+
+
+def belongs(key: str, group: str) -> bool:
+    plain = re.sub(r"\[\d+\]", "", key).lower().replace("-", "_")
+    return _pattern(group).search(plain) is not None

@@ -1,0 +1,93 @@
+"""Which files are configs, and reading one by its content."""
+
+from typing import Any
+
+from parity_cli.model.configs import CASE_INVARIANTS, Config
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import Location
+from parity_cli.readers import limits
+from parity_cli.readers.case import RESOLVED_CONFIG, is_case
+from parity_cli.readers.configs.flatten import flatten
+from parity_cli.readers.configs.megatron import has_arguments, read_arguments
+from parity_cli.readers.documents import document_format, parse_document, read_document
+from parity_cli.readers.tensors import is_tensor_file, read_inert_object
+from parity_cli.readers.text import read_text, utf8_blocks
+
+CONFIG_NAMES = (
+    "config.json",
+    "config.yaml",
+    "config.yml",
+    "config.toml",
+    "training_args.bin",
+    "adapter_config.json",
+    "hparams.yaml",
+    "run_config.yaml",
+    "ds_config.json",
+    "args.json",
+    "params.json",
+    ".hydra/config.yaml",
+    "files/config.yaml",
+)
+_PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+
+
+def find_configs(side: Location) -> dict[str, Location]:
+    """The configs of a directory by name. A case has one, whatever lies beside it."""
+    if not side.is_dir():
+        return {side.name: side}
+    if is_case(side):
+        return {RESOLVED_CONFIG: side / RESOLVED_CONFIG}
+    present = {child.name for child in side.children()}
+    return {
+        name: side / name
+        for name in CONFIG_NAMES
+        if name.partition("/")[0] in present and (side / name).is_file()
+    }
+
+
+def looks_like_config(file: Location) -> bool:
+    """Whether a file that may be evidence of any kind holds settings, readable or not."""
+    name = file.name.lower().removesuffix(".gz")
+    if name in (RESOLVED_CONFIG, *CONFIG_NAMES) or name.endswith((".yaml", ".yml", ".toml")):
+        return True
+    if name.endswith((".jsonl", ".csv", ".tsv")) or is_tensor_file(file):
+        return False
+    try:
+        start = next(utf8_blocks(file)).lstrip()
+        if b"\0" in start[:256]:
+            return False
+        if not start.startswith(b"{"):
+            return has_arguments(file)
+        return not _is_other_evidence(read_document(file))
+    except EvidenceError:
+        return False
+
+
+def _is_other_evidence(document: dict[str, Any]) -> bool:
+    """Curves in one JSON document, or the index of a sharded checkpoint."""
+    return (
+        "log_history" in document
+        or "weight_map" in document
+        or str(document.get("format")).startswith("parity")
+        or any(isinstance(item, dict) and "step_interval" in item for item in document.values())
+        or ("step" in document and "loss" in document)
+    )
+
+
+def read_config(file: Location) -> Config:
+    notes: list[str] = []
+    if file.head(4).startswith(_PICKLE_STARTS):
+        kind, document = "pickled arguments", read_inert_object(file)
+    elif has_arguments(file):
+        kind, (document, notes) = "Megatron arguments", read_arguments(file)
+    else:
+        text = read_text(file, limits.CONFIG_BYTES)
+        kind, document = document_format(text, file), parse_document(text, file)
+    values = flatten(document, file)
+    return Config(
+        label=str(file),
+        format=kind,
+        values=values,
+        is_case=file.name == RESOLVED_CONFIG or all(key in values for key in CASE_INVARIANTS),
+        notes=notes,
+    )
