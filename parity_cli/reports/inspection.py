@@ -10,6 +10,7 @@ from parity_cli.reports.screen import BLANK, Line, Span, heading, labelled, show
 from parity_cli.reports.tables import more
 
 _MOST_ROWS = 40
+_MOST_TRACE_LINES = 200
 _NOT_SECTIONS = ("schema_version", "path", "notes", "problems")
 
 
@@ -28,6 +29,9 @@ def _lines(found: dict[str, Any], most: int | None) -> Iterator[Line]:
             lines = list(_curve_lines(value))
         elif key == "tensors":
             lines = list(_tensor_lines(value, fold=most is not None and len(value) > most))
+        elif key == "ops":
+            yield from _trace_lines(value, verbose=most is None)
+            continue
         else:
             lines = list(_tree_lines(value, "  "))
         yield from lines[:most]
@@ -66,6 +70,23 @@ def _tensor_lines(tensors: dict[str, dict[str, Any]], *, fold: bool) -> Iterator
         for (dtype, shape, pattern), names in alike.items()
     ]
     return table(["dtype", "shape", f"name ({len(tensors):,} in all)"], rows)
+
+
+def _trace_lines(traces: list[dict[str, Any]], *, verbose: bool) -> Iterator[Line]:
+    """The facts of each rank's op trace, and the call tree of the first."""
+    for index, trace in enumerate(traces):
+        facts = {key: fact for key, fact in trace.items() if key not in ("tree", "tree_total")}
+        if index and not verbose:
+            facts = {key: facts.get(key) for key in ("rank", "file", "operators", "complete")}
+            yield from _tree_lines([facts], "  ")
+            continue
+        yield from _tree_lines(facts, "  ")
+        nodes = trace["tree"][: None if verbose else _MOST_TRACE_LINES]
+        for node in nodes:
+            style = "bold" if node["kind"] in ("step", "phase", "module") else ""
+            source = Span(f"  {node['source']}" if node.get("source") else "", "dim")
+            yield Line([Span("  " * (node["depth"] + 1))], [Span(node["text"], style), source])
+        yield from more(trace["tree_total"], len(nodes), "line")
 
 
 def _tree_lines(value: Any, indent: str) -> Iterator[Line]:
