@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args
 
 from parity_cli.model.errors import UsageError, suggest
+from parity_cli.model.urls import parse_url
 from parity_cli.policy.acceptance import Topology
 from parity_cli.policy.policy import CheckName, Policy
 from parity_cli.policy.tolerance import require_bound
@@ -76,7 +77,7 @@ class Options:
                 continue
             for item in value if isinstance(value, tuple) else (value,):
                 words += [flag] if item is True else [flag, str(item)]
-        return shlex.join(words)
+        return shlex.join(str(parse_url(word) or word) for word in words)  # no credentials
 
 
 def _require_choice(flag: str, value: str | None, choices: Sequence[str]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.urls import without_credentials
 from parity_cli.model.verdict import EXIT_BUG, EXIT_USAGE, Verdict
 from parity_cli.reports.text import printable
 
@@ -50,5 +51,5 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _complain(message: str, code: int) -> int:
-    print(printable(message), file=sys.stderr)
+    print(printable(without_credentials(message)), file=sys.stderr)
     return code

@@ -42,3 +42,4 @@ DECOMPRESSED_TENSOR_BYTES = Limit("size in bytes of highly compressed tensors", 
 PICKLE_BYTES = Limit("pickle size in bytes", 1024 * MIB)
 PICKLE_EXPANSION = Limit("values repeated by reference in a pickle", 1_000_000)
 PICKLE_STACK = Limit("values pending in a pickle", 2_000_000)
+UNRANGED_BYTES = Limit("bytes held from a server without range requests", 512 * MIB)

@@ -4,9 +4,11 @@ import os
 import sys
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import unquote
 
 from parity_cli.model.errors import UsageError
 from parity_cli.model.source import Location
+from parity_cli.model.urls import Url, parse_url, without_credentials
 from parity_cli.readers.limits import DOCUMENT_BYTES
 from parity_cli.readers.local import LocalLocation, MemoryLocation
 
@@ -21,15 +23,28 @@ def _drain(label: str, stream: BinaryIO) -> Location:
     return MemoryLocation(label, bytes(content))
 
 
+def _locate_remote(url: Url, role: str) -> Location:
+    from parity_cli.readers.remote import RemoteLocation
+
+    location = RemoteLocation.at(url)
+    if not location.is_dir() and not location.is_file():
+        raise UsageError(f"The {role} {str(location)!r} does not exist. Check the URL.")
+    return location
+
+
 def locate(argument: Argument, role: str = "path") -> Location:
-    """A path, a pipe or `-` for standard input. One that does not exist is a usage error."""
+    """A path, a URL, a pipe or `-` for standard input. One that is not there is a usage error."""
     if isinstance(argument, Location):
         return argument
     text = os.fspath(argument)
     if text == "-":
         return _drain("standard input", sys.stdin.buffer)
+    if (url := parse_url(text)) and url.scheme != "file":
+        return _locate_remote(url, role)
+    text = unquote(url.path) if url else text
     if not os.path.exists(text):
-        raise UsageError(f"The {role} {text!r} does not exist. Check the path.")
+        shown = without_credentials(text)
+        raise UsageError(f"The {role} {shown!r} does not exist. Check the path.")
     if not os.path.isdir(text) and not os.path.isfile(text):
         with LocalLocation(Path(text)).open() as pipe:
             return _drain(text, pipe)

@@ -43,8 +43,10 @@ def read_safetensors(file: Location, start: int = 0) -> TensorSet:
     contents.metadata = as_record(header.pop("__metadata__", None) or {}, dict[str, Any], file)
     entries = as_record(header, dict[str, _Entry], file)
     data_start, size = start + 8 + header_length, file.size()
-    for name, entry in entries.items():
-        contents.add(name, _tensor(file, name, entry, data_start, size))
+    ends = [data_start + entry.data_offsets[1] for entry in entries.values()]
+    cut = ended_early(file, max(ends, default=0))
+    for (name, entry), end in zip(entries.items(), ends, strict=True):
+        contents.add(name, _tensor(file, name, entry, data_start) if end <= size else cut)
     _check_coverage(contents, entries, size - data_start)
     # save_model notes each tied weight that it drops.
     contents.aliases = {
@@ -72,7 +74,7 @@ def _parse_header(content: bytes, file: Location) -> dict[str, Any]:
     return header
 
 
-def _tensor(file: Location, name: str, entry: _Entry, data_start: int, size: int) -> object:
+def _tensor(file: Location, name: str, entry: _Entry, data_start: int) -> object:
     """The tensor, or the reason why it cannot be read."""
     begin, end = entry.data_offsets
     if (dtype := _DTYPES.get(entry.dtype)) is None:
@@ -80,7 +82,7 @@ def _tensor(file: Location, name: str, entry: _Entry, data_start: int, size: int
     tensor = one_piece(file, data_start + begin, dtype, as_shape(entry.shape, file))
     if begin < 0 or tensor.elements * DTYPE_BITS[dtype] != 8 * (end - begin):
         return damaged(file, f"the bytes of {name!r} do not fit its shape {entry.shape}")
-    return tensor if data_start + end <= size else ended_early(file, data_start + end)
+    return tensor
 
 
 def _check_coverage(contents: Contents, entries: dict[str, _Entry], data_length: int) -> None:

@@ -1,0 +1,191 @@
+"""Evidence behind a URL, read by range and never copied.
+
+Only a store's own answer that nothing is there counts as absence. Any other failure is an
+EvidenceError, so that evidence which could not be reached is never skipped.
+"""
+
+import io
+import math
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, BinaryIO, TypeVar
+
+from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.source import Location
+from parity_cli.model.urls import Url
+from parity_cli.readers.drivers import ABSENT, FOLDER, Driver, Entry, Refusal, connect, explain
+from parity_cli.readers.local import ended_early
+from parity_cli.readers.stream import SourceStream
+
+Result = TypeVar("Result")
+TIMEOUT_VARIABLE = "PARITY_REMOTE_TIMEOUT"
+ATTEMPTS = 3
+_DEFAULT_TIMEOUT = 10.0
+_FIRST_PAUSE = 0.25
+_CONCURRENCY = 16
+_SLOWEST_BYTES_PER_TIMEOUT = 1 << 20
+# First bytes are asked for several times while a file's format is told.
+_HEAD_BYTES = 512
+_STREAM_BUFFER_BYTES = 1 << 18
+
+
+def _timeout() -> float:
+    text = os.environ.get(TIMEOUT_VARIABLE) or str(_DEFAULT_TIMEOUT)
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise UsageError(f"{TIMEOUT_VARIABLE} must be a positive number of seconds, not {text!r}.")
+
+
+def _within(seconds: float, work: Callable[[], Result]) -> Result:
+    """Not every driver has a timeout, and a stuck one must not keep the process alive."""
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome.result(seconds)
+
+
+class Store:
+    """One connection, with what it has learnt. It lives as long as one comparison."""
+
+    def __init__(self, root: Url, timeout: float, key: str) -> None:
+        self._arguments = (root, timeout, key)
+        self._timeout = timeout
+        self._driver: Driver = connect(root, timeout)
+        self._silent: Refusal | None = None
+        self._entries: dict[Url, Entry] = {}
+        self._listings: dict[Url, dict[str, Entry | None]] = {}
+        self._heads: dict[Url, bytes] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _store_of_worker, self._arguments
+
+    def entry(self, url: Url) -> Entry:
+        if url not in self._entries:
+            folder, _, name = url.path.rpartition("/")
+            listing = self._listings.get(url._replace(path=folder))
+            known = None
+            if listing is not None and self._driver.lists_everything:
+                known = listing.get(name, ABSENT)
+            self._entries[url] = known or self._ask(url, lambda: self._driver.entry(url))
+        return self._entries[url]
+
+    def listing(self, url: Url) -> dict[str, Entry | None]:
+        if url not in self._listings:
+            self._listings[url] = self._ask(url, lambda: self._driver.listing(url))
+        return self._listings[url]
+
+    def read(self, url: Url, offset: int, length: int, size: int) -> bytes:
+        if offset + length > _HEAD_BYTES:
+            return self._fetch(url, offset, length)
+        if url not in self._heads:
+            self._heads[url] = self._fetch(url, 0, min(size, _HEAD_BYTES))
+        return self._heads[url][offset : offset + length]
+
+    def _fetch(self, url: Url, offset: int, length: int) -> bytes:
+        content = self._ask(url, lambda: self._driver.read(url, offset, length), length)
+        if len(content) != length:
+            raise ended_early(url, offset + length)
+        return content
+
+    def _ask(self, url: Url, request: Callable[[], Result], length: int = 0) -> Result:
+        deadline = self._timeout * (2 + length // _SLOWEST_BYTES_PER_TIMEOUT)
+        for attempt in range(1, ATTEMPTS + 1):
+            # A store that has fallen silent is not waited for again, request after request.
+            if (refusal := self._silent) is not None:
+                break
+            try:
+                return _within(deadline, request)
+            except Exception as error:
+                refusal = explain(error)
+            if refusal.kind == "lasting":
+                break
+            if attempt < ATTEMPTS:
+                time.sleep(min(_FIRST_PAUSE, self._timeout / 10) * 4 ** (attempt - 1))
+            elif refusal.kind == "silence":
+                self._silent = refusal
+        assert refusal is not None
+        raise EvidenceError(
+            url, f"cannot be read: {refusal.problem}", refusal.next_step, code="unreadable"
+        )
+
+
+# The pieces sent to one worker process share a connection there.
+_store_of_worker = lru_cache(maxsize=16)(Store)
+
+
+@dataclass(frozen=True)
+class RemoteLocation(Location):
+    url: Url
+    store: Store = field(compare=False, repr=False)
+    # Travels with the location, so that a worker need not ask.
+    known_size: int | None = field(default=None, compare=False)
+
+    @classmethod
+    def at(cls, url: Url) -> "RemoteLocation":
+        url = url._replace(path=url.path.rstrip("/"))
+        return cls(url, Store(url, _timeout(), uuid.uuid4().hex))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.url, self.store, self.size() if self.is_file() else None)
+
+    def __str__(self) -> str:
+        return str(self.url)
+
+    @property
+    def concurrency(self) -> int:
+        return _CONCURRENCY
+
+    @property
+    def name(self) -> str:
+        return self.url.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Location:
+        return self._at(self.url.path.rpartition("/")[0] or self.url.path)
+
+    def __truediv__(self, relative: str) -> Location:
+        parts = [part for part in relative.split("/") if part not in ("", ".")]
+        return self._at("/".join([self.url.path, *parts]))
+
+    def _at(self, path: str) -> Location:
+        return RemoteLocation(self.url._replace(path=path), self.store)
+
+    def is_dir(self) -> bool:
+        return self.known_size is None and self.store.entry(self.url) == FOLDER
+
+    def is_file(self) -> bool:
+        return self.known_size is not None or self.store.entry(self.url).size is not None
+
+    def children(self) -> list[Location]:
+        names = self.store.listing(self.url) if self.is_dir() else {}
+        return [self / name for name in sorted(names)]
+
+    def size(self) -> int:
+        size = self.store.entry(self.url).size if self.known_size is None else self.known_size
+        if size is None:
+            raise EvidenceError(self, "does not exist", "upload it again", code="missing")
+        return size
+
+    def open(self) -> BinaryIO:
+        return io.BufferedReader(SourceStream(self), _STREAM_BUFFER_BYTES)
+
+    def read(self, offset: int, length: int) -> bytes:
+        size = self.size()
+        if offset < 0 or length < 0 or offset + length > size:
+            raise ended_early(self, offset + length)
+        return self.store.read(self.url, offset, length, size) if length else b""
