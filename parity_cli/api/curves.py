@@ -25,7 +25,7 @@ def presence(job: Job) -> tuple[bool, bool]:
 
 
 def _present(side: Side, options: Options) -> bool:
-    return (bool(options.pattern) and side.location.is_file()) or side.load(has_curves)
+    return bool(options.pattern) or side.load(has_curves)
 
 
 def run(job: Job) -> Outcome:

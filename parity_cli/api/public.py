@@ -15,6 +15,7 @@ from parity_cli.api.inspection import inspect
 from parity_cli.api.matrix import compare_matrix
 from parity_cli.api.options import Options
 from parity_cli.api.rendering import report
+from parity_cli.api.snapshot import snapshot
 from parity_cli.api.starter import init
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import Finding
@@ -42,4 +43,5 @@ __all__ = [
     "init",
     "inspect",
     "report",
+    "snapshot",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from parity_cli.model.curves import Curve, CurveSet
+from parity_cli.model.curves import CurveSet
 from parity_cli.model.errors import EvidenceError
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ class CaseRows:
 
     steps: Steps
     hashes: Hashes  # empty where the row does not tell
+    skipped: Steps  # where a loss scaler overflowed, so the step has no norms and no update
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,9 @@ class CurveEvidence:
 
 @dataclass(frozen=True)
 class Timings:
-    """The performance figures of one run, as they were logged."""
+    """The performance figures of one run, row by row as they were logged."""
 
-    curves: dict[str, Curve]  # by role, in the role's unit
+    format: str
+    # Role -> (steps, values in the role's unit). A row without the figure holds NaN.
+    series: dict[str, tuple[Steps, Values]]
     problems: list[EvidenceError]
-    notes: list[str]

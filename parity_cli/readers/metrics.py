@@ -41,6 +41,7 @@ class MetricsRow(StepRow, gc=False):
     grad_norm_post_clip: Cell = None
     lr: Cell = None
     global_input_sha256: Cell = None
+    step_skipped: Cell = None
 
 
 def read_metrics(file: Location, wanted: Sequence[str] | None = ()) -> RunCurves:
@@ -52,22 +53,23 @@ def read_metrics(file: Location, wanted: Sequence[str] | None = ()) -> RunCurves
     fields = [(name, Any, None) for name in attributes]
     kind: Any = msgspec.defstruct("Row", fields, bases=(MetricsRow,), rename=attributes, gc=False)
     problems: list[EvidenceError] = []
-    table, hashes = Table(), [np.empty(0, "S1")]
+    table, hashes, skipped = Table(), [np.empty(0, "S1")], [np.empty(0, bool)]
     for steps, rows in step_blocks(file, kind, problems):
         columns = _compared_columns(rows)
         columns |= {key: [getattr(row, name) for row in rows] for name, key in attributes.items()}
         table.add(steps, columns)
         hashes.append(as_hashes([row.global_input_sha256 for row in rows]))
+        skipped.append(np.frombuffer(bytes([row.step_skipped is True for row in rows]), bool))
     if not len(table.steps) and not problems:
         next_step = "check that the run took a step, or restore the file"
         problems.append(EvidenceError(file, "the file has no rows", next_step, code="empty"))
     last = table.last_rows()
-    curves = table.curves(last)
+    steps, curves = table.steps[last], table.curves(last)
     roles = {role: key for role, key in _ROLES.items() if key in curves}
     roles |= {key: key for key in curves if key.partition("[")[0] in (LR, *PERFORMANCE_ROLES)}
     return RunCurves(
         CurveSet(str(file), FORMAT, curves, roles, problems=problems),
-        CaseRows(table.steps[last], np.concatenate(hashes)[last]),
+        CaseRows(steps, np.concatenate(hashes)[last], steps[np.concatenate(skipped)[last]]),
         unread=tuple(key for key in others if key not in (*curves, *PERFORMANCE_ROLES)),
     )
 

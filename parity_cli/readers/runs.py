@@ -4,17 +4,19 @@ import re
 from dataclasses import replace
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.recording import RECORDING_FILE
 from parity_cli.model.run_curves import RunCurves
 from parity_cli.model.source import Location
 from parity_cli.readers.case import is_case, runtime_file
+from parity_cli.readers.recording import recording_damage
 from parity_cli.readers.text import utf8_blocks
 
 METRICS = "metrics.jsonl"
-INCOMPLETE = "INCOMPLETE"
+_CASE_KEYS = (b'"grad_norm_pre_clip"', b'"global_input_sha256"')
 _SNAPSHOT_MARK = re.compile(rb'"format"\s*:\s*"parity-curves"')
 
 
-def first_block(file: Location) -> bytes:
+def _first_block(file: Location) -> bytes:
     """The start of a text file. Empty if it cannot be read, which its reader will report."""
     try:
         return next(utf8_blocks(file), b"") if file.is_file() else b""
@@ -22,11 +24,13 @@ def first_block(file: Location) -> bytes:
         return b""
 
 
-def has_rows_with(file: Location, *keys: str) -> bool:
-    """Whether an early line is a JSON object that names one of these keys."""
-    block = first_block(file)
-    for key in keys:
-        if (at := block.find(f'"{key}"'.encode())) >= 0:
+def _has_case_rows(file: Location) -> bool:
+    """Whether an early line is a JSON object with one of the keys that mark case evidence."""
+    block = _first_block(file)
+    if block.lstrip().startswith(b"["):  # one JSON array, or a log with prefixes
+        return False
+    for key in _CASE_KEYS:
+        if (at := block.find(key)) >= 0:
             line = block[block.rfind(b"\n", 0, at) + 1 : at].lstrip()
             if line.startswith(b"{") and line.count(b"{") == line.count(b"}") + 1:
                 return True
@@ -34,18 +38,23 @@ def has_rows_with(file: Location, *keys: str) -> bool:
 
 
 def is_snapshot(file: Location) -> bool:
-    block = first_block(file)
+    block = _first_block(file)
     return block.lstrip().startswith(b"{") and _SNAPSHOT_MARK.search(block) is not None
+
+
+def _owes_metrics(location: Location) -> bool:
+    return is_case(location) or (location / RECORDING_FILE).is_file()
 
 
 def case_metrics(location: Location) -> Location | None:
     """The file of metrics rows, where the side is case evidence."""
-    file = runtime_file(location, METRICS) if location.is_dir() else location
-    if file is None:
+    if not location.is_dir():
+        return location if _has_case_rows(location) and not is_snapshot(location) else None
+    file = runtime_file(location, METRICS)
+    # Other tools also write a metrics.jsonl at the top of their directory.
+    if file == location / METRICS and not (_owes_metrics(location) or _has_case_rows(file)):
         return None
-    if file != location and (is_case(location) or file != location / METRICS):
-        return file
-    return file if has_rows_with(file, "grad_norm_pre_clip", "global_input_sha256") else None
+    return file
 
 
 def has_curves(location: Location) -> bool:
@@ -55,7 +64,7 @@ def has_curves(location: Location) -> bool:
         return False
     from parity_cli.readers.curves import find_curves
 
-    return bool(find_curves(location))
+    return _owes_metrics(location) or bool(find_curves(location))
 
 
 def read_run(
@@ -67,24 +76,24 @@ def read_run(
 
         return read_snapshot(location)
     if (file := case_metrics(location)) is not None:
-        from parity_cli.readers.metrics import read_metrics
+        return _read_case(file, wanted)
+    if _owes_metrics(location):
+        next_step = "restore it, directly in the run's directory or under cases/runtime/"
+        missing = EvidenceError(location, f"the run has no {METRICS}", next_step, code="missing")
+        raise next(iter(recording_damage(location)), missing)
+    from parity_cli.readers.curves import find_curves, read_curves
 
-        return _unless_incomplete(read_metrics(file, wanted), file.parent / INCOMPLETE)
-    if is_case(location):
-        next_step = "restore it, directly in the case or under cases/runtime/"
-        raise EvidenceError(location, f"the case has no {METRICS}", next_step, code="missing")
-    from parity_cli.readers.curves import read_curves
+    scalars = read_curves(location, run=run, pattern=pattern)
+    # A search may end at case evidence, deeper down or gzipped, whose hashes must still count.
+    for source in find_curves(location) if location.is_dir() else ():
+        if str(source.location) == scalars.label and _has_case_rows(source.location):
+            return _read_case(source.location, wanted)
+    return RunCurves(scalars)
 
-    return RunCurves(read_curves(location, run=run, pattern=pattern))
 
+def _read_case(file: Location, wanted: tuple[str, ...] | None) -> RunCurves:
+    from parity_cli.readers.metrics import read_metrics
 
-def _unless_incomplete(run: RunCurves, marker: Location) -> RunCurves:
-    if not marker.is_file():
-        return run
-    problem = EvidenceError(
-        marker,
-        "the recording is incomplete: the run crashed, was killed or is still going",
-        "let the run finish, or record it again",
-        code="incomplete",
-    )
-    return replace(run, scalars=replace(run.scalars, problems=[*run.scalars.problems, problem]))
+    run = read_metrics(file, wanted)
+    problems = [*recording_damage(file), *run.scalars.problems]
+    return replace(run, scalars=replace(run.scalars, problems=problems))

@@ -18,6 +18,7 @@ from parity_cli.readers.json_text import read_rows
 # A value of the wrong type is missing. It must not take the rest of its row with it.
 Cell = float | bool | str | list[Any] | dict[str, Any] | None
 LARGEST_STEP = 2**53
+_NUMBERS = (int, float)
 
 
 class StepRow(msgspec.Struct, gc=False):
@@ -33,7 +34,7 @@ def step_blocks(
     """Yield (steps, rows) block by block. Rows that have no step become one problem."""
     stepless: list[int] = []
     for lines, rows in read_rows(file, kind, problems):
-        steps, _ = _numbers([row.step for row in rows], (int, float))
+        steps, _ = _numbers([row.step for row in rows])
         whole = (np.abs(steps) < LARGEST_STEP) & (steps == np.floor(steps))
         if not whole.all():
             stepless += [line for line, good in zip(lines, whole, strict=True) if not good]
@@ -47,12 +48,16 @@ def step_blocks(
         )
 
 
-def _numbers(cells: Sequence[Any], kinds: tuple[type, ...]) -> tuple[Values, Mask]:
+def _absent(rows: int) -> tuple[Values, Mask]:
+    return np.full(rows, np.nan), np.zeros(rows, bool)
+
+
+def _numbers(cells: Sequence[Any]) -> tuple[Values, Mask]:
     """The cells as floats, with NaN for those that are not numbers, and which ones are."""
     found = set(map(type, cells))
-    if found.isdisjoint(kinds):
-        return np.full(len(cells), np.nan), np.zeros(len(cells), bool)
-    if found.issubset(kinds):
+    if found.isdisjoint(_NUMBERS):
+        return _absent(len(cells))
+    if found.issubset(_NUMBERS):
         try:
             return np.frombuffer(struct.pack(f"{len(cells)}d", *cells)), np.ones(len(cells), bool)
         except struct.error:  # an integer beyond the floats
@@ -71,7 +76,7 @@ class Table:
 
     def add(self, steps: Steps, columns: dict[str, Sequence[Any]]) -> None:
         for key, cells in columns.items():
-            values, present = _numbers(cells, (int, float))
+            values, present = _numbers(cells)
             if present.any():
                 self._columns.setdefault(key, {})[len(self._steps)] = values, present
         self._steps.append(steps)
@@ -95,7 +100,7 @@ class Table:
         steps = every_step[rows]
         curves = {}
         for key in self._columns:
-            values, present = (whole[rows] for whole in self._joined(key))
+            values, present = (whole[rows] for whole in self.column(key))
             if not present.any():
                 continue
             kept = slice(None) if present.all() else present
@@ -103,10 +108,11 @@ class Table:
             curves[key] = Curve(key, own_steps, values[kept], repeated=len(every_step) - len(steps))
         return curves
 
-    def _joined(self, key: str) -> tuple[Values, Mask]:
+    def column(self, key: str) -> tuple[Values, Mask]:
+        """For every row: its value or NaN, and whether it holds a number."""
+        filled = self._columns.get(key, {})
         blocks = [
-            self._columns[key].get(index) or (np.zeros(len(steps)), np.zeros(len(steps), bool))
-            for index, steps in enumerate(self._steps)
+            filled.get(index) or _absent(len(steps)) for index, steps in enumerate(self._steps)
         ]
-        values, present = zip(*blocks, strict=True)
+        values, present = zip(_absent(0), *blocks, strict=True)
         return np.concatenate(values), np.concatenate(present)

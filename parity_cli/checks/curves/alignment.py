@@ -6,8 +6,9 @@ import numpy as np
 
 from parity_cli.checks.curves.means import align_means, needs_averaging
 from parity_cli.checks.curves.request import Pair, Remarks
-from parity_cli.checks.curves.resolution import half_unit, rounding_gap
+from parity_cli.checks.curves.resolution import storage_gap
 from parity_cli.checks.curves.steps import StepRange, among
+from parity_cli.model.curves import Curve
 from parity_cli.model.finding import blocked
 from parity_cli.model.run_curves import AlignedCurve
 
@@ -42,15 +43,17 @@ def align(pair: Pair, span: StepRange, remarks: Remarks) -> AlignedCurve:
     if needs_averaging(pair):
         return align_means(pair, span, remarks)
     first, second = span.clip(pair.baseline), span.clip(pair.candidate)
-    steps, baseline, candidate = first.steps, first.values, second.values
-    if not np.array_equal(steps, second.steps):
-        shared = among(steps, second.steps)
-        steps, baseline = steps[shared], baseline[shared]
-        candidate = candidate[among(second.steps, steps)]
-    rounding = np.broadcast_to(0.0, len(steps))
-    if first.precision != second.precision:
-        halves = half_unit(baseline, first.precision), half_unit(candidate, second.precision)
-        rounding = rounding_gap(baseline, *halves)
+    if not np.array_equal(first.steps, second.steps):
+        first, second = _shared(first, second), _shared(second, first)
     return AlignedCurve(
-        name=pair.name, steps=steps, baseline=baseline, candidate=candidate, rounding=rounding
+        name=pair.name,
+        steps=first.steps,
+        baseline=first.values,
+        candidate=second.values,
+        rounding=storage_gap(first, second),
     )
+
+
+def _shared(curve: Curve, other: Curve) -> Curve:
+    kept = among(curve.steps, other.steps)
+    return replace(curve, steps=curve.steps[kept], values=curve.values[kept])

@@ -20,7 +20,7 @@ from parity_cli.checks.curves.summary import (
     reading_notes,
     scope_notes,
 )
-from parity_cli.checks.curves.values import missing_values, non_finite
+from parity_cli.checks.curves.values import missing_values, non_finite, skipped_by_one
 from parity_cli.model.finding import blocked, unreadable
 from parity_cli.model.report import CheckResult, conclude
 from parity_cli.model.run_curves import AlignedCurve, CurveEvidence, RunCurves, Steps
@@ -97,8 +97,9 @@ class _Comparison:
         span = self._span(np.empty(0, np.int64))
         baseline, candidate = (run.rows for run in self.runs)
         if baseline is not None and candidate is not None:
-            steps = [rows.steps[span.of(rows.steps)] for rows in (baseline, candidate)]
-            self._report(coverage.row_shortfalls(*steps))
+            baseline, candidate = span.clip_rows(baseline), span.clip_rows(candidate)
+            self._report(coverage.row_shortfalls(baseline.steps, candidate.steps))
+            self.remarks.findings += skipped_by_one(baseline, candidate)
         doubt = check_inputs(self.runs, self.request, span, self.remarks)
         known = [step for step in (doubt.parts_at, self.terms.inputs_part_at) if step is not None]
         return replace(doubt, parts_at=min(known, default=None))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from parity_cli.model.curves import Precision
+from parity_cli.model.curves import Curve, Precision
 from parity_cli.model.run_curves import Values
 from parity_cli.model.wording import count
 
@@ -30,6 +30,34 @@ def rounding_gap(values: Values, first: Values, second: Values) -> Values:
     coarser = np.maximum(first, second)
     coarser += np.minimum(np.spacing(np.abs(np.nan_to_num(values))) * 2, coarser / 2)
     return np.maximum(coarser, (first + second) * _SHORT_OF_TOUCHING)
+
+
+def storage_gap(first: Curve, second: Curve) -> Values:
+    """The gap that storage explains, for two curves on the same steps."""
+    own, other = _credible(first, second), _credible(second, first)
+    if (own.kind, own.digits) == (other.kind, other.digits):
+        return np.broadcast_to(0.0, len(first.values))
+    halves = half_unit(first.values, own), half_unit(second.values, other)
+    explained = rounding_gap(first.values, *halves)
+    for full, precision, printed in ((first, own, second), (second, other, first)):
+        if precision.kind == "exact":  # it may have gone through float32 on its way to print
+            fits = np.abs(full.values.astype(np.float32) - printed.values) <= explained
+            gap = np.abs(full.values - printed.values)
+            explained = np.where(fits, np.maximum(explained, gap), explained)
+    return explained
+
+
+def _credible(curve: Curve, other: Curve) -> Precision:
+    """A rounding that was only inferred explains nothing where the other side shows it too."""
+    precision, values = curve.precision, other.values[np.isfinite(other.values)]
+    if not precision.inferred or not len(values):
+        return precision
+    if precision.kind == "float32":
+        on_grid = values.astype(np.float32) == values
+    else:
+        units = values / (2 * half_unit(values, precision))
+        on_grid = np.abs(units - np.round(units)) <= 4 * np.spacing(np.abs(units))
+    return Precision() if 2 * on_grid.sum() > len(values) else precision
 
 
 def spell_precision(precision: Precision) -> str:

@@ -11,15 +11,16 @@ from parity_cli.model.finding import unreadable
 from parity_cli.model.run_curves import LOSS, LR, PERFORMANCE_ROLES, TRAINING_ROLES, RunCurves
 from parity_cli.model.wording import some
 from parity_cli.policy.terms import Terms
+from parity_cli.readers.curves.names import plain
 
 _MOST_LISTED = 20
 
 
 def find_key(scalars: CurveSet, name: str) -> str | None:
-    """The key that a user means: as spelt, by its role, or in other letter case."""
+    """The key that a user means: as spelt, by its role, or in other case and punctuation."""
     if name in scalars.curves:
         return name
-    alike = [key for key in scalars.curves if key.casefold() == name.strip().casefold()]
+    alike = [key for key in scalars.curves if plain(key) == plain(name)]
     return scalars.roles.get(name) or (alike[0] if len(alike) == 1 else None)
 
 
@@ -31,9 +32,17 @@ def split_metric(metric: str, *sources: CurveSet) -> tuple[str, str]:
     return baseline, candidate
 
 
+def several_runs(scalars: CurveSet) -> EvidenceError:
+    problem = f"holds {len(scalars.runs):,} runs: {some(scalars.runs, _MOST_LISTED)}"
+    next_step = "choose with --run BASE[=CAND], or name a whole key with --metric"
+    return EvidenceError(scalars.label, problem, next_step, code="ambiguous")
+
+
 def require_key(scalars: CurveSet, name: str) -> str:
     if (key := find_key(scalars, name)) is not None:
         return key
+    if scalars.runs:
+        raise several_runs(scalars)
     if choices := scalars.ambiguous.get(name):
         problem = f"several keys could be the {name}: {some(choices, _MOST_LISTED)}"
         next_step = "choose one with --metric BASE[=CAND]"
@@ -131,7 +140,8 @@ def _leniently(sources: tuple[CurveSet, CurveSet], name: str, remarks: Remarks) 
         keys = {name: (first[0], second[0])}
     else:
         # Whichever is meant, it is among these. Losses are many and of any meaning: never guess.
-        keys = {key: (key, key) for key in first if key in second and name != LOSS}
+        guessable = name != LOSS and not any(scalars.runs for scalars in sources)
+        keys = {key: (key, key) for key in first if key in second and guessable}
     for label, (baseline, candidate) in keys.items():
         yield Pair(
             name=label,

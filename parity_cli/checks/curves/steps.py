@@ -1,5 +1,6 @@
 """Sorted arrays of steps, and the flags that narrow or move them."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -55,6 +56,15 @@ class StepRange:
         kept = self.of(curve.steps)
         return replace(curve, steps=curve.steps[kept], values=curve.values[kept])
 
+    def clip_rows(self, rows: CaseRows) -> CaseRows:
+        kept = self.of(rows.steps)
+        return CaseRows(rows.steps[kept], rows.hashes[kept], rows.skipped[self.of(rows.skipped)])
+
+    def holds(self, steps: Steps) -> Mask:
+        """For steps in any order."""
+        first = -math.inf if self.first is None else self.first
+        return (steps >= first) & (steps <= (math.inf if self.last is None else self.last))
+
     def starting_at(self, step: int) -> "StepRange":
         return StepRange(step if self.first is None else max(step, self.first), self.last)
 
@@ -68,5 +78,7 @@ def shifted(run: RunCurves, offset: int) -> RunCurves:
     curves = {
         key: replace(curve, steps=curve.steps + offset) for key, curve in run.scalars.curves.items()
     }
-    rows = run.rows and CaseRows(run.rows.steps + offset, run.rows.hashes)
+    rows = run.rows and CaseRows(
+        run.rows.steps + offset, run.rows.hashes, run.rows.skipped + offset
+    )
     return replace(run, scalars=replace(run.scalars, curves=curves), rows=rows)

@@ -8,11 +8,20 @@ from parity_cli.checks.curves.request import SIDES, Pair
 from parity_cli.checks.curves.steps import StepRange, among, spell
 from parity_cli.model.curves import Curve
 from parity_cli.model.finding import Finding, blocked, fail
-from parity_cli.model.run_curves import LOSS, RunCurves, Steps
+from parity_cli.model.place import Stage
+from parity_cli.model.run_curves import (
+    GRAD_NORM,
+    LOSS,
+    LR,
+    POST_CLIP_NORM,
+    CaseRows,
+    RunCurves,
+    Steps,
+)
 from parity_cli.model.wording import count
 
 # Case evidence owes these in every row. Others may be null, but then on both sides.
-_ALWAYS_OWED = (LOSS, "grad_norm", "lr")
+_ALWAYS_OWED = (LOSS, GRAD_NORM, LR)
 
 
 def non_finite(pair: Pair, span: StepRange) -> Iterator[Finding]:
@@ -58,6 +67,8 @@ def missing_values(
         if run.rows is None or not (strict or pair.name == LOSS):
             continue
         owed: Steps = run.rows.steps[span.of(run.rows.steps)]
+        if pair.role in (GRAD_NORM, POST_CLIP_NORM):
+            owed = owed[~among(owed, run.rows.skipped)]
         if pair.name not in _ALWAYS_OWED:
             owed = owed[among(owed, other.steps)]
         if len(absent := owed[~among(owed, own.steps)]):
@@ -69,4 +80,19 @@ def missing_values(
                 stage=pair.stage,
                 name=pair.name,
                 file=run.scalars.label,
+            )
+
+
+def skipped_by_one(baseline: CaseRows, candidate: CaseRows) -> Iterator[Finding]:
+    """Steps whose gradients overflowed in one run and not in the other."""
+    for side, own, other in zip(SIDES, (baseline, candidate), (candidate, baseline), strict=True):
+        steps = own.skipped
+        if len(steps := steps[among(steps, other.steps) & ~among(steps, other.skipped)]):
+            yield fail(
+                "step_skipped",
+                f"only the {side} skipped {spell(steps)}, because its gradients overflowed",
+                step=int(steps[0]),
+                stage=Stage.REDUCTION,
+                name=GRAD_NORM,
+                details={"next": "compare the loss scales, and the gradients of the step before"},
             )

@@ -1,0 +1,90 @@
+"""`parity snapshot`: a run's curves as a small baseline to commit."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from parity_cli.api.curves import load_run, step_range
+from parity_cli.api.job import Side
+from parity_cli.api.options import Options
+from parity_cli.model.atomic import write_atomically
+from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.run_curves import PERFORMANCE_ROLES, RunCurves
+from parity_cli.model.strict_json import dumps
+from parity_cli.policy.rules import matches
+from parity_cli.readers.locate import Argument, locate
+
+if TYPE_CHECKING:
+    from parity_cli.readers.snapshot import Snapshot
+
+# Scalars that differ in every rerun, and would fill each diff of the file.
+_OF_THE_MACHINE = re.compile(
+    r"\b((run|wall)?time(stamp)?|timing|elapsed|eta|throughput|per (s|sec|second)|tps|mfu"
+    r"|t?flops|mem|memory)\b"
+)
+
+
+def snapshot(
+    source: Argument, output: str | os.PathLike[str] | None = None, **options: Any
+) -> Snapshot:
+    """Store a run's curves in `output`, which can then be either side of a comparison.
+
+    Takes `metric`, `run`, `pattern`, `steps` and `ignore`. Timing and memory are left out unless
+    `metric` names them. A damaged run raises EvidenceError: a baseline must not hide damage.
+    """
+    from parity_cli.readers.snapshot import as_snapshot
+
+    chosen = Options(**options)
+    side = Side(locate(source, "run"))
+    run = _narrowed(load_run(side, chosen, "baseline", None), chosen)
+    if run.scalars.problems:
+        raise run.scalars.problems[0]
+    keys = _kept_keys(run, chosen)
+    if not keys:
+        next_step = "check --steps and --ignore; `parity inspect` lists the run's scalars"
+        raise EvidenceError(side.location, "has no curve to store", next_step, code="empty")
+    stored = as_snapshot(run, keys)
+    if output is not None:
+        _write(output, dumps(stored), read=(str(side.location), run.scalars.label))
+    return stored
+
+
+def _narrowed(run: RunCurves, options: Options) -> RunCurves:
+    span = step_range(options)
+    clipped = {key: span.clip(curve) for key, curve in run.scalars.curves.items()}
+    curves = {key: curve for key, curve in clipped.items() if len(curve.steps)}
+    rows = run.rows and span.clip_rows(run.rows)
+    return RunCurves(replace(run.scalars, curves=curves), rows)
+
+
+def _kept_keys(run: RunCurves, options: Options) -> list[str]:
+    from parity_cli.checks.curves.selection import require_key, several_runs
+    from parity_cli.readers.curves.names import plain
+
+    scalars = run.scalars
+    if scalars.runs and not options.metric:
+        raise several_runs(scalars)
+    named = {require_key(scalars, metric) for metric in options.metric}
+    roles = {key: role for role, key in scalars.roles.items()}
+
+    def kept(key: str) -> bool:
+        if any(matches(name, g) for g in options.ignore for name in (key, roles.get(key, key))):
+            return False
+        if key in roles:
+            return roles[key] not in PERFORMANCE_ROLES
+        return not _OF_THE_MACHINE.search(plain(key))
+
+    return [key for key in scalars.curves if key in named or kept(key)]
+
+
+def _write(output: str | os.PathLike[str], content: bytes, read: tuple[str, ...]) -> None:
+    if os.path.realpath(output) in map(os.path.realpath, read):
+        raise UsageError(f"{Path(output)} is the run itself. Choose another path.")
+    try:
+        write_atomically(output, content)
+    except OSError as error:
+        raise UsageError(f"Cannot write {os.fspath(output)!r}: {error.strerror}.") from error
