@@ -1,18 +1,35 @@
-"""PLACEHOLDER: its owner replaces this file."""
+"""The check "tensors": goldens, taps, step traces and every tensor file but the weights."""
 
 from typing import Any
 
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
+from parity_cli.api.tensor_files import (
+    compare_matches,
+    describe_items,
+    match_sides,
+    presence_of,
+    run_alone,
+)
+from parity_cli.readers.tensors import find_tensor_files
 
 
 def presence(job: Job) -> tuple[bool, bool]:
-    return False, False
+    return presence_of(match_sides(job).select(weights=False))
 
 
 def run(job: Job) -> Outcome:
-    raise NotImplementedError
+    if job.alone:
+        return run_alone(job, "tensors")
+    matching = match_sides(job)
+    listed_with_weights = all(presence_of(matching.select(weights=True)))
+    not_checked = {} if listed_with_weights else matching.not_checked
+    return compare_matches(job, "tensors", matching.select(weights=False), not_checked)
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:
-    return {}
+    found = side.load(find_tensor_files)
+    several = found.weights is not None or len(found.others) > 1
+    return describe_items(
+        side, {f"{name}:" if several else "": item for name, item in found.others.items()}
+    )

@@ -1,9 +1,16 @@
 """Per-name rules: `[[rules]]` in a policy."""
 
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from parity_cli.policy.section import Bound, Section
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Correlation = Annotated[float, Meta(ge=-1, le=1)]
+
+FULL_TENSOR_CHECKS = ("checkpoints", "tensors")
 
 
 def matches(name: str, glob: str) -> bool:
@@ -20,6 +27,38 @@ class Rule(Section, frozen=True):
     rtol: Bound | None = None
     max_abs: Bound | None = None
     rel_l2: Bound | None = None
+    # The rest need the whole tensors.
+    mean_abs: Bound | None = None
+    kl_divergence: Bound | None = None
+    pcc: Correlation | None = None
+    masked_pcc: Correlation | None = None
+    cosine: Correlation | None = None
+    argmax_agreement: Share | None = None
+    topk_overlap: Share | None = None
+    label_agreement: Share | None = None
+    mask_iou: Share | None = None
+    mask: str | None = None  # the baseline's tensor that selects the elements of masked_pcc
+    axis: int | None = None  # of the classes, in logits
+    top_k: Annotated[int, Meta(ge=1)] | None = None
+    pcc_guard: bool | None = None
+    allow_cast: bool | None = None
+    equal_nan: bool | None = None
+
+    def __post_init__(self) -> None:
+        if (self.masked_pcc is None) != (self.mask is None):
+            raise ValueError("masked_pcc and mask go together")
+        if self.needs_full_tensors and self.check not in (None, *FULL_TENSOR_CHECKS):
+            raise ValueError(f"{self.check} take only atol, rtol, max_abs and rel_l2")
+
+    @property
+    def needs_full_tensors(self) -> bool:
+        """Whether it says nothing that a curve, a probe or an op trace could be held to."""
+        if any(bound is not None for bound in (self.atol, self.rtol, self.max_abs, self.rel_l2)):
+            return False
+        keys = (key for key in self.__struct_fields__ if key not in ("match", "check"))
+        return any(getattr(self, key) is not None for key in keys)
 
     def applies(self, check: str, name: str) -> bool:
-        return self.check in (None, check) and matches(name, self.match)
+        if self.check not in (None, check) or not matches(name, self.match):
+            return False
+        return check in FULL_TENSOR_CHECKS or not self.needs_full_tensors

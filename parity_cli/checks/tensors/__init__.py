@@ -1,0 +1,1 @@
+"""Whole tensors: pair the names, choose each pair's limit, and judge its measurement."""

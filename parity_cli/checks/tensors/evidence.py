@@ -1,0 +1,57 @@
+"""The records that pass from pairing to judging, and on to diagnosis."""
+
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from parity_cli.model.exhibits import TensorRow
+from parity_cli.model.place import Place
+from parity_cli.model.tensors import StoredTensor, TensorSet
+from parity_cli.numerics.request import Measured
+
+
+@dataclass(frozen=True)
+class SetPair:
+    """Two tensor files or checkpoints that stand against each other."""
+
+    baseline: TensorSet
+    candidate: TensorSet
+    file: str = (
+        ""  # the baseline's path in its side; empty for the weights or a side that is a file
+    )
+    saved_state: bool = False  # weights and optimizer state, as opposed to a trace
+
+    @property
+    def step(self) -> int | None:
+        return self.candidate.step if self.baseline.step is None else self.baseline.step
+
+
+class Pair(Struct, frozen=True, kw_only=True):
+    """Two tensors under one name, after renames and transforms. Their shapes may differ.
+
+    `numerics.loading.load_array` reads one within a bound on its size, and `numerics.views`
+    cuts, transposes and joins them without reading.
+    """
+
+    name: str
+    place: Place
+    baseline: StoredTensor
+    candidate: StoredTensor
+    baseline_name: str  # as the files spell them
+    candidate_name: str
+    sets: SetPair
+    is_number: bool = False  # a Python float of both files, held as a tensor so as to be judged
+
+
+class ComparedPair(Struct, frozen=True):
+    pair: Pair
+    row: TensorRow
+    measured: Measured | None  # None where the shapes differ or the bytes could not be read
+
+
+@dataclass(frozen=True)
+class TensorEvidence:
+    """`Outcome.evidence` of the checks on whole tensors. `pairs` is in order of time."""
+
+    sets: list[SetPair] = field(default_factory=list)
+    pairs: list[ComparedPair] = field(default_factory=list)

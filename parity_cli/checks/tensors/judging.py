@@ -1,0 +1,146 @@
+"""The verdict on one measured pair."""
+
+import math
+from typing import Any
+
+from msgspec import Struct
+
+from parity_cli.checks.tensors.evidence import Pair
+from parity_cli.checks.tensors.limits import Standard
+from parity_cli.checks.tensors.pairing import located
+from parity_cli.model.exhibits import TensorRow
+from parity_cli.model.verdict import Verdict
+from parity_cli.numerics.measurement import Element, Measurement, Number
+from parity_cli.numerics.request import Measured
+from parity_cli.policy.noise import Ruling, TensorGap
+from parity_cli.policy.tensors import MetricBound, TensorLimit
+from parity_cli.policy.terms import Terms
+
+_ALWAYS_LISTED = ("max_abs", "mean_abs", "rel_l2", "pcc", "cosine")
+
+
+class Judgement(Struct, frozen=True, kw_only=True):
+    verdict: Verdict | None  # None: measured but not judged
+    code: str = ""  # of the finding, where it is not PASS
+    over_limit: float | None = None
+    broken: tuple[MetricBound, ...] = ()
+    ruling: Ruling | None = None  # where measured noise decided
+
+
+def judge(pair: Pair, standard: Standard, measured: Measured | None, terms: Terms) -> Judgement:
+    """Shape, then dtype, then NaN and infinity, then the limit."""
+    if measured is None:
+        return _failed("shape_mismatch")
+    if pair.baseline.dtype != pair.candidate.dtype and not standard.allow_cast:
+        return _failed("dtype_mismatch")
+    limit, whole = standard.limit, measured.whole
+    if not limit.judges:
+        return Judgement(verdict=None)
+    if not whole.elements:
+        return Judgement(verdict=Verdict.PASS, over_limit=0.0)
+    if seen_by(limit, measured).unmatched:
+        return _failed("non_finite")
+    ruling = (
+        terms.noise.tensor(_gap(pair, whole)) if terms.noise and not standard.declared else None
+    )
+    if ruling is not None and ruling.over_limit is None:
+        return Judgement(verdict=None, ruling=ruling)
+    broken: tuple[MetricBound, ...] = ()
+    if ruling is not None and ruling.over_limit is not None:
+        agrees, over_limit = ruling.over_limit <= 1, ruling.over_limit
+    else:
+        broken, over_limit = _against_limit(limit, measured)
+        agrees = not broken and not (limit.elements and whole.outside)
+    if agrees:
+        return Judgement(verdict=Verdict.PASS, over_limit=over_limit, ruling=ruling)
+    from_inputs = terms.after_inputs_part(pair.place.step)
+    return Judgement(
+        verdict=Verdict.BLOCKED if from_inputs else Verdict.FAIL,
+        code="inputs_differ" if from_inputs else "out_of_tolerance",
+        over_limit=over_limit,
+        broken=broken,
+        ruling=ruling,
+    )
+
+
+def _failed(code: str) -> Judgement:
+    return Judgement(verdict=Verdict.FAIL, code=code, over_limit=math.inf)
+
+
+def seen_by(limit: TensorLimit, measured: Measured) -> Measurement:
+    """The elements that a limit looks at: all, unless it bounds only what a mask selects."""
+    masked = limit.elements is None and all(b.metric == "masked_pcc" for b in limit.bounds)
+    return measured.masked if masked else measured.whole
+
+
+def _gap(pair: Pair, whole: Measurement) -> TensorGap:
+    return TensorGap(
+        group=pair.sets.file,
+        name=pair.baseline_name,
+        step=pair.place.step,
+        stage=pair.place.stage,
+        dtype=pair.baseline.dtype,
+        elements=whole.elements,
+        norm=whole.baseline_norm,
+        error=whole.gap_norm,
+        slope=whole.slope if whole.baseline_norm else None,
+        max_abs=whole.max_abs,
+    )
+
+
+def _against_limit(limit: TensorLimit, measured: Measured) -> tuple[tuple[MetricBound, ...], float]:
+    """The bounds that fail the pair, and its error over the allowed one."""
+    whole, over_limit = measured.whole, 0.0
+    if limit.elements is not None and whole.differing:
+        over_limit = whole.furthest.score if whole.furthest else math.inf if whole.outside else 0.0
+    if not limit.bounds:
+        return (), over_limit
+    values = {bound: measured.metric(bound.metric) for bound in limit.guarded_bounds}
+    broken = tuple(bound for bound, value in values.items() if not bound.holds(value))
+    used = [bound.used(value) for bound, value in values.items()]
+    if limit.combination == "any":
+        return broken if len(broken) == len(values) else (), max(over_limit, min(used))
+    return broken, max(over_limit, *used)
+
+
+def worst_element(whole: Measurement) -> Element | None:
+    """What is not finite; else the furthest outside the tolerance; else the largest gap."""
+    return whole.first_unmatched or (whole.furthest if whole.outside else None) or whole.worst
+
+
+def plain(value: Number) -> float | int | str:
+    return str(value).strip("()") if isinstance(value, complex) else value
+
+
+def tensor_row(
+    pair: Pair, limit: TensorLimit, measured: Measured | None, judgement: Judgement
+) -> TensorRow:
+    cast = pair.candidate.dtype != pair.baseline.dtype
+    return TensorRow(
+        verdict=judgement.verdict,
+        shape=pair.baseline.shape,
+        dtype=pair.baseline.dtype,
+        candidate_dtype=pair.candidate.dtype if cast else None,
+        elements=pair.baseline.elements,
+        over_limit=judgement.over_limit,
+        **located(pair.place, pair.sets.file),
+        **(_figures(limit, measured, judgement) if measured else {}),
+    )
+
+
+def _figures(limit: TensorLimit, measured: Measured, judgement: Judgement) -> dict[str, Any]:
+    whole = measured.whole
+    if not whole.elements:
+        return {"differing": 0, "non_finite": 0, "max_abs": 0.0, "mean_abs": 0.0, "rel_l2": 0.0}
+    figures: dict[str, Any] = {name: getattr(whole, name) for name in _ALWAYS_LISTED}
+    figures.update(slope=whole.slope, differing=whole.differing, non_finite=whole.non_finite)
+    if limit.elements is not None and judgement.ruling is None:
+        figures["out_of_tolerance"] = whole.outside
+    if worst := whole.first_unmatched or whole.worst:
+        figures["worst_index"] = worst.index
+        figures["worst_baseline"] = plain(worst.baseline)
+        figures["worst_candidate"] = plain(worst.candidate)
+    if limit.bounds:
+        further = (b.metric for b in limit.guarded_bounds if b.metric not in _ALWAYS_LISTED)
+        figures["metrics"] = {name: measured.metric(name) for name in further}
+    return figures

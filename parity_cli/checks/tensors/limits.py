@@ -1,0 +1,129 @@
+"""Choosing each pair's limit, and what must be measured to judge by it."""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from msgspec import Struct
+
+from parity_cli.checks.tensors.evidence import Pair
+from parity_cli.model.errors import UsageError
+from parity_cli.model.tensors import StoredTensor
+from parity_cli.numerics.dtypes import is_integer
+from parity_cli.numerics.measurement import Closeness
+from parity_cli.numerics.request import Request
+from parity_cli.numerics.rows import RATIO_METRICS, ROW_METRICS
+from parity_cli.numerics.views import broadcast
+from parity_cli.policy.rules import Rule, matches
+from parity_cli.policy.tensors import (
+    EXACT_LIMIT,
+    TensorLimit,
+    TensorPolicy,
+    acceptance_limit,
+    dtype_limit,
+    each_element,
+    rule_limit,
+)
+from parity_cli.policy.terms import Terms
+from parity_cli.policy.tolerance import Tolerance
+
+Gate = Callable[[Pair], TensorLimit | None]
+
+_COUNTER = re.compile(r"(.*\.)?step")  # torch's optimizers count in float32
+_COUNTS_ARE_EXACT = each_element(Tolerance(source="integers and step counts are exact"))
+_dtype_limit = cache(dtype_limit)
+
+
+class Standard(Struct, frozen=True, kw_only=True):
+    """What one pair is held to."""
+
+    limit: TensorLimit
+    declared: bool  # by a flag, a gate or a rule. Otherwise measured noise decides first
+    allow_cast: bool
+    equal_nan: bool
+
+
+@dataclass
+class Standards:
+    """The first that exists decides: the flags, a gate, a rule, noise, the preset, acceptance."""
+
+    check: str
+    terms: Terms
+    settings: TensorPolicy
+    gate: Gate | None = None
+    _by_rule: dict[Rule, TensorLimit | None] = field(init=False)
+
+    def __post_init__(self) -> None:
+        terms = self.terms
+        self._quick = terms.quick and each_element(terms.quick)
+        self._acceptance = acceptance_limit(
+            terms.policy.acceptance.values(terms.topology, terms.source)
+        )
+        self._by_rule = {
+            rule: rule_limit(rule, terms.rule_source(rule))
+            for rule in terms.policy.rules
+            if rule.check in (None, self.check)
+        }
+
+    def of(self, pair: Pair) -> Standard:
+        names = {pair.name, pair.baseline_name}
+        rule = next((r for r in self._by_rule if any(matches(n, r.match) for n in names)), None)
+        declared = self._quick or (self.gate and self.gate(pair)) or (rule and self._by_rule[rule])
+        limit = declared or self._acceptance
+        if not declared and self.settings.preset:
+            limit = _dtype_limit(pair.baseline.dtype, pair.candidate.dtype)
+        if holds_counts(pair) and limit is not EXACT_LIMIT:
+            limit = _for_counts(limit) if declared else _COUNTS_ARE_EXACT
+        elif pair.is_number and "param_groups" in pair.name and limit.elements:
+            # A learning rate or an epsilon is smaller than any atol that was meant for weights.
+            limit = replace(limit, elements=replace(limit.elements, atol=None))
+        allow_cast, equal_nan = (rule.allow_cast, rule.equal_nan) if rule else (None, None)
+        return Standard(
+            limit=limit,
+            declared=bool(declared),
+            allow_cast=self.settings.allow_cast if allow_cast is None else allow_cast,
+            equal_nan=self.settings.equal_nan if equal_nan is None else equal_nan,
+        )
+
+    def unused_rules(self, names: Collection[str]) -> list[Rule]:
+        return [r for r in self._by_rule if not any(matches(name, r.match) for name in names)]
+
+
+def holds_counts(pair: Pair) -> bool:
+    if is_integer(pair.baseline.dtype) and is_integer(pair.candidate.dtype):
+        return True
+    return pair.baseline.elements == 1 and _COUNTER.fullmatch(pair.name) is not None
+
+
+def _for_counts(limit: TensorLimit) -> TensorLimit:
+    """Rounding cannot move an integer, so only declared metrics may let one differ."""
+    if limit.elements is None or limit.elements.exact:
+        return limit
+    return replace(limit, elements=_COUNTS_ARE_EXACT.elements)
+
+
+def request_for(pair: Pair, standard: Standard) -> Request:
+    limit, tolerance = standard.limit, standard.limit.elements or Tolerance()
+    closeness = Closeness(tolerance.atol or 0.0, tolerance.rtol or 0.0, standard.equal_nan)
+    if not limit.bounds:
+        return Request(pair.baseline, pair.candidate, closeness)
+    ratios = tuple(bound.metric for bound in limit.bounds if bound.metric in RATIO_METRICS)
+    axes = max(1, len(pair.baseline.shape))
+    if any(name in ROW_METRICS for name in ratios) and not -axes <= limit.axis < axes:
+        shape = list(pair.baseline.shape)
+        raise UsageError(f"{limit.source}: {pair.name} of shape {shape} has no axis {limit.axis}.")
+    mask = _mask(pair, limit)
+    return Request(pair.baseline, pair.candidate, closeness, ratios, limit.axis, limit.top_k, mask)
+
+
+def _mask(pair: Pair, limit: TensorLimit) -> StoredTensor | None:
+    mask = limit.mask
+    if isinstance(mask, str):
+        if mask not in pair.sets.baseline.tensors:
+            raise UsageError(f"{limit.source}: the baseline has no tensor {mask!r} to mask with.")
+        mask = pair.sets.baseline.tensors[mask]
+    try:
+        return mask and broadcast(mask, pair.baseline.shape)
+    except ValueError as error:
+        raise UsageError(f"{limit.source}: the mask does not fit {pair.name}: {error}") from error

@@ -1,0 +1,101 @@
+"""Where in a training step each tensor of a file belongs."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+from parity_cli.model.place import Place, Stage
+
+_ACTIVATION, _ACTIVATION_GRADIENT, _GRADIENT = "act/", "act_grad/", "grad/"
+_PREFIXES = (_ACTIVATION, _ACTIVATION_GRADIENT, _GRADIENT)
+_LOSS = re.compile(r"(train_)?loss")
+
+# Where a file keeps no order: the usual names of a model's parts, in the order that they run.
+_USUAL_ORDER = [
+    r"inputs?(_ids)?|.*embed.*|(tok|pos|token)?_?emb|wte|wpe|tok|pos|stem",
+    r"input_layernorm|(attention|attn)_norm|(ln|norm|layer_norm)_?1",
+    r"q_proj|k_proj|v_proj|wq|wk|wv|query|key|value|q|k|v|c_attn|.*qkv.*|in_proj.*",
+    r"(self_)?(attn|attention)|encoder",
+    r"post_attention_layernorm|(ffn|mlp)_norm|(ln|norm|layer_norm)_?2",
+    r"gate(_proj)?|up(_proj)?|c_fc|fc_?1?|w1|w3|linear1",
+    r"act(_fn)?|activation|gelu|relu",
+    None,  # any other
+    r"(o|out|down|c)_proj|wo|down|proj",
+    r"norm|ln_f|ln|final_.*norm|norm_f",
+    r"lm_head|head|output|out|classifier|logits|embed_out",
+    r"loss",
+]
+_LAST = (len(_USUAL_ORDER), ())
+
+
+@lru_cache(maxsize=4096)
+def _part_key(part: str) -> tuple[int, tuple[str | int, ...]]:
+    ranks = (r for r, usual in enumerate(_USUAL_ORDER) if usual and re.fullmatch(usual, part))
+    runs = re.split(r"([0-9]{1,18})", part)
+    natural = tuple(int(run) if at % 2 else run for at, run in enumerate(runs))
+    return max(ranks, default=_USUAL_ORDER.index(None)), natural
+
+
+def _usual_key(path: str) -> list[tuple[int, tuple[str | int, ...]]]:
+    """A module's output follows those of its children."""
+    return [*map(_part_key, path.split(".")), _LAST]
+
+
+def _forward_order(paths: list[str], ordered: bool) -> list[str]:
+    """Gradients may be stored as they were computed, or as the model lists its parameters."""
+    if not ordered:
+        return sorted(paths, key=_usual_key)
+    layers = [int(found[0]) for path in paths if (found := re.search(r"[0-9]{1,18}", path))]
+    rising = sum((a < b) - (a > b) for a, b in pairwise(layers))
+    rising = rising or sum((a < b) - (a > b) for a, b in pairwise(map(_usual_key, paths)))
+    return paths[::-1] if rising < 0 else paths
+
+
+def _backward_order(names: Sequence[str], ordered: bool) -> list[str]:
+    """The modules in reverse, each one's output gradient before its parameters' gradients."""
+    paths = {p: [name[len(p) :] for name in names if name.startswith(p)] for p in _PREFIXES}
+    modules = paths[_ACTIVATION] if ordered else sorted(paths[_ACTIVATION], key=_usual_key)
+    modules = modules or _forward_order(paths[_ACTIVATION_GRADIENT], ordered)
+    positions = {module: at for at, module in enumerate(modules)}
+    keys = {}
+    for prefix in (_ACTIVATION_GRADIENT, _GRADIENT):
+        last_known = -1
+        for at, path in enumerate(_forward_order(paths[prefix], ordered)):
+            module = path
+            while module and module not in positions:
+                module = module.rpartition(".")[0]
+            position = positions[module] if module else last_known + 0.5
+            last_known = max(last_known, positions.get(module, -1) if module else -1)
+            keys[prefix + path] = (-position, prefix == _GRADIENT, -at)
+    return sorted(keys, key=keys.__getitem__)
+
+
+def _stages(names: Sequence[str], ordered: bool, default: Stage | None) -> dict[str, Stage | None]:
+    staged = any(name.startswith(_PREFIXES) for name in names)
+    stages: dict[str, Stage | None] = {}
+    # In a file that keeps its order, what precedes the backward pass is of the forward pass.
+    unprefixed = Stage.FORWARD if staged and ordered and default is None else default
+    for name in names:
+        if name.startswith(_ACTIVATION):
+            stages[name] = Stage.FORWARD
+        elif name.startswith(_PREFIXES):
+            stages[name], unprefixed = Stage.BACKWARD, default
+        else:
+            stages[name] = Stage.LOSS if staged and _LOSS.fullmatch(name) else unprefixed
+    return stages
+
+
+def place_names(
+    names: Sequence[str], *, ordered: bool, step: int | None, default: Stage | None
+) -> dict[str, Place]:
+    """Each name's place. `default` is the stage of a name that tells none."""
+    stages = _stages(names, ordered, default)
+    others = [name for name in names if stages[name] is not Stage.BACKWARD]
+    if not ordered:
+        others.sort(key=lambda name: _usual_key(name.removeprefix(_ACTIVATION)))
+    return {
+        name: Place(step=step, stage=stages[name], name=name, order=order)
+        for group in (others, _backward_order(names, ordered))
+        for order, name in enumerate(group)
+    }

@@ -1,0 +1,234 @@
+"""Pairing the contents of two tensor files by name, and reporting what does not pair."""
+
+import reprlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from parity_cli.checks.tensors.evidence import Pair, SetPair
+from parity_cli.checks.tensors.names import Names, apply_renames, likely_renames, unwrap_unpaired
+from parity_cli.checks.tensors.order import place_names
+from parity_cli.checks.tensors.transforms import Leaves, apply_transform
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.finding import Finding, blocked, fail, unreadable
+from parity_cli.model.place import Place, Stage
+from parity_cli.model.report import NotChecked
+from parity_cli.model.tensors import StoredTensor, TensorSet
+from parity_cli.model.wording import count, some
+from parity_cli.policy.names import Rename, Role
+from parity_cli.policy.terms import Terms
+from parity_cli.readers.tensors import from_array
+
+
+@dataclass
+class Pairing:
+    pairs: list[Pair] = field(default_factory=list)
+    values: int = 0  # leaves other than tensors and floats that were compared
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    not_checked: list[NotChecked] = field(default_factory=list)
+    names: set[str] = field(default_factory=set)  # every name of both sides, ignored or not
+
+    def add(self, other: "Pairing") -> None:
+        self.pairs += other.pairs
+        self.values += other.values
+        self.findings += other.findings
+        self.notes += other.notes
+        self.not_checked += other.not_checked
+        self.names |= other.names
+
+
+@dataclass
+class _Side:
+    role: Role
+    content: TensorSet
+    own: Names
+    leaves: Leaves = field(init=False)
+
+    def __post_init__(self) -> None:
+        stored = _stored(self.content)
+        self.leaves = {name: stored[own] for name, own in self.own.items()}
+
+    def is_alias(self, name: str) -> bool:
+        return self.own.get(name) in self.content.aliases
+
+
+def _stored(content: TensorSet) -> Leaves:
+    leaves: Leaves = {**content.tensors, **content.values, **content.unreadable}
+    tied = {name: leaves[kept] for name, kept in content.aliases.items() if kept in leaves}
+    return leaves | tied | leaves
+
+
+def located(place: Place, file: str) -> dict[str, Any]:
+    """The keywords that put a finding or a row at `place`."""
+    fields = {"step": place.step, "stage": place.stage, "name": place.name, "order": place.order}
+    return {**fields, "file": file or None}
+
+
+def pair_sets(
+    sets: SetPair, terms: Terms, renames: Sequence[Rename], *, disjoint_fails: bool
+) -> Pairing:
+    """Where no name pairs, nothing was compared: that is BLOCKED, unless `disjoint_fails`."""
+    pairing = Pairing()
+    baseline, candidate = _sides(sets, terms, renames, pairing)
+    _resolve_ties(baseline, candidate, pairing)
+    _resolve_ties(candidate, baseline, pairing)
+    leader = candidate if sets.candidate.ordered and not sets.baseline.ordered else baseline
+    places = place_names(
+        list(leader.leaves | baseline.leaves | candidate.leaves),
+        ordered=leader.content.ordered,
+        step=sets.step,
+        default=Stage.CHECKPOINT if sets.saved_state else None,
+    )
+    unpaired = _set_aside_unreadable(baseline, candidate, pairing)
+    for name, leaf in baseline.leaves.items():
+        if name in candidate.leaves:
+            own = baseline.own.get(name, name), candidate.own.get(name, name)
+            _pair_leaves(leaf, candidate.leaves[name], places[name], own, sets, pairing)
+    if unpaired:
+        shared = len(unpaired) < len(baseline.leaves) + len(candidate.leaves)
+        shown = shared or (disjoint_fails and bool(baseline.leaves and candidate.leaves))
+        pairing.findings += _unpaired_findings(baseline, candidate, places, sets.file, shown)
+    return pairing
+
+
+def _sides(
+    sets: SetPair, terms: Terms, renames: Sequence[Rename], pairing: Pairing
+) -> tuple[_Side, _Side]:
+    *renamed, rename_notes = apply_renames(_stored(sets.baseline), _stored(sets.candidate), renames)
+    own_b, own_c, wrapper_notes = unwrap_unpaired(*renamed)
+    sides = _Side("baseline", sets.baseline, own_b), _Side("candidate", sets.candidate, own_c)
+    pairing.notes += [*sets.baseline.notes, *sets.candidate.notes, *rename_notes, *wrapper_notes]
+    for transform in terms.policy.transforms:
+        side = sides[transform.side == "candidate"]
+        side.leaves, applied = apply_transform(transform, side.leaves)
+        if applied:
+            rest = "; what it trims is not checked" if transform.trim else ""
+            changed = f"{count(applied, 'tensor')} of the {side.role}"
+            pairing.notes.append(f"the transform {transform.match!r} changed {changed}{rest}")
+    ignored: dict[str, None] = {}
+    for side in sides:
+        pairing.names.update(side.leaves, side.own.values())
+        if terms.ignore or terms.policy.ignore:
+            for name in side.leaves:
+                if terms.ignores(name) or terms.ignores(side.own.get(name, name)):
+                    ignored[name] = None
+    for side in sides:
+        side.leaves = {name: leaf for name, leaf in side.leaves.items() if name not in ignored}
+    if ignored:
+        pairing.not_checked.append(NotChecked(some(list(ignored)), "ignored"))
+    return sides
+
+
+def _resolve_ties(side: _Side, other: _Side, pairing: Pairing) -> None:
+    """safetensors keeps one of several tied names, and does not always record the others."""
+    lone = [name for name in side.leaves if name not in other.leaves]
+    for name in filter(side.is_alias, lone):
+        del side.leaves[name]
+    tied = [name for name in side.leaves if side.is_alias(name) and not other.is_alias(name)]
+    if tied:
+        pairing.notes.append(f"the {side.role} stores {some(tied)} as tied to another tensor")
+    if not lone or "safetensors" not in other.content.format:
+        return
+    tensors = {n: t for n, t in side.leaves.items() if isinstance(t, StoredTensor) and t.elements}
+    kept = {tensor: name for name, tensor in tensors.items() if name in other.leaves}
+    for name in lone:
+        if name in tensors and (twin := kept.get(tensors[name])):
+            other.leaves[name] = other.leaves[twin]
+            pairing.notes.append(
+                f"{name} is tied to {twin} in the {side.role}, and the {other.role} stores it once"
+            )
+
+
+def _set_aside_unreadable(baseline: _Side, candidate: _Side, pairing: Pairing) -> list[str]:
+    """Report each error once, and drop the names that it affects. Returns the unpaired names."""
+    affected: dict[str, list[str]] = defaultdict(list)
+    errors: dict[str, EvidenceError] = {}
+    for side in (baseline, candidate):
+        errors |= {str(error): error for error in side.content.problems}
+        for name, leaf in side.leaves.items():
+            if isinstance(leaf, EvidenceError):
+                errors[str(leaf)] = leaf
+                affected[str(leaf)].append(name)
+    pairing.findings += [not_read(error, affected[text]) for text, error in errors.items()]
+    lost = {name for names in affected.values() for name in names}
+
+    def is_lost(name: str) -> bool:  # what one side holds inside the other's unread object, too
+        return name in lost or ("." in name and is_lost(name.rpartition(".")[0]))
+
+    for side in (baseline, candidate) if lost else ():
+        side.leaves = {name: leaf for name, leaf in side.leaves.items() if not is_lost(name)}
+    return list(baseline.leaves.keys() ^ candidate.leaves.keys())
+
+
+def not_read(error: EvidenceError, names: list[str]) -> Finding:
+    if not names:
+        return unreadable(error)
+    names = list(dict.fromkeys(names))
+    message = f"{error}; not compared: {some(names, 3)}"
+    return blocked(error.code, message, error.next_step, file=error.file, name=names[0])
+
+
+def _shown(leaf: object) -> str:
+    if isinstance(leaf, StoredTensor):
+        return f"a {leaf.dtype} tensor of shape {list(leaf.shape)}"
+    huge = isinstance(leaf, int) and leaf.bit_length() > 1000
+    return "a huge integer" if huge else reprlib.repr(leaf)
+
+
+def _pair_leaves(
+    b: object, c: object, place: Place, own: tuple[str, str], sets: SetPair, pairing: Pairing
+) -> None:
+    is_number = isinstance(b, float) and isinstance(c, float)
+    if is_number:
+        b, c = from_array(b), from_array(c)
+    if isinstance(b, StoredTensor) and isinstance(c, StoredTensor):
+        pairing.pairs.append(
+            Pair(
+                name=place.name or "",
+                place=place,
+                baseline=b,
+                candidate=c,
+                baseline_name=own[0],
+                candidate_name=own[1],
+                sets=sets,
+                is_number=is_number,
+            )
+        )
+        return
+    pairing.values += 1
+    if b != c or isinstance(b, bool) != isinstance(c, bool):
+        message = f"{place.name} is {_shown(b)} in the baseline and {_shown(c)} in the candidate"
+        advice = {"next": "if it may differ, leave it out with --ignore"}
+        found = fail("value_differs", message, details=advice, **located(place, sets.file))
+        pairing.findings.append(found)
+
+
+def _unpaired_findings(
+    baseline: _Side, candidate: _Side, places: dict[str, Place], file: str, shown: bool
+) -> list[Finding]:
+    """A name that one side lacks is a FAIL where that is `shown`, and damage cannot explain it."""
+    missing, extra = (
+        {n: getattr(x, "shape", None) for n, x in side.leaves.items() if n not in other.leaves}
+        for side, other in ((baseline, candidate), (candidate, baseline))
+    )
+    partners = likely_renames(missing, extra)
+    findings = []
+    for names, has, lacks in ((missing, baseline, candidate), (extra, candidate, baseline)):
+        code = "missing_tensor" if has is baseline else "extra_tensor"
+        for name in names:
+            message = f"{name} is in the {has.role} but not in the {lacks.role}"
+            advice = "pair it with --rename REGEX=NEW, or leave it out with --ignore GLOB"
+            fields = located(places[name], file)
+            if name in partners:
+                message += f", which has {partners[name][0]}"
+                advice = f"if they are the same tensor, add {partners[name][1]}"
+                fields["data"] = dict(zip(("likely", "flag"), partners[name], strict=True))
+            if lacks.content.problems:
+                findings.append(blocked(code, message, f"mend {lacks.content.label}", **fields))
+            elif shown:
+                findings.append(fail(code, message, details={"next": advice}, **fields))
+            else:
+                findings.append(blocked(code, f"no name is shared: {message}", advice, **fields))
+    return findings

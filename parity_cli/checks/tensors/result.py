@@ -1,0 +1,113 @@
+"""From the measurements of all pairs to the result of the check."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from parity_cli.checks.tensors.evidence import ComparedPair, Pair
+from parity_cli.checks.tensors.judging import Judgement, judge, tensor_row
+from parity_cli.checks.tensors.limits import Standard, holds_counts
+from parity_cli.checks.tensors.pairing import Pairing, not_read
+from parity_cli.checks.tensors.wording import finding_on, passing_tolerance
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.finding import Finding
+from parity_cli.model.place import Place
+from parity_cli.model.report import MAX_LISTED_FINDINGS, CheckResult, NotChecked, conclude
+from parity_cli.model.verdict import Verdict
+from parity_cli.model.wording import count, some
+from parity_cli.numerics.request import Measured
+from parity_cli.policy.terms import Terms
+
+# What the engine gave for a pair. None: its shapes differ, so it was not measured.
+Outcome = Measured | EvidenceError | None
+
+
+@dataclass(slots=True)
+class _Judged:
+    pair: Pair
+    standard: Standard
+    measured: Measured | None
+    judgement: Judgement
+
+
+def conclude_tensors(
+    check: str,
+    pairing: Pairing,
+    outcomes: Sequence[tuple[Pair, Standard, Outcome]],
+    terms: Terms,
+) -> tuple[CheckResult, list[ComparedPair]]:
+    judged: list[_Judged] = []
+    unread: dict[str, list[tuple[EvidenceError, str]]] = defaultdict(list)
+    for pair, standard, outcome in sorted(outcomes, key=lambda item: item[0].place.moment):
+        if isinstance(outcome, EvidenceError):
+            unread[outcome.file].append((outcome, pair.name))
+            judged.append(_Judged(pair, standard, None, Judgement(verdict=Verdict.BLOCKED)))
+        else:
+            judged.append(_Judged(pair, standard, outcome, judge(pair, standard, outcome, terms)))
+    findings, unlisted = _findings(judged)
+    findings += pairing.findings
+    findings += [not_read(lost[0][0], [name for _, name in lost]) for lost in unread.values()]
+    compared = [
+        ComparedPair(
+            j.pair, tensor_row(j.pair, j.standard.limit, j.measured, j.judgement), j.measured
+        )
+        for j in judged
+    ]
+    settled = [j for j in judged if j.judgement.code or j.judgement.verdict is Verdict.PASS]
+    ungated = [j.pair.name for j in judged if not j.standard.limit.judges and not j.judgement.code]
+    not_checked = [NotChecked(some(ungated), "measured, but no gate names it")] if ungated else []
+    values = pairing.values + sum(j.pair.is_number for j in settled)
+    result = conclude(
+        check,
+        findings,
+        compared=len(settled) + pairing.values,
+        unlisted=unlisted,
+        unit="tensors and values" if values else "tensors",
+        limits=_limits(settled),
+        notes=[*dict.fromkeys(pairing.notes), *_notes(settled)],
+        not_checked=[*pairing.not_checked, *not_checked],
+        last_agreed=_last_agreed(judged, findings),
+        tensors=[item.row for item in compared if not item.pair.is_number],
+        data={"elements": sum(j.measured.whole.elements for j in settled if j.measured)},
+    )
+    return result, compared
+
+
+def _findings(judged: list[_Judged]) -> tuple[list[Finding], int]:
+    """The earliest findings of each verdict, and how many more there are."""
+    differing = [
+        (j.pair, j.measured.whole) for j in judged if j.measured and j.measured.whole.differing
+    ]
+    curable = not any(holds_counts(pair) or whole.unmatched for pair, whole in differing)
+    findings: list[Finding] = []
+    seen: Counter[Verdict | None] = Counter()
+    passes = passing_tolerance([whole for _, whole in differing]) if curable else ""
+    for item in (item for item in judged if item.judgement.code):
+        seen[item.judgement.verdict] += 1
+        if seen[item.judgement.verdict] <= MAX_LISTED_FINDINGS:
+            limit = item.standard.limit
+            findings.append(finding_on(item.pair, limit, item.measured, item.judgement, passes))
+    return findings, seen.total() - len(findings)
+
+
+def _limits(settled: list[_Judged]) -> list[str]:
+    used = {id(j.standard.limit): j.standard.limit for j in settled if j.judgement.ruling is None}
+    return list(dict.fromkeys(map(str, used.values())))
+
+
+def _notes(settled: list[_Judged]) -> list[str]:
+    agreed = [j for j in settled if j.judgement.verdict is Verdict.PASS]
+    cast = [j.pair.name for j in agreed if j.pair.baseline.dtype != j.pair.candidate.dtype]
+    special = [j.pair.name for j in agreed if j.measured and j.measured.whole.non_finite]
+    notes = [f"{count(len(cast), 'tensor')} agree across dtypes"] if len(cast) > 1 else []
+    notes += [f"{cast[0]} agrees across dtypes"] if len(cast) == 1 else []
+    return notes + ([f"not every value is finite in {some(special)}"] if special else [])
+
+
+def _last_agreed(judged: list[_Judged], findings: list[Finding]) -> Place | None:
+    failures = [found.moment for found in findings if found.verdict is Verdict.FAIL]
+    if not failures:
+        return None
+    first = min(failures)
+    agreed = (j.pair.place for j in reversed(judged) if j.judgement.verdict is Verdict.PASS)
+    return next((place for place in agreed if place.moment < first), None)

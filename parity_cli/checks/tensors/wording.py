@@ -1,0 +1,153 @@
+"""The finding on a pair that does not agree."""
+
+import math
+from collections.abc import Sequence
+
+from parity_cli.checks.tensors.evidence import Pair
+from parity_cli.checks.tensors.judging import Judgement, plain, seen_by, worst_element
+from parity_cli.checks.tensors.pairing import located
+from parity_cli.model.finding import Finding
+from parity_cli.model.verdict import Verdict
+from parity_cli.model.wording import apart, count, round_up
+from parity_cli.numerics.dtypes import is_integer
+from parity_cli.numerics.measurement import Element, Measurement
+from parity_cli.numerics.request import Measured
+from parity_cli.policy.tensors import EXACT_LIMIT, MetricBound, TensorLimit
+from parity_cli.policy.tolerance import Tolerance
+
+_MEASURE_NOISE = "if this is rounding, measure a fair limit with --control RUN"
+
+
+def finding_on(
+    pair: Pair, limit: TensorLimit, measured: Measured | None, judgement: Judgement, passes: str
+) -> Finding:
+    """`passes` is the tolerance that would pass every tensor, where there is one."""
+    data: dict[str, object] = {}
+    if measured is None:
+        message, details = _shapes(pair)
+        data = {"baseline_shape": pair.baseline.shape, "candidate_shape": pair.candidate.shape}
+    else:
+        whole = measured.whole
+        if judgement.code == "dtype_mismatch":
+            message, details = _dtypes(pair, whole)
+        elif judgement.code == "non_finite":
+            message, details = _non_finite(seen_by(limit, measured))
+        else:
+            message, details = _values(pair, limit, measured, judgement, passes)
+        data = {"max_abs": whole.max_abs, "max_rel": whole.max_rel, "rel_l2": whole.rel_l2}
+        if worst := worst_element(whole):
+            values = {"baseline": plain(worst.baseline), "candidate": plain(worst.candidate)}
+            data |= {"index": worst.index, **values}
+    in_file = f" in {pair.sets.file}" if pair.sets.file else ""
+    return Finding(
+        verdict=judgement.verdict or Verdict.BLOCKED,
+        code=judgement.code,
+        message=f"{pair.name}{in_file}: {message}",
+        details=details,
+        data=data,
+        **located(pair.place, pair.sets.file),
+    )
+
+
+def _shapes(pair: Pair) -> tuple[str, dict[str, str]]:
+    b, c = pair.baseline.shape, pair.candidate.shape
+    unequal = [axis for axis, sizes in enumerate(zip(b, c, strict=False)) if len(set(sizes)) > 1]
+    advice = "check that both sides are of the same model"
+    change = None
+    if len(b) > 1 and c == (*b[:-2], b[-1], b[-2]):
+        change = "transpose = true"
+    elif pair.baseline.elements == pair.candidate.elements:
+        change = f"reshape = {list(b)}"
+    elif len(b) == len(c) and len(unequal) == 1:
+        axis = unequal[0]
+        side = "candidate" if c[axis] > b[axis] else "baseline"
+        change = f'side = "{side}", axis = {axis} and trim = {min(b[axis], c[axis])}'
+    if change:
+        advice = f"if that is intended, add a [[transforms]] entry with {change}"
+    message = f"shape mismatch, {list(b)} in the baseline and {list(c)} in the candidate"
+    return message, {"next": advice}
+
+
+def _dtypes(pair: Pair, whole: Measurement) -> tuple[str, dict[str, str]]:
+    dtypes = f"{pair.baseline.dtype} in the baseline and {pair.candidate.dtype} in the candidate"
+    worst = whole.first_unmatched or whole.worst
+    details = {"worst": _element(worst)} if worst else {}
+    details["next"] = "if the cast is intended, add --allow-cast"
+    gap = f"differ by up to {whole.max_abs:.3g}" if whole.differing else "are equal"
+    return f"the dtype is {dtypes}; the values {gap}", details
+
+
+def _non_finite(seen: Measurement) -> tuple[str, dict[str, str]]:
+    first = seen.first_unmatched
+    assert first is not None
+    both_nan = first.baseline != first.baseline and first.candidate != first.candidate
+    advice = "if NaN belongs there, add --equal-nan" if both_nan else "find where it arises"
+    message = f"NaN or infinity at {seen.unmatched:,} of {count(seen.elements, 'element')}"
+    return message, {"first": _element(first), "next": advice}
+
+
+def _values(
+    pair: Pair, limit: TensorLimit, measured: Measured, judgement: Judgement, passes: str
+) -> tuple[str, dict[str, str]]:
+    whole, ruling = measured.whole, judgement.ruling
+    by_element = limit.elements if ruling is None and whole.outside else None
+    reasons = [_broken(bound, measured.metric(bound.metric)) for bound in judgement.broken]
+    details = {}
+    worst = worst_element(whole) if by_element else whole.worst
+    if by_element is not None:
+        reasons.insert(0, _outside(whole, by_element))
+        if whole.first and worst and whole.first.index != worst.index:
+            details["first"] = _element(whole.first, by_element)
+    if worst:
+        details["worst"] = _element(worst, by_element)
+    details["limit"] = ruling.limit if ruling else str(limit)
+    if passes and ruling is None:
+        details["passes"] = passes
+    if judgement.verdict is Verdict.BLOCKED:
+        details["next"] = "the inputs differ by then, so give both runs the same data"
+    elif judgement.broken and all(bound.implied_by for bound in judgement.broken):
+        details["cause"] = (
+            f"the slope is {whole.slope:.4g}; a correlation cannot see scale or offset"
+        )
+        details["next"] = "if that is intended, declare a rel_l2 bound, or pcc_guard = false"
+    elif ruling is None and limit is EXACT_LIMIT and not is_integer(pair.baseline.dtype):
+        details["next"] = _MEASURE_NOISE
+    return ruling.measured if ruling else "; ".join(reasons), details
+
+
+def _outside(whole: Measurement, tolerance: Tolerance) -> str:
+    one = whole.outside == 1
+    verb = ("differs" if one else "differ") if tolerance.exact else "outside tolerance"
+    linked = verb if tolerance.exact else f"{'is' if one else 'are'} {verb}"
+    return f"{whole.outside:,} of {count(whole.elements, 'element')} {linked}"
+
+
+def _broken(bound: MetricBound, value: float) -> str:
+    shown, threshold = apart(value, bound.threshold)
+    implied = f", which the {bound.implied_by} bound implies" if bound.implied_by else ""
+    side = "under" if bound.is_minimum else "over"
+    return f"{bound.metric} {shown} is {side} {threshold}{implied}"
+
+
+def _element(element: Element, tolerance: Tolerance | None = None) -> str:
+    b, c = element.baseline, element.candidate
+    both_floats = isinstance(b, float) and isinstance(c, float)
+    shown = apart(b.real, c.real) if both_floats else (plain(b), plain(c))
+    text = f"baseline {shown[0]}  candidate {shown[1]}"
+    if element.index:
+        text = f"{list(element.index)}  {text}"
+    gap = math.hypot((c - b).real, (c - b).imag)
+    if not math.isfinite(gap):
+        return text
+    if tolerance is None or tolerance.exact:
+        return f"{text}  gap {gap:.3g}"
+    gap_text, allowed = apart(gap, tolerance.allowance(abs(b)), 3)
+    return f"{text}  gap {gap_text}, allowed {allowed}"
+
+
+def passing_tolerance(differing: Sequence[Measurement]) -> str:
+    """The flags under which these all agree. Flags override rules, so that is every tensor."""
+    atol = max((whole.max_abs for whole in differing), default=math.inf)
+    rtol = max((whole.max_rel for whole in differing), default=math.inf) * (1 + 1e-5)
+    flags = {"--atol": atol, "--rtol": rtol}
+    return " or ".join(f"{flag} {round_up(x)}" for flag, x in flags.items() if 0 < x < math.inf)

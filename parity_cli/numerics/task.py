@@ -1,0 +1,158 @@
+"""Measuring a batch of tiles. A local thread and a remote worker run the same code."""
+
+import mmap
+import os
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import ByteSource
+from parity_cli.model.tensors import StoredTensor
+from parity_cli.numerics import kernel
+from parity_cli.numerics.dtypes import Array, decode, item_bytes, storage
+from parity_cli.numerics.loading import load
+from parity_cli.numerics.measurement import Measurement
+from parity_cli.numerics.request import Measured
+from parity_cli.numerics.rows import measure_ratio
+from parity_cli.numerics.tiling import Tile, is_remote
+from parity_cli.numerics.views import bytewise, is_plain
+
+Result = Measured | EvidenceError
+
+_SMALL_RANGE = 256 << 10  # under this, reading beats mapping, and remote ranges are joined
+_JOINED_BYTES = 8 << 20
+_JOINED_GAP = 2 << 10  # spans the headers between the tensors of a zip
+_OPEN_FILES = 8
+_MAP_FLAGS = getattr(mmap, "MAP_SHARED", 0) | getattr(mmap, "MAP_POPULATE", 0)
+
+
+class _Reader:
+    """The reads of one batch: local files stay open, and small remote ranges are joined."""
+
+    def __init__(self, batch: Sequence[Tile]) -> None:
+        self._files: dict[ByteSource, int] = {}
+        self._mapped: list[tuple[ByteSource, int]] = []  # each with the end of its mapping
+        self._joined = _join_small_ranges(batch)
+        self._fetched: dict[tuple[ByteSource, int], memoryview] = {}
+
+    def close(self) -> None:
+        while self._files:
+            os.close(self._files.popitem()[1])
+
+    def _open(self, source: ByteSource) -> int:
+        if source not in self._files:
+            if len(self._files) == _OPEN_FILES:
+                self.close()
+            self._files[source] = os.open(source.local_path or "", os.O_RDONLY)
+        return self._files[source]
+
+    def read(self, source: ByteSource, offset: int, length: int) -> bytes | memoryview:
+        if source.local_path is not None and hasattr(os, "pread"):
+            with suppress(OSError):  # the source's own read says what is wrong
+                content = os.pread(self._open(source), length, offset)
+                if len(content) == length:
+                    return content
+        elif is_remote(source) and (ranges := self._joined.get(source)):
+            start, end = ranges[bisect_right(ranges, offset, key=lambda joined: joined[0]) - 1]
+            if start <= offset and offset + length <= end:
+                if (source, start) not in self._fetched:
+                    self._fetched[source, start] = memoryview(source.read(start, end - start))
+                return self._fetched[source, start][offset - start :][:length]
+        return source.read(offset, length)
+
+    def mapped(self, tensor: StoredTensor) -> Array | None:
+        """The file's own pages, where they are the tensor. They are released with the array."""
+        length = tensor.elements * item_bytes(tensor.dtype)
+        if length < _SMALL_RANGE or len(tensor.pieces) > 1:
+            return None
+        piece = bytewise(tensor).pieces[0]
+        if piece.source.local_path is None or not is_plain(piece):
+            return None
+        lead = piece.offset % mmap.ALLOCATIONGRANULARITY
+        try:
+            file, start = self._open(piece.source), piece.offset - lead
+            pages = mmap.mmap(file, lead + length, _MAP_FLAGS, mmap.PROT_READ, offset=start)
+        except (OSError, ValueError):
+            return None
+        self._mapped.append((piece.source, piece.offset + length))
+        return np.frombuffer(pages, storage(tensor.dtype), offset=lead)
+
+    def mappings_held(self) -> bool:
+        """Whether no mapped file shrank. The rest of a cut page reads as zeros, with no signal."""
+        mapped, self._mapped = self._mapped, []
+        return all(source.size() >= end for source, end in mapped)
+
+
+def _join_small_ranges(batch: Sequence[Tile]) -> dict[ByteSource, list[tuple[int, int]]]:
+    wanted = defaultdict(list)
+    for tile in batch:
+        for piece in (*tile.part.baseline.pieces, *tile.part.candidate.pieces):
+            if piece.length < _SMALL_RANGE and is_remote(piece.source):
+                wanted[piece.source].append((piece.offset, piece.offset + piece.length))
+    joined: dict[ByteSource, list[tuple[int, int]]] = {}
+    for source, ranges in wanted.items():
+        runs = joined[source] = [min(ranges)]
+        for start, end in sorted(ranges):
+            if start - runs[-1][1] <= _JOINED_GAP and end - runs[-1][0] <= _JOINED_BYTES:
+                runs[-1] = (runs[-1][0], max(end, runs[-1][1]))
+            else:
+                runs.append((start, end))
+    return joined
+
+
+def _measure_in_place(tile: Tile, reader: _Reader, dtypes: tuple[str, str]) -> Measurement | None:
+    """None where a file changed under its mapping: reading it plainly then tells how."""
+    sides = []
+    for tensor in (tile.part.baseline, tile.part.candidate):
+        pages = reader.mapped(tensor)
+        sides.append(load(tensor, reader.read).reshape(-1) if pages is None else pages)
+    try:
+        whole = kernel.measure(sides[0], sides[1], dtypes, tile.part.closeness, tile.locate)
+    except OSError:
+        whole = None
+    return whole if reader.mappings_held() else None
+
+
+def _measure(tile: Tile, reader: _Reader) -> Measured:
+    part = tile.part
+    dtypes = part.baseline.dtype, part.candidate.dtype
+    in_place = not part.ratios and part.mask is None and kernel.reads_in_place(dtypes)
+    if in_place and (whole := _measure_in_place(tile, reader, dtypes)):
+        return Measured(whole)
+    b, c = load(part.baseline, reader.read), load(part.candidate, reader.read)
+    flat_b, flat_c = b.reshape(-1), c.reshape(-1)
+    whole = kernel.measure(flat_b, flat_c, dtypes, part.closeness, tile.locate)
+    masked = Measurement()
+    if part.mask is not None:
+        kept = np.flatnonzero(decode(load(part.mask, reader.read), part.mask.dtype))
+        masked = kernel.measure(
+            flat_b[kept],
+            flat_c[kept],
+            dtypes,
+            part.closeness,
+            lambda at: tile.locate(int(kept[at])),
+        )
+    ratios = {
+        name: measure_ratio(name, decode(b, dtypes[0]), decode(c, dtypes[1]), part.top_k)
+        for name in part.ratios
+    }
+    return Measured(whole, masked, ratios)
+
+
+def measure_tiles(batch: Sequence[Tile]) -> Iterator[Result]:
+    """One result for each tile, in order."""
+    reader = _Reader(batch)
+    failed: dict[int, EvidenceError] = {}
+    try:
+        for tile in batch:
+            try:
+                yield failed.get(tile.number) or _measure(tile, reader)
+            except EvidenceError as error:
+                failed[tile.number] = error.with_traceback(None)
+                yield error
+    finally:
+        reader.close()
