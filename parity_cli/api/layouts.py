@@ -5,7 +5,9 @@ from typing import Any
 from parity_cli.api.job import Job, Side
 from parity_cli.checks.layouts import compare_layouts
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.layouts import LayoutEvent
 from parity_cli.model.report import CheckResult
+from parity_cli.model.source import Location
 from parity_cli.model.wording import some
 from parity_cli.readers.layouts import (
     LOAD,
@@ -36,11 +38,12 @@ def run(job: Job) -> CheckResult:
         # A split at the first step restores the warm start.
         saves = _events(job.baseline.load(find_warm_start_events), SAVE) | saves
         saved = _save_of(compared, saves, job)
-    return compare_layouts(
-        job.baseline.load(read_event, saved, saves[saved]),
-        job.candidate.load(read_event, compared, own[compared]),
-        job.terms,
-    )
+    baseline = job.baseline.load(_read, saved, saves[saved])
+    return compare_layouts(baseline, read_event(compared, own[compared]), job.terms)
+
+
+def _read(_: Location, event: str, files: EventFiles) -> LayoutEvent:
+    return read_event(event, files)
 
 
 def _newest_load(job: Job, events: dict[str, EventFiles]) -> str:
@@ -67,7 +70,7 @@ def _save_of(load: str, saves: dict[str, EventFiles], job: Job) -> str:
 
 
 def describe(side: Side) -> dict[str, Any]:
-    events = [side.load(read_event, *found) for found in side.load(find_events).items()]
+    events = [read_event(*found) for found in side.load(find_events).items()]
     if not events:
         return {}
     layouts = {

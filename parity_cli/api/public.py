@@ -14,6 +14,7 @@ from parity_cli.api.commands import (
 from parity_cli.api.inspection import inspect
 from parity_cli.api.matrix import compare_matrix
 from parity_cli.api.options import Options
+from parity_cli.api.schemas import schema
 from parity_cli.api.rendering import report
 from parity_cli.api.snapshot import snapshot
 from parity_cli.api.starter import init
@@ -42,6 +43,7 @@ __all__ = [
     "compare_tensors",
     "init",
     "inspect",
+    "schema",
     "report",
     "snapshot",
 ]

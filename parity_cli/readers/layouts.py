@@ -49,7 +49,7 @@ def _age(event: str) -> tuple[int, str]:
     return -1 if step is None else step, event
 
 
-def read_event(_case: Location, event: str, files: EventFiles) -> LayoutEvent:
+def read_event(event: str, files: EventFiles) -> LayoutEvent:
     ranks: dict[int, dict[str, Layout]] = {}
     problems = []
     plain: dict[Layout, Layout] = {}  # most layouts repeat, over layers and over ranks
