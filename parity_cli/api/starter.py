@@ -36,9 +36,8 @@ def init(*runs: Argument, output: str | os.PathLike[str] = DEFAULT_POLICY) -> Pa
             file.write(text)
     except OSError as error:
         problem = "it exists already" if os.path.lexists(target) else error.strerror
-        raise UsageError(
-            f"Cannot write {str(target)!r}: {problem}. Edit it, or choose another path with --output."
-        ) from error
+        advice = "Choose another path with --output."
+        raise UsageError(f"Cannot write {str(target)!r}: {problem}. {advice}") from error
     return target
 
 

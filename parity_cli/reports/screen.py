@@ -23,7 +23,7 @@ _ASCII = str.maketrans(
     | dict(zip("▁▂▃▄▅▆▇█", "__==####", strict=True))
 )
 _MARGIN = 9  # the widest verdict and two spaces
-_NARROWEST_BODY = 24
+_NARROWEST_BODY = 16
 
 
 class Span(NamedTuple):
@@ -107,9 +107,10 @@ def _show_with_rich(lines: Iterable[Line]) -> None:
     rows = []
     for line in lines:
         lead, body = styled(line.lead), styled(line.body)
-        room = console.width - lead.cell_len
-        wraps = sys.stdout.isatty() and room >= _NARROWEST_BODY
-        for part in body.wrap(console, room) if wraps else [body]:
+        if console.width - lead.cell_len < _NARROWEST_BODY:
+            lead, body = Text(), lead + body
+        room = max(console.width - lead.cell_len, _NARROWEST_BODY)
+        for part in body.wrap(console, room) if sys.stdout.isatty() else [body]:
             rows.append(lead + part)
             rows[-1].rstrip()
             lead = Text(" " * lead.cell_len)
