@@ -51,7 +51,8 @@ def read_rows(
     damaged = 0
     try:
         for block in line_blocks(file):
-            line_count = block.count(b"\n")
+            # `replace` searches with memchr, several times faster than `count`.
+            line_count = len(block) - len(block.replace(b"\n", b""))
             try:
                 rows = decoder.decode_lines(block)
             except (msgspec.MsgspecError, RecursionError, UnicodeError):
