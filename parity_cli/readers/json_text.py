@@ -13,6 +13,8 @@ from parity_cli.readers.text import decode, line_blocks, read_text
 
 Row = TypeVar("Row")
 MAX_DAMAGED_LINES = 20
+# Small enough to stay in cache, and for the allocator to reuse without asking the system.
+_ROW_BLOCK_BYTES = 1 << 18
 _RESTORE = "restore the file, or let its writer finish"
 
 
@@ -50,7 +52,7 @@ def read_rows(
     first_line = 1
     damaged = 0
     try:
-        for block in line_blocks(file):
+        for block in line_blocks(file, _ROW_BLOCK_BYTES):
             # `replace` searches with memchr, several times faster than `count`.
             line_count = len(block) - len(block.replace(b"\n", b""))
             try:

@@ -20,7 +20,7 @@ _MARKS = (
 )
 
 
-def raw_blocks(file: Location) -> Iterator[bytes]:
+def raw_blocks(file: Location, size: int = BLOCK_BYTES) -> Iterator[bytes]:
     """The file's bytes, decompressed if it is gzipped."""
     with file.open() as stream:
         position = 0
@@ -28,13 +28,13 @@ def raw_blocks(file: Location) -> Iterator[bytes]:
             compressed = stream.read(2) == _GZIP_MAGIC
             stream.seek(0)
             if not compressed:
-                while block := stream.read(BLOCK_BYTES):
+                while block := stream.read(size):
                     position += len(block)
                     yield block
                 return
             # read1 hands over what precedes a damaged tail, which read would discard.
             inflated = gzip.GzipFile(fileobj=stream)
-            while block := inflated.read1(BLOCK_BYTES):
+            while block := inflated.read1(size):
                 position += len(block)
                 limits.DECOMPRESSED_TEXT_BYTES.enforce(position, file)
                 if position > limits.LINE_BYTES.most:
@@ -58,9 +58,9 @@ def _wide_encoding(start: bytes) -> str | None:
     return None
 
 
-def utf8_blocks(file: Location) -> Iterator[bytes]:
+def utf8_blocks(file: Location, size: int = BLOCK_BYTES) -> Iterator[bytes]:
     """The file's text as UTF-8 without a byte-order mark. 8-bit text passes unchanged."""
-    blocks = raw_blocks(file)
+    blocks = raw_blocks(file, size)
     first = next(blocks, b"")
     encoding = _wide_encoding(first)
     if encoding is None:
@@ -74,10 +74,10 @@ def utf8_blocks(file: Location) -> Iterator[bytes]:
     yield decoder.decode(b"", final=True).encode()
 
 
-def line_blocks(file: Location) -> Iterator[bytes]:
+def line_blocks(file: Location, size: int = BLOCK_BYTES) -> Iterator[bytes]:
     """Blocks of whole lines. Only the last block may lack a final line end."""
     pending: list[bytes] = []
-    for block in utf8_blocks(file):
+    for block in utf8_blocks(file, size):
         # A CR at the very end may be the first half of a CRLF.
         end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
         if end:
