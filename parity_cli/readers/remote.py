@@ -15,11 +15,21 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, BinaryIO, TypeVar
+from urllib.parse import quote, unquote
 
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.source import Location
 from parity_cli.model.urls import Url
-from parity_cli.readers.drivers import ABSENT, FOLDER, Driver, Entry, Refusal, connect, explain
+from parity_cli.readers.drivers import (
+    ABSENT,
+    FOLDER,
+    WEB_SCHEMES,
+    Driver,
+    Entry,
+    Refusal,
+    connect,
+    explain,
+)
 from parity_cli.readers.local import ended_early
 from parity_cli.readers.stream import SourceStream
 
@@ -124,8 +134,10 @@ class Store:
         )
 
 
-# The pieces sent to one worker process share a connection there.
-_store_of_worker = lru_cache(maxsize=16)(Store)
+@lru_cache(maxsize=16)
+def _store_of_worker(root: Url, timeout: float, key: str) -> Store:
+    """The pieces sent to one worker process share a connection there."""
+    return Store(root, timeout, key)
 
 
 @dataclass(frozen=True)
@@ -152,13 +164,15 @@ class RemoteLocation(Location):
 
     @property
     def name(self) -> str:
-        return self.url.path.rpartition("/")[2]
+        name = self.url.path.rpartition("/")[2]
+        return unquote(name) if self.url.scheme in WEB_SCHEMES else name
 
     @property
     def parent(self) -> Location:
         return self._at(self.url.path.rpartition("/")[0] or self.url.path)
 
     def __truediv__(self, relative: str) -> Location:
+        relative = quote(relative) if self.url.scheme in WEB_SCHEMES else relative
         parts = [part for part in relative.split("/") if part not in ("", ".")]
         return self._at("/".join([self.url.path, *parts]))
 

@@ -91,7 +91,7 @@ class WebDriver:
 
     def _get(self, url: Url, span: str | None, use: Callable[[Any], Awaitable[Result]]) -> Result:
         host, slash, path = url.path.partition("/")
-        # Names from a listing or an index are plain, but the user's own may be escaped already.
+        # What the user typed may be escaped already, or not.
         path = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(path, safe="/%!$&'()*+,;=:@"))
         user = f"{url.user.replace('/', '%2F')}@" if url.user else ""
         address = f"{url.scheme}://{user}{host}{slash}{path}{'?' if url.query else ''}{url.query}"

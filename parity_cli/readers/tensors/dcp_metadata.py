@@ -15,6 +15,7 @@ from parity_cli.readers.tensors.unpickle import Call, Global, unpickle
 
 _FORMAT_MAJOR = "1"
 _MOST_SPLIT_AXES = 8
+_OPERATIONS_PER_SHARD = 500_000  # enough for thousands of chunks
 
 
 class Stored(NamedTuple):
@@ -43,7 +44,10 @@ class Entry(NamedTuple):
 def read_metadata(file: Location) -> dict[str, Entry]:
     limits.PICKLE_BYTES.enforce(file.size(), file)
     content = bytes(file.read(0, file.size()))
-    metadata = _fields(unpickle(content, file)[0], "Metadata", file)
+    shards = sum(child.name.endswith(".distcp") for child in file.parent.children())
+    metadata = _fields(
+        unpickle(content, file, allowance=shards * _OPERATIONS_PER_SHARD)[0], "Metadata", file
+    )
     version = metadata.get("version")
     if isinstance(version, str) and version.partition(".")[0] != _FORMAT_MAJOR:
         problem = f"has version {version!r} of the distributed checkpoint format"

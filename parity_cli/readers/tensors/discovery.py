@@ -129,8 +129,13 @@ def _scan(
         elif name.endswith(_TEXT_SUFFIXES) and not name.endswith(INDEX_SUFFIX):
             continue
         elif not child.is_dir():
-            if is_tensor_file(child):
-                items[name] = TensorItem(prefix + name, child)
+            try:
+                if is_tensor_file(child):
+                    items[name] = TensorItem(prefix + name, child)
+            except EvidenceError as error:
+                if error.code != "missing":
+                    raise
+                not_checked[prefix + name] = "a broken link"
         elif _DCP_PART_OF_A_SAVE.fullmatch(name):
             items[name] = TensorItem(prefix + name, child, "dcp")
         else:

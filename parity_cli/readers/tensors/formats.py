@@ -8,8 +8,11 @@ from parity_cli.model.source import Location
 from parity_cli.model.tensors import TensorSet
 
 NPY_MAGIC = b"\x93NUMPY"
-TENSOR_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".npy", ".npz", ".distcp")
 INDEX_SUFFIX = ".index.json"
+_TENSOR_FILE_NAME = re.compile(
+    r".*\.(safetensors|pt|pth|ckpt|npy|npz|distcp|index\.json)|.*(model|optim|scheduler).*\.bin",
+    re.IGNORECASE | re.DOTALL,
+)
 _HEAD_BYTES = 256
 _LFS_POINTER = b"version https://git-lfs"
 _SIGNATURES = {
@@ -24,23 +27,28 @@ _SIGNATURES = {
 
 def _signature(file: Location) -> tuple[str | None, bytes]:
     head = file.head(_HEAD_BYTES)
-    found = (name for name, mark in _SIGNATURES.items() if re.match(mark, head, re.DOTALL))
-    fallback = "index" if file.name.endswith(INDEX_SUFFIX) else None
-    return next(found, None if head.startswith(_LFS_POINTER) else fallback), head
+    for kind, signature in _SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            return kind, head
+    # Where only the name tells, the format's own reader says best what is wrong.
+    if file.name.endswith(INDEX_SUFFIX) and not head.startswith(_LFS_POINTER):
+        return "index", head
+    if file.name.endswith(".safetensors") and head[8:9] == b"{":
+        return "safetensors", head
+    return None, head
 
 
 def is_tensor_file(file: Location) -> bool:
-    """By content; or, so that a damaged one is reported and not skipped, by its suffix."""
+    """By content; or, so that a damaged one is reported and not skipped, by its name."""
     if not file.is_file():
         return False
-    if file.name.lower().endswith((*TENSOR_SUFFIXES, INDEX_SUFFIX)):
+    if _TENSOR_FILE_NAME.fullmatch(file.name):
         return True
     kind, head = _signature(file)
     if kind == "zip":  # by its first member, since spreadsheets and the like are zips too
         first = head[30 : 30 + int.from_bytes(head[26:28], "little")]
         return first.endswith((b".npy", b".pkl", b"/version", b"/byteorder"))
-    named_as_weights = file.name.endswith(".bin") and "model" in file.name
-    return kind is not None or named_as_weights
+    return kind is not None or (file.name.endswith(".bin") and head.startswith(_LFS_POINTER))
 
 
 def unknown_format(file: object, head: bytes) -> EvidenceError:

@@ -42,11 +42,14 @@ class _Stop(Exception):
     pass
 
 
-def unpickle(data: bytes, file: object, start: int = 0) -> tuple[Any, int]:
-    """The value, in built-in types, `Global` and `Call`; and where its pickle ends."""
+def unpickle(data: bytes, file: object, start: int = 0, *, allowance: int = 0) -> tuple[Any, int]:
+    """The value, in built-in types, `Global` and `Call`; and where its pickle ends.
+
+    `allowance` is how many operations beyond the limit the evidence around it justifies.
+    """
     machine = _Machine(data, file, start)
     try:
-        for _ in range(0, limits.PICKLE_OPERATIONS.most, _OPERATIONS_PER_CHECK):
+        for _ in range(0, limits.PICKLE_OPERATIONS.most + allowance, _OPERATIONS_PER_CHECK):
             machine.run(_OPERATIONS_PER_CHECK)
             limits.PICKLE_STACK.enforce(len(machine.stack) + len(machine.marks), file)
     except _Stop:
