@@ -21,8 +21,9 @@ class Stage(StrEnum):
 
 
 _STAGE_ORDER = {stage: position for position, stage in enumerate(Stage)}
+_UNKNOWN_STAGE = _STAGE_ORDER[Stage.CHECKPOINT] - 0.5
 
-Moment = tuple[float, int, float]
+Moment = tuple[float, float, float]
 
 
 class Place(Struct, frozen=True, kw_only=True):
@@ -37,9 +38,9 @@ class Place(Struct, frozen=True, kw_only=True):
 
     @property
     def moment(self) -> Moment:
-        """Sorts places by time. What is unknown comes last."""
+        """Sorts places by time. What is unknown comes last, except for saved state."""
         return (
             math.inf if self.step is None else self.step,
-            len(Stage) if self.stage is None else _STAGE_ORDER[self.stage],
+            _UNKNOWN_STAGE if self.stage is None else _STAGE_ORDER[self.stage],
             math.inf if self.order is None else self.order,
         )

@@ -28,6 +28,9 @@ class LocalLocation(Location):
     def __str__(self) -> str:
         return os.fsencode(self.path).decode(errors="backslashreplace")
 
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return LocalLocation, (self.path.absolute(),)  # a worker has another working directory
+
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
