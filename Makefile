@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard parity_cli/numerics/*.[ch])
 
-.PHONY: demo test lint schemas benchmarks
+.PHONY: demo test lint schemas packaging benchmarks
 
 demo: .venv/core
 	$(BIN)/parity compare fixtures/cases/baseline fixtures/cases/reordered --policy fixtures/policy.toml
@@ -21,6 +21,9 @@ lint: .venv/dev
 
 schemas: .venv/core
 	$(BIN)/python -m scripts.make_schemas
+
+packaging: .venv/dev
+	$(BIN)/python -m scripts.check_packaging
 
 benchmarks: .venv/dev
 	$(BIN)/python -m benchmarks
