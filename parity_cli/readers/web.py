@@ -95,7 +95,7 @@ class WebDriver:
         path = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(path, safe="/%!$&'()*+,;=:@"))
         user = f"{url.user.replace('/', '%2F')}@" if url.user else ""
         address = f"{url.scheme}://{user}{host}{slash}{path}{'?' if url.query else ''}{url.query}"
-        options = dict(self._files.kwargs, timeout=self._timeout)
+        options: dict[str, Any] = dict(self._files.kwargs, timeout=self._timeout)
         headers = options.pop("headers", {}) | {"Accept-Encoding": "identity"}
         if span:
             headers["Range"] = span

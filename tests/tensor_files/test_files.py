@@ -21,8 +21,9 @@ from tests.tensor_files.handmade import entry, tensor_operations, write_safetens
 from tests.tensor_files.loading import as_array, content, read, summary
 
 GRID = np.arange(24).reshape(2, 3, 4)
+CODES = ["?", "i1", "u2", "i8", "f2", "f4", "f8", "c8", "c16", ">f4", ">i2", ">c8"]
 ARRAYS = {
-    **{code: GRID.astype(code) for code in ["?", "i1", "u2", "i8", "f2", "f4", "f8", "c8", "c16", ">f4", ">i2", ">c8"]},
+    **{code: GRID.astype(code) for code in CODES},
     "fortran": np.asfortranarray(GRID),
     "scalar": np.array(1.5),
     "empty": np.zeros((0, 2)),
@@ -278,7 +279,8 @@ def test_searching_a_folder_loads_no_reader(tmp_path):
     program = (
         "import sys; from parity_cli.readers import locate, tensors;"
         "tensors.find_tensor_files(locate.locate(sys.argv[1]));"
-        "print(*{'numpy', 'torch', 'fsspec', 'parity_cli.readers.tensors.archive'} & {*sys.modules})"
+        "heavy = {'numpy', 'torch', 'fsspec', 'parity_cli.readers.tensors.archive'};"
+        "print(*heavy.intersection(sys.modules))"
     )
 
     assert subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True) == "\n"

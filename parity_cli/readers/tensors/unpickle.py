@@ -135,13 +135,15 @@ class _Machine:
     def append(self, values: list[Any]) -> None:
         target = self.stack[-1]
         if type(target) is Call:
-            target.elements = target = target.elements or []
+            target.elements = target.elements or []
+            target = target.elements
         target.extend(values)
 
     def set_items(self, values: list[Any]) -> None:
         target = self.stack[-1]
         if type(target) is Call:
-            target.items = target = target.items or {}
+            target.items = target.items or {}
+            target = target.items
         if type(target) is not dict:
             raise TypeError
         for key, value in zip(values[::2], values[1::2], strict=True):

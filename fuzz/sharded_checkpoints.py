@@ -1,0 +1,38 @@
+"""A distributed checkpoint or a shard index, followed in the input by its one shard."""
+
+import json
+import tempfile
+import warnings
+from pathlib import Path
+
+from fuzz._tensor_files import check, training_state, written
+from parity_cli.readers.local import LocalLocation
+from parity_cli.readers.tensors import read_tensors
+
+SEPARATOR = b"<shard follows>"
+SHARD = "__0_0.distcp"
+
+
+def seeds():
+    import torch
+    import torch.distributed.checkpoint as dcp
+    from torch.distributed.checkpoint._extension import ZStandard
+
+    state = {"w": training_state()["model"]["t"], "step": 1}
+    index = json.dumps({"metadata": {}, "weight_map": dict.fromkeys(state, SHARD)}).encode()
+    inputs = [index + SEPARATOR + written(lambda file: torch.save(state, file))]
+    for extensions in ([], [ZStandard()]):
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+            dcp.save(state, storage_writer=dcp.FileSystemWriter(folder, _extensions=extensions))
+            parts = (Path(folder, name).read_bytes() for name in (".metadata", SHARD))
+            inputs.append(SEPARATOR.join(parts))
+    return inputs
+
+
+def parse(data):
+    listing, _, shard = data.partition(SEPARATOR)
+    with tempfile.TemporaryDirectory() as folder:
+        name = "model.safetensors.index.json" if listing.startswith(b"{") else ".metadata"
+        Path(folder, name).write_bytes(listing)
+        Path(folder, SHARD).write_bytes(shard)
+        check(read_tensors(LocalLocation(Path(folder))))
