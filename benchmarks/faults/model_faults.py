@@ -87,10 +87,10 @@ class WrongDerivative(Trainer):
         change_input_gradient(self.site("activation"), lambda gradient: gradient * 0.9)
 
 
-@variant("backward", step=1, site="activation", causes=("zeroed",))
-class DetachedBranch(Trainer):
+@variant("backward", step=1, site="square", causes=("zeroed",))
+class LostGradient(Trainer):
     def prepare(self):
-        change_input_gradient(self.site("activation"), torch.zeros_like)
+        self.site("square").weight.register_hook(torch.zeros_like)
 
 
 @variant("backward", step=1, site="square", causes=("transposed",))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 CONTROLS = 3
-EVIDENCE_KINDS = ("recorder", "files")
+PRECISIONS = ("fp32", "bf16")
 
 
 @dataclass(frozen=True)

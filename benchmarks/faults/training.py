@@ -83,7 +83,8 @@ class Trainer:
     def train(self, observer):
         """`observer` is parity's Recorder, or anything with the same methods."""
         with observer:
-            for self.step in range(1, self.setting.steps + 1):
+            while self.step < self.setting.steps:
+                self.step += 1
                 if self.resumes and self.step == RESUME_STEP:
                     self.restore(*deepcopy((self.model.state_dict(), self.optimizer.state_dict())))
                 self._train_step(observer)

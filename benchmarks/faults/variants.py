@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from benchmarks.faults.models import ARCHITECTURES
+from benchmarks.faults.setting import PRECISIONS
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Variant:
     site: str | None = None  # the one module at fault, by its role
     causes: tuple[str, ...] = ()  # the codes that describe it; any one is right
     needs: str | None = None  # a role that the architecture must have
-    precisions: tuple[str, ...] = ("fp32", "bf16")
+    precisions: tuple[str, ...] = PRECISIONS
 
     @property
     def benign(self):

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from parity_cli.api.options import Options
 from parity_cli.model.report import CheckResult
 from parity_cli.model.source import Location
 from parity_cli.policy.terms import Terms
+
+if TYPE_CHECKING:
+    from parity_cli.model.calibration import Calibration
 
 Loaded = TypeVar("Loaded")
 
@@ -34,7 +37,7 @@ class Job:
     options: Options
     terms: Terms
     alone: bool  # one check was asked for by its own command, so it takes whatever it can read
-    noise: Any = None
+    noise: "Calibration | None" = None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The names that `import parity_cli` offers."""
 
+from parity_cli.api.calibration import calibrate
 from parity_cli.api.commands import (
     compare,
     compare_batches,
@@ -31,6 +32,7 @@ __all__ = [
     "Report",
     "UsageError",
     "Verdict",
+    "calibrate",
     "compare",
     "compare_batches",
     "compare_checkpoints",

@@ -7,6 +7,7 @@ from typing import cast
 import msgspec
 
 from parity_cli.api import configs
+from parity_cli.api.calibration import attach_noise, run_against_noise
 from parity_cli.api.job import EvidenceKind, Job, Outcome, Side
 from parity_cli.api.options import CHECK_NAMES, Options
 from parity_cli.api.terms import load_terms
@@ -58,7 +59,6 @@ def run_checks(
     as_cases: bool = False,
 ) -> Report:
     """`as_cases` requires the evidence of cases, even of sides that lost their configs."""
-    from parity_cli.api.calibration import attach_noise
     from parity_cli.api.diagnosis import diagnose
 
     topology, topology_source = configs.topology_of(baseline, candidate, options)
@@ -70,8 +70,13 @@ def run_checks(
         alone=check is not None,
     )
     try:
-        job = attach_noise(job, check)
-        outcomes, not_checked = _run_selected(job, check, _required(job, as_cases))
+        if options.envelope:
+            from parity_cli.api.envelope import run_envelope
+
+            outcomes, not_checked = run_envelope(job, check)
+        else:
+            job = attach_noise(job, check)
+            outcomes, not_checked = _run_selected(job, check, _required(job, as_cases))
     except EvidenceError as error:
         outcomes, not_checked = {"noise": Outcome(could_not_read("noise", error))}, []
     checks = [outcome.result for outcome in outcomes.values()]
@@ -131,7 +136,7 @@ def _run_one(job: Job, name: str, required: str | None, *, curves_ran: bool) -> 
         from parity_cli.api.curves import inputs_part_at
 
         job = _with_inputs_parting(job, inputs_part_at(job))
-    return kind.run(job)
+    return run_against_noise(kind, job, name)
 
 
 def _with_inputs_parting(job: Job, step: int | None) -> Job:

@@ -1,0 +1,81 @@
+"""Measuring control runs, by running the ordinary checks between the baseline and each."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+
+from parity_cli.api.curves import inputs_part_at
+from parity_cli.api.fingerprints import baseline_fingerprints
+from parity_cli.api.job import Job, Side
+from parity_cli.api.runner import evidence_kind
+from parity_cli.checks.noise.measuring import Control, NoteTaker
+from parity_cli.checks.noise.screening import screened
+from parity_cli.model.calibration import Calibration
+from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.finding import unreadable
+from parity_cli.model.source import Location
+from parity_cli.readers.locate import locate
+
+NUMERIC_CHECKS = ("curves", "probes", "checkpoints", "tensors", "ops")
+
+
+def measure_controls(job: Job, check: str | None) -> Calibration:
+    """The noise of `job.options.control`, for one check or for all that are selected."""
+    only, skip = job.options.only, job.options.skip
+    chosen = [check] if check else [name for name in only or NUMERIC_CHECKS if name not in skip]
+    checks = [name for name in NUMERIC_CHECKS if name in chosen]
+    controls = [_measure(_control_job(job, place), checks) for place in control_locations(job)]
+    return screened(str(job.baseline.location), controls)
+
+
+def control_locations(job: Job) -> list[Location]:
+    given = job.options.control
+    locations = list(dict.fromkeys(locate(control, "control") for control in given))
+    if job.candidate.location in locations and job.candidate.location != job.baseline.location:
+        raise UsageError(
+            f"{job.candidate.location} is both the candidate and a control, so it could only pass. "
+            "A control is a rerun of the baseline."
+        )
+    return locations
+
+
+def _control_job(job: Job, control: Location) -> Job:
+    """A control is laid out like the baseline, and no declared limit may hide it from the notes."""
+    options = replace(
+        job.options,
+        metric=_baseline_halves(job.options.metric),
+        run=_baseline_halves(job.options.run[:1]),
+        step_offset=0,
+        rename=(),
+        gates=None,
+        preset=None,
+        require_inputs=False,
+        allow_cast=True,
+        allow_structure=True,
+    )
+    policy = job.terms.policy
+    curves = msgspec.structs.replace(policy.curves, metrics=_baseline_halves(policy.curves.metrics))
+    policy = msgspec.structs.replace(policy, rules=(), renames=(), transforms=(), curves=curves)
+    terms = replace(job.terms, policy=policy, quick=None)
+    return replace(job, candidate=Side(control), options=options, terms=terms)
+
+
+def _baseline_halves(pairs: Sequence[str]) -> tuple[str, ...]:
+    return tuple(pair.partition("=")[0] for pair in pairs)
+
+
+def _measure(job: Job, checks: Sequence[str]) -> Control:
+    control = Control(str(job.candidate.location))
+    control.inputs_part_at = inputs_part_at(job)
+    for check in checks if control.inputs_part_at is None else ():
+        kind = evidence_kind(check)
+        terms = replace(job.terms, noise=NoteTaker(control, check))
+        try:
+            if job.alone or all(kind.presence(job)):
+                outcome = kind.run(replace(job, terms=terms))
+                control.findings += outcome.result.findings
+                control.fingerprints |= baseline_fingerprints(outcome.evidence)
+        except EvidenceError as error:
+            control.findings.append(unreadable(error))
+    return control

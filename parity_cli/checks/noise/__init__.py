@@ -1,0 +1,1 @@
+"""Measuring control runs, and holding a candidate against their noise."""

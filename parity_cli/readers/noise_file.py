@@ -1,0 +1,56 @@
+"""The text of a noise file: JSON with one line for each tensor and each point of a curve."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from parity_cli.model.calibration import NOISE_FORMAT, NOISE_VERSION, Calibration
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import Location
+from parity_cli.readers.json_text import as_record, parse_json
+from parity_cli.readers.text import read_text
+
+CALIBRATE = "parity calibrate BASELINE CONTROL... -o FILE"
+
+
+def read_noise_file(file: Location) -> Calibration:
+    document = None if file.is_dir() else parse_json(read_text(file), file)
+    if not isinstance(document, dict) or document.get("format") != NOISE_FORMAT:
+        next_step = f"make one with `{CALIBRATE}`, or give runs with --control"
+        raise EvidenceError(file, "not a noise file", next_step, code="unknown_format")
+    version = document.get("format_version")
+    if isinstance(version, int) and version > NOISE_VERSION:
+        raise EvidenceError(
+            file,
+            f"a noise file of version {version}, but this parity reads up to {NOISE_VERSION}",
+            "upgrade parity, or calibrate again",
+            code="unknown_format",
+        )
+    return as_record(document, Calibration, file)
+
+
+def noise_file_text(calibration: Calibration) -> str:
+    document = msgspec.to_builtins(calibration)
+    lists = {
+        "controls": map(json.dumps, document["controls"]),
+        "curves": map(_curve_text, document["curves"]),
+        "tensors": map(json.dumps, document["tensors"]),
+    }
+    fields = [
+        f' "{key}": {_lines(lists[key], depth=1) if key in lists else json.dumps(value)}'
+        for key, value in document.items()
+    ]
+    return "{\n" + ",\n".join(fields) + "\n}\n"
+
+
+def _curve_text(curve: dict[str, Any]) -> str:
+    points = _lines(map(json.dumps, curve["points"]), depth=2)
+    return f'{{"name": {json.dumps(curve["name"])}, "points": {points}}}'
+
+
+def _lines(items: Iterable[str], depth: int) -> str:
+    indent = "\n" + " " * depth
+    body = ",".join(f"{indent} {item}" for item in items)
+    return f"[{body}{indent}]" if body else "[]"
