@@ -5,13 +5,15 @@ from typing import Any
 
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
-from parity_cli.checks.probes import compare_probes
+from parity_cli.checks.probes import compare_probes, on_baseline_scale
 from parity_cli.model.probes import ProbeSet
 from parity_cli.readers.probes import PROBE_FOLDER, probe_files, read_probes
 
 
 @dataclass(frozen=True)
 class ProbeEvidence:
+    """The candidate's activation gradients are already on the baseline's scale."""
+
     baseline: ProbeSet
     candidate: ProbeSet
 
@@ -27,7 +29,8 @@ def presence(job: Job) -> tuple[bool, bool]:
 
 
 def run(job: Job) -> Outcome:
-    baseline, candidate = job.baseline.load(read_probes), job.candidate.load(read_probes)
+    baseline = job.baseline.load(read_probes)
+    candidate = on_baseline_scale(baseline, job.candidate.load(read_probes))
     result = compare_probes(baseline, candidate, job.terms)
     return Outcome(result, ProbeEvidence(baseline, candidate))
 

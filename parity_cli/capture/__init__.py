@@ -1,1 +1,5 @@
 """Recording evidence from PyTorch. The only package that imports torch."""
+
+from parity_cli.capture.recorder.recorder import Recorder
+
+__all__ = ["Recorder"]

@@ -6,15 +6,30 @@ from msgspec import Struct
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.place import Place, Stage
+from parity_cli.model.recording import Recording
 
+WEIGHT_BEFORE = "model_before"
+BUFFER = "buffer"
+ACTIVATION = "activation"
+ACTIVATION_GRAD = "activation_grad"
+GRAD_BEFORE_CLIP = "main_grad_before_clip"
+GRAD_AFTER_CLIP = "main_grad_after_clip"
+UPDATE = "update"
+WEIGHT_AFTER = "main_after_optimizer"
 OPTIMIZER_STATE = "optimizer_state"
+ACTIVATION_STAGES = (ACTIVATION, ACTIVATION_GRAD)
+SKETCH_LENGTH = 256
 # The evidence's own stages, in execution order.
 PROBE_STAGES = {
-    "model_before": Stage.START,
+    WEIGHT_BEFORE: Stage.START,
     "main_before": Stage.START,
-    "main_grad_before_clip": Stage.BACKWARD,
-    "main_grad_after_clip": Stage.CLIP,
-    "main_after_optimizer": Stage.OPTIMIZER,
+    BUFFER: Stage.START,
+    ACTIVATION: Stage.FORWARD,
+    ACTIVATION_GRAD: Stage.BACKWARD,
+    GRAD_BEFORE_CLIP: Stage.BACKWARD,
+    GRAD_AFTER_CLIP: Stage.CLIP,
+    UPDATE: Stage.OPTIMIZER,
+    WEIGHT_AFTER: Stage.OPTIMIZER,
     "model_after_copy_back": Stage.OPTIMIZER,
     OPTIMIZER_STATE: Stage.OPTIMIZER,
 }
@@ -33,6 +48,21 @@ class Form(Struct, frozen=True, gc=False):
     sharding: Sharding | None  # the sharded mesh axes only
 
 
+class Recorded(Struct, frozen=True, gc=False):
+    """What parity's Recorder keeps of a tensor, beyond what case evidence has."""
+
+    checksum: str | None  # equal if and only if the values are, under any sharding
+    sketch: "array[float] | None"  # see numerics.sketch; absent where there are values
+    zeros: int
+    infinities: int  # they count as zero in every other figure
+    precision_bits: int | None  # the longest significand: at most 8 fits bfloat16
+    indexing: str | None  # how elements were placed, where not by their index in the whole
+    scale: int  # activation gradients: the number of ranks whose losses were averaged later
+    micro_batches: int  # activations: forward passes on one rank
+    drifted_ranks: tuple[int, ...]  # whose replica differs from the lowest rank's
+    drift: float | None  # their largest relative L2 distance from it
+
+
 class Summary(Struct, frozen=True, gc=False):
     """One whole logical tensor."""
 
@@ -46,6 +76,12 @@ class Summary(Struct, frozen=True, gc=False):
     sha256: str | None
     replicas_equal: bool | None
     defect: str | None  # why its numbers cannot be used
+    recorded: Recorded | None = None
+
+    def lines_up_with(self, other: "Summary") -> bool:
+        """False where the Recorder could not place both tensors' elements alike."""
+        ours, theirs = (side.recorded and side.recorded.indexing for side in (self, other))
+        return ours == theirs and (ours is None or self.form.shape == other.form.shape)
 
 
 class Probe(Struct, frozen=True, gc=False):
@@ -56,6 +92,7 @@ class Probe(Struct, frozen=True, gc=False):
     rank: int
     file: str
     line: int
+    order: int | None = None  # in which the step made it
 
 
 class ProbeSet(Struct, frozen=True, kw_only=True):
@@ -63,14 +100,23 @@ class ProbeSet(Struct, frozen=True, kw_only=True):
     probes: dict[ProbeKey, tuple[Probe, ...]]  # lowest rank first
     replaced: int = 0  # rows that a later row of the same rank and key replaced
     problems: list[EvidenceError] = []
+    recording: Recording | None = None
+    divided_by: dict[int, float] = {}  # step -> the factor taken out of its activation gradients
 
     @property
     def steps(self) -> set[int]:
         return {step for step, _, _ in self.probes}
 
 
-def place_of(key: ProbeKey) -> Place:
+def module_of(activation: str) -> str:
+    """An activation is named `module`, with `#2` for a second call and `:key` for more outputs."""
+    return activation.partition(":")[0].partition("#")[0]
+
+
+def place_of(key: ProbeKey, *runs: ProbeSet) -> Place:
+    """The first of `runs` that knows the probe's order within its step tells it."""
     step, stage, name = key
-    return Place(
-        step=step, stage=PROBE_STAGES.get(stage), name=name, probe=stage, order=_ORDER.get(stage)
-    )
+    row = (step, stage, name.rpartition(".")[0]) if stage == OPTIMIZER_STATE else key
+    orders = (run.probes[row][0].order for run in runs if row in run.probes)
+    order = next((order for order in orders if order is not None), _ORDER.get(stage))
+    return Place(step=step, stage=PROBE_STAGES.get(stage), name=name, probe=stage, order=order)

@@ -1,11 +1,12 @@
 """`recording.json`: what a Recorder was asked to record, and whether it finished."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 RECORDING_FILE = "recording.json"
 RECORDING_VERSION = 1
+Size = Annotated[int, Meta(ge=1, le=2**31)]
 
 
 class Control(Struct, frozen=True, kw_only=True):
@@ -26,8 +27,9 @@ class Recording(Struct, frozen=True, kw_only=True):
     status: Literal["running", "failed", "complete"]
     first_step: int = 1
     last_step: int | None = None  # known once the run has ended
-    world_size: int = 1
-    data_parallel_size: int = 1
+    probe_rows: int = 0  # likewise
+    world_size: Size = 1
+    data_parallel_size: Size = 1
     stages: list[str] = []  # the probe stages that were asked for
     names: list[str] = []  # the globs that were asked for; empty for every name
     control: Control | None = None

@@ -9,7 +9,6 @@ from parity_cli.policy.curves import CurvePolicy
 from parity_cli.policy.names import Rename, Transform
 from parity_cli.policy.ops import OpPolicy
 from parity_cli.policy.performance import PerformancePolicy
-from parity_cli.policy.probes import ProbePolicy
 from parity_cli.policy.rules import Rule
 from parity_cli.policy.section import Section
 from parity_cli.policy.tensors import TensorPolicy
@@ -29,7 +28,6 @@ class Policy(Section, frozen=True):
     transforms: tuple[Transform, ...] = ()
     configs: ConfigPolicy = ConfigPolicy()
     curves: CurvePolicy = CurvePolicy()
-    probes: ProbePolicy = ProbePolicy()
     tensors: TensorPolicy = TensorPolicy()
     ops: OpPolicy = OpPolicy()
     performance: PerformancePolicy = PerformancePolicy()

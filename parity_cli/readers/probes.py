@@ -2,7 +2,9 @@
 
 import math
 import re
+import struct
 from array import array
+from contextlib import suppress
 from functools import lru_cache
 from itertools import zip_longest
 from sys import intern
@@ -12,19 +14,32 @@ from msgspec import Meta, Struct
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.layouts import Layout, Shape, plain_dtype, plain_placement
-from parity_cli.model.probes import Form, Probe, ProbeKey, ProbeSet, Summary
+from parity_cli.model.probes import (
+    SKETCH_LENGTH,
+    Form,
+    Probe,
+    ProbeKey,
+    ProbeSet,
+    Recorded,
+    Summary,
+)
+from parity_cli.model.recording import Size
 from parity_cli.model.source import Location
 from parity_cli.readers.case import find_below
 from parity_cli.readers.json_text import read_rows
+from parity_cli.readers.recording import read_recording, recording_damage
 
 PROBE_FOLDER = "parameter_probes"
 _FILE_NAME = r"rank(.*)\.jsonl(?:\.gz)?"
 _MAX_ELEMENTS = 2**100  # keeps arithmetic on a damaged shape within a float
+_SKETCH = struct.Struct(f"<{SKETCH_LENGTH}d")
 Step = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 
 
 class ReplicaRecord(Struct, gc=False):
     replicas_equal: bool | None = None
+    ranks: tuple[int, ...] = ()
+    rel_l2: float | None = None
 
 
 class SummaryRecord(Struct, kw_only=True, gc=False):
@@ -41,6 +56,15 @@ class SummaryRecord(Struct, kw_only=True, gc=False):
     sha256: str | None = None
     layout: Layout | None = None
     replica: ReplicaRecord | None = None
+    # The rest is written by parity's Recorder: see `Recorded`.
+    checksum: str | None = None
+    sketch: bytes | None = None  # little-endian float64
+    zeros: int = 0
+    infinities: int = 0
+    precision_bits: int | None = None
+    indexing: str | None = None
+    scale: Size = 1
+    micro_batches: Size = 1
 
 
 class ProbeRecord(SummaryRecord, kw_only=True, gc=False):
@@ -50,6 +74,7 @@ class ProbeRecord(SummaryRecord, kw_only=True, gc=False):
     stage: str
     name: str
     rank: int | None = None
+    order: int | None = None
     comparison: Literal["numeric_global", "exact_hash"] | None = None
     optimizer_state: dict[str, SummaryRecord] | None = None
 
@@ -84,7 +109,20 @@ def read_probes(side: Location) -> ProbeSet:
         problem = "holds no probe rows" if files else f"has no {PROBE_FOLDER}/rank*.jsonl"
         next_step = "record the run again with probes, or restore the file"
         problems.append(EvidenceError(next(iter(files), side), problem, next_step, code="missing"))
-    return ProbeSet(label=str(side), probes=probes, replaced=replaced, problems=problems)
+    damage = recording_damage(side)
+    recording = None
+    with suppress(EvidenceError):  # `damage` has it
+        recording = read_recording(side)
+    if recording and not problems and len(probes) < recording.probe_rows:
+        problem = f"holds {len(probes):,} of the {recording.probe_rows:,} rows that were recorded"
+        problems.append(EvidenceError(files[0], problem, "copy the whole file again"))
+    return ProbeSet(
+        label=str(side),
+        probes=probes,
+        replaced=replaced,
+        problems=damage + problems,
+        recording=recording,
+    )
 
 
 def _read_file(
@@ -107,7 +145,9 @@ def _read_file(
             )
             rank = file_rank if record.rank is None else record.rank
             key = (record.step, intern(record.stage), intern(record.name))
-            probe = Probe(content, record.comparison == "exact_hash", rank, label, line)
+            probe = Probe(
+                content, record.comparison == "exact_hash", rank, label, line, record.order
+            )
             by_rank.setdefault(rank, {})[key] = (probe,)
     return by_rank, total - sum(map(len, by_rank.values()))
 
@@ -128,6 +168,9 @@ def _summary(record: SummaryRecord) -> Summary:
             defect = "its `values` hold null"
         if len(listed) != form.elements:
             values, defect = None, f"its {len(listed):,} `values` do not fill its shape"
+    recorded = _recorded(record) if record.checksum or record.sketch is not None else None
+    if recorded and recorded.sketch is None and listed is None and finite:
+        defect = f"its `sketch` is not {SKETCH_LENGTH} finite numbers"
     if form.shape is None:
         defect = "it has no `global_shape`"
     elif finite is None:
@@ -136,7 +179,27 @@ def _summary(record: SummaryRecord) -> Summary:
         defect = "its `l2` is negative"
     replicas = None if record.replica is None else record.replica.replicas_equal
     sha256 = record.sha256 or None
-    return Summary(form, finite, l2, total, least, most, values, sha256, replicas, defect)
+    return Summary(form, finite, l2, total, least, most, values, sha256, replicas, defect, recorded)
+
+
+def _recorded(record: SummaryRecord) -> Recorded:
+    sketch = None
+    if record.sketch is not None and len(record.sketch) == _SKETCH.size:
+        buckets = _SKETCH.unpack(record.sketch)
+        sketch = array("d", buckets) if math.isfinite(sum(buckets)) else None
+    replica = record.replica or ReplicaRecord()
+    return Recorded(
+        checksum=record.checksum,
+        sketch=sketch,
+        zeros=record.zeros,
+        infinities=record.infinities,
+        precision_bits=record.precision_bits,
+        indexing=record.indexing and intern(record.indexing),
+        scale=record.scale,
+        micro_batches=record.micro_batches,
+        drifted_ranks=replica.ranks,
+        drift=replica.rel_l2,
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -15,6 +15,7 @@ class Bounds:
     """Tolerances that must all hold."""
 
     tolerances: tuple[Tolerance, ...]
+    yields_to_noise: bool = False
 
     @cached_property
     def exact(self) -> bool:
@@ -56,8 +57,8 @@ def bounds_for(terms: Terms, name: str, mode: Mode) -> Bounds:
         declared = [found for found in (each, whole) if (found.atol, found.rtol) != (None, None)]
         return Bounds(tuple(declared or [each]))
     acceptance = terms.policy.acceptance
-    table = acceptance.values if mode == "values" else acceptance.summary
-    return Bounds((table(terms.topology, terms.source),))
+    table = acceptance.summary if mode == "summary" else acceptance.values
+    return Bounds((table(terms.topology, terms.source),), yields_to_noise=True)
 
 
 def _ratio(error: float, limit: float) -> float:

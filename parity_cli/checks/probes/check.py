@@ -3,11 +3,19 @@
 from parity_cli.checks.probes.measure import Gap, measure
 from parity_cli.checks.probes.pairing import judge_unpaired, rank_pairs
 from parity_cli.checks.probes.result import result_of
-from parity_cli.checks.probes.tally import Pair, Tally
+from parity_cli.checks.probes.tally import REPLICAS_DIFFER, Pair, Tally
 from parity_cli.model.finding import unreadable
-from parity_cli.model.probes import Probe, ProbeKey, ProbeSet
+from parity_cli.model.probes import (
+    ACTIVATION,
+    ACTIVATION_STAGES,
+    BUFFER,
+    Probe,
+    ProbeKey,
+    ProbeSet,
+    Recorded,
+)
 from parity_cli.model.report import CheckResult
-from parity_cli.model.wording import count
+from parity_cli.model.wording import count, some
 from parity_cli.policy.terms import Terms
 
 _RECORD_AGAIN = "record the run again, or restore the file"
@@ -15,12 +23,17 @@ _RECORD_AGAIN = "record the run again, or restore the file"
 
 def compare_probes(baseline: ProbeSet, candidate: ProbeSet, terms: Terms) -> CheckResult:
     """Compare the rows that share a step, a stage and a name, on every rank that wrote them."""
-    tally = Tally(terms, baseline.steps)
+    tally = Tally(baseline, candidate, terms)
     for role, side in (("baseline", baseline), ("candidate", candidate)):
         tally.findings += map(unreadable, side.problems)
         if side.replaced:
             rows = count(side.replaced, "row")
             tally.notes.append(f"the {role} repeats {rows}; each rank's last one counts")
+    if factors := [f"{factor:g}" for factor in sorted(set(candidate.divided_by.values()))]:
+        tally.notes.append(
+            f"the candidate's activation gradients were divided by {some(factors)}, "
+            "which comes from its layout or loss scale and does not reach the optimizer"
+        )
     for key, ours in baseline.probes.items():
         theirs = candidate.probes.get(key)
         if theirs is None or tally.ignores(key[2]):
@@ -57,9 +70,10 @@ def _judge_rows(key: ProbeKey, ours: Probe, theirs: Probe, tally: Tally) -> None
 
 def _judge_state(pair: Pair, tally: Tally) -> None:
     """Hashes and replicas are left alone: momentum may be local to a replica group."""
-    if not _comparable(pair, tally):
+    if not _lined_up(pair, tally) or not _comparable(pair, tally):
         return
-    if tally.terms.topology == "cross":
+    recorded = pair.baseline.recorded and pair.candidate.recorded
+    if tally.terms.topology == "cross" and not recorded and tally.terms.noise is None:
         tally.waived_states += 1
     elif (gap := _measured(pair, tally)) is not None:
         tally.judge(pair, gap)
@@ -67,10 +81,13 @@ def _judge_state(pair: Pair, tally: Tally) -> None:
 
 def _judge_tensor(pair: Pair, tally: Tally) -> None:
     if pair.baseline.replicas_equal is False or pair.candidate.replicas_equal is False:
-        for role, row, summary in pair.sides():
-            if summary.replicas_equal is False:
-                tally.fail(pair.key, row, "replicas_differ", f"replicas differ in the {role}")
-    if not _comparable(pair, tally) or (gap := _measured(pair, tally)) is None:
+        _report_replicas(pair, tally)
+        if pair.baseline.recorded and pair.candidate.recorded:
+            _comparable(pair, tally)
+            return  # there is no one tensor whose values could be judged
+    if not _lined_up(pair, tally) or not _comparable(pair, tally):
+        return
+    if (gap := _measured(pair, tally)) is None:
         return
     within, exact = tally.judge(pair, gap)
     if not within:
@@ -82,19 +99,59 @@ def _judge_tensor(pair: Pair, tally: Tally) -> None:
         tally.drift(pair, "hash_differs", problem)
 
 
+def _report_replicas(pair: Pair, tally: Tally) -> None:
+    for role, row, summary in pair.sides():
+        if summary.replicas_equal is False:
+            problem = f"replicas differ in the {role}"
+            if (found := summary.recorded) is not None and found.drift is not None:
+                ranks = some(found.drifted_ranks)
+                problem += f", by a relative L2 of about {found.drift:.2g} on rank {ranks}"
+            tally.fail(pair.key, row, REPLICAS_DIFFER, problem)
+
+
+def _lined_up(pair: Pair, tally: Tally) -> bool:
+    if pair.baseline.recorded is pair.candidate.recorded is None:
+        return True
+    if pair.baseline.lines_up_with(pair.candidate):
+        return True
+    if any(side.recorded and _is_sharded(side.recorded) for _, _, side in pair.sides()):
+        reason = "model-parallel ranks hold different parts as plain tensors"
+    else:
+        reason = "the runs' outputs cannot be lined up sample by sample"
+    tally.leave_unjudged(pair.parameter, reason)
+    return False
+
+
+def _is_sharded(recorded: Recorded) -> bool:
+    return (recorded.indexing or "").startswith("shards:")
+
+
+def _are_masks(pair: Pair) -> bool:
+    """Outputs and buffers may hold infinities, as masks do, if both runs have as many."""
+    ours, theirs = (side.recorded and side.recorded.infinities for _, _, side in pair.sides())
+    return (
+        pair.key[1] in (ACTIVATION, BUFFER)
+        and bool(ours)
+        and ours == theirs
+        and all(side.recorded and side.recorded.sketch for _, _, side in pair.sides())
+    )
+
+
 def _comparable(pair: Pair, tally: Tally) -> bool:
     """Report what is wrong before any bound applies."""
     ours, theirs = pair.baseline, pair.candidate
-    sound = ours.finite and theirs.finite and not (ours.defect or theirs.defect)
+    finite = (ours.finite and theirs.finite) or _are_masks(pair)
+    sound = finite and not (ours.defect or theirs.defect)
     if sound and ours.form is theirs.form:
         return True
     for role, row, summary in pair.sides():
-        if summary.finite is False:
+        if summary.finite is False and not finite:
             tally.fail(pair.key, row, "non_finite", f"NaN or Inf in the {role}")
         elif summary.defect:
             problem = f"unusable in the {role}: {summary.defect}"
             tally.block(pair.key, row, "damaged", problem, _RECORD_AGAIN)
-    for field in ("shape", "dtype"):
+    # Autocast and mixed precision give a module's output different dtypes for the same sums.
+    for field in () if pair.key[1] in ACTIVATION_STAGES else ("shape", "dtype"):
         mine, other = getattr(ours.form, field), getattr(theirs.form, field)
         if None not in (mine, other) and mine != other:
             if field == "shape":

@@ -2,24 +2,30 @@
 
 import math
 from collections.abc import Sequence
-from operator import sub
-from typing import Literal
+from operator import mul, sub
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from parity_cli.model.probes import Summary
 from parity_cli.policy.tolerance import SMALLEST_SCALE
 
-Mode = Literal["values", "summary"]
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Mode = Literal["values", "sketch", "summary"]
+_SUMMATION_ERROR = 1e-13  # relative: the order of a float64 sum depends on the layout
 
 
 class Gap(Struct, frozen=True, gc=False):
-    """From values, the distance itself. From summaries, a floor on it."""
+    """Values give the distance itself, sketches an estimate, and summaries a floor."""
 
     mode: Mode
     absolute: float  # values: the largest element gap; otherwise the L2 distance
     distance: float  # in L2
     scale: float  # the baseline's L2 norm
+    slope: float | None = None  # from sketches; see `slope_of`
 
     @property
     def relative(self) -> float:
@@ -37,7 +43,38 @@ def measure(baseline: Summary, candidate: Summary) -> Gap | None:
     if baseline.l2 is None or candidate.l2 is None:
         return None
     distance = max(_floors(baseline, candidate))
-    return Gap("summary", distance, distance, baseline.l2)
+    if baseline.recorded is None or candidate.recorded is None:
+        return Gap("summary", distance, distance, baseline.l2)
+    checksums = (baseline.recorded.checksum, candidate.recorded.checksum)
+    slope: float | None = 1.0 if baseline.l2 else None
+    rounding = _SUMMATION_ERROR * baseline.l2
+    if None in checksums or checksums[0] != checksums[1] or distance > rounding:
+        from parity_cli.numerics.sketch import estimate
+
+        found = estimate(_sketch(baseline), _sketch(candidate), baseline.l2, candidate.l2)
+        distance, slope = max(distance, found.distance), found.slope
+    if None not in checksums and checksums[0] != checksums[1]:
+        distance = max(distance, math.ulp(baseline.l2))  # errors can cancel in a sketch
+    elif distance <= rounding:
+        distance = 0.0
+    return Gap("sketch", distance, distance, baseline.l2, slope)
+
+
+def _sketch(summary: Summary) -> "NDArray[np.float64]":
+    import numpy as np
+
+    from parity_cli.numerics.survey import survey
+
+    if summary.recorded is not None and summary.recorded.sketch is not None:
+        return np.asarray(summary.recorded.sketch)
+    return survey(np.asarray(summary.values or ())).sketch
+
+
+def slope_of(gap: Gap, baseline: Summary, candidate: Summary) -> float | None:
+    """<candidate, baseline> / <baseline, baseline>, where the evidence tells."""
+    if baseline.values is None or candidate.values is None or not gap.scale:
+        return gap.slope
+    return sum(map(mul, baseline.values, candidate.values)) / gap.scale / gap.scale
 
 
 def _floors(baseline: Summary, candidate: Summary) -> Sequence[float]:

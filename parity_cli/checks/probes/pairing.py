@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from parity_cli.checks.probes.tally import Tally
-from parity_cli.model.probes import Probe, ProbeKey, ProbeSet, Summary
+from parity_cli.model.probes import ACTIVATION_STAGES, Probe, ProbeKey, ProbeSet, Summary, module_of
+from parity_cli.model.recording import Recording
 from parity_cli.model.wording import count, some
+from parity_cli.policy.rules import matches
 from parity_cli.policy.terms import Terms
 
 
@@ -68,13 +70,47 @@ def _one_sided(
         if lacking:
             tally.not_checked(count(len(lacking), "probe"), f"not readable in the {role}")
         return
+    lacking = _without_unrecorded(lacking, role, lacker.recording, known_steps, tally)
     absent_steps = [step for step, _ in groupby(k[0] for k in lacking) if step not in known_steps]
     if absent_steps:
         steps = f"{count(len(absent_steps), 'step')} that the other side has: {some(absent_steps)}"
         tally.fail_step(absent_steps[0], "missing_step", f"the {role} has no probes at {steps}")
     for key in lacking:
-        if key[0] in known_steps:
+        if key[0] in known_steps and key[1] in ACTIVATION_STAGES:
+            tally.leave_unjudged(key[2], f"the {role} did not see them, as in compiled code")
+        elif key[0] in known_steps:
             tally.fail(key, holder.probes[key][0], "missing", f"absent from the {role}")
+
+
+def _without_unrecorded(
+    keys: list[ProbeKey], role: str, recording: Recording | None, steps: set[int], tally: Tally
+) -> list[ProbeKey]:
+    """What a Recorder was told to leave out is missing evidence, and not a difference."""
+    if recording is None:
+        return keys
+    expected = []
+    left_out: dict[str, dict[object, int]] = {"step": {}, "stage": {}, "name": {}}
+    for key in keys:
+        step, stage, name = key
+        if step not in steps and recording.first_step <= step <= (recording.last_step or 0):
+            left_out["step"].setdefault(step, step)
+        elif step in steps and stage not in recording.stages:
+            left_out["stage"].setdefault(stage, step)
+        elif step in steps and not _is_selected(name, recording.names):
+            left_out["name"].setdefault(name, step)
+        else:
+            expected.append(key)
+    for kind, found in left_out.items():
+        if found:
+            what = f"{count(len(found), kind)} that the other side has: {some(list(found))}"
+            next_step = f"record both runs with the same {kind}s="
+            message = f"the {role} was not asked to record {what}"
+            tally.block_step(min(found.values()), "not_recorded", message, next_step)
+    return expected
+
+
+def _is_selected(name: str, globs: list[str]) -> bool:
+    return not globs or any(matches(module_of(name), glob) for glob in globs)
 
 
 def _is_zero_state(content: Summary | dict[str, Summary]) -> bool:

@@ -7,13 +7,25 @@ from functools import cache
 from msgspec import Struct
 
 from parity_cli.checks.probes.bounds import Bounds, bounds_for
-from parity_cli.checks.probes.measure import Gap, Mode
+from parity_cli.checks.probes.measure import Gap, Mode, slope_of
 from parity_cli.model.finding import Finding, blocked, fail
-from parity_cli.model.probes import Probe, ProbeKey, Summary
+from parity_cli.model.place import Place
+from parity_cli.model.probes import (
+    PROBE_STAGES,
+    SKETCH_LENGTH,
+    Probe,
+    ProbeKey,
+    ProbeSet,
+    Summary,
+    place_of,
+)
 from parity_cli.model.report import NotChecked
+from parity_cli.policy.noise import Ruling, TensorGap
 from parity_cli.policy.terms import Terms
 
 MAP_COLUMNS = 50
+REPLICAS_DIFFER = "replicas_differ"
+_SAMPLES = {"values": None, "sketch": SKETCH_LENGTH, "summary": 1}
 
 
 class Pair(Struct, frozen=True, gc=False):
@@ -26,6 +38,23 @@ class Pair(Struct, frozen=True, gc=False):
     baseline: Summary
     candidate: Summary
 
+    def tensor_gap(self, gap: Gap) -> TensorGap:
+        step, stage, name = self.key
+        state = name.removeprefix(self.parameter).replace(".", "/", 1)
+        return TensorGap(
+            group=stage + state,
+            name=self.parameter,
+            step=step,
+            stage=PROBE_STAGES.get(stage),
+            dtype=self.baseline.form.dtype,
+            elements=self.baseline.form.elements or 0,
+            norm=gap.scale,
+            error=gap.distance,
+            slope=slope_of(gap, self.baseline, self.candidate),
+            max_abs=gap.absolute if gap.mode == "values" else None,
+            samples=_SAMPLES[gap.mode],
+        )
+
     def sides(self) -> Iterator[tuple[str, Probe, Summary]]:
         yield "baseline", self.baseline_row, self.baseline
         yield "candidate", self.candidate_row, self.candidate
@@ -35,6 +64,11 @@ class Reading(Struct, frozen=True, gc=False):
     pair: Pair
     gap: Gap
     over_limit: float
+    ruling: Ruling | None = None  # where measured noise set the limit
+
+    @property
+    def slope(self) -> float | None:
+        return slope_of(self.gap, self.pair.baseline, self.pair.candidate)
 
 
 @dataclass(slots=True)
@@ -48,6 +82,15 @@ class Track:
     first_failure: Reading | None = None
     agreed_steps: list[int] = field(default_factory=list)
     columns: dict[int, Reading] = field(default_factory=dict)  # the worst of each run of steps
+    bounds_applied: bool = False  # as opposed to measured noise
+
+    def add(self, reading: Reading, column: int) -> None:
+        self.compared += 1
+        known = self.columns.get(column)
+        if known is None or _is_worse(reading, known):
+            self.columns[column] = reading
+            if _is_worse(reading, self.worst):
+                self.worst = reading
 
 
 @dataclass(slots=True)
@@ -62,7 +105,8 @@ class Trouble:
 
 
 class Tally:
-    def __init__(self, terms: Terms, steps: set[int]) -> None:
+    def __init__(self, baseline: ProbeSet, candidate: ProbeSet, terms: Terms) -> None:
+        self._runs = (baseline, candidate)
         self.terms = terms
         self.findings: list[Finding] = []
         self.notes: list[str] = []
@@ -70,11 +114,12 @@ class Tally:
         self.tracks: dict[tuple[str, str, Mode], Track] = {}
         self.troubles: dict[tuple[str, str, str], Trouble] = {}
         self.ignored: list[str] = []
+        self.unjudged: dict[str, dict[str, None]] = {}  # names, by reason
         self.waived_states = 0
         self.largest_relative: dict[Mode, float] = {}
         self.largest_absolute: dict[Mode, float] = {}
         self.ignores = cache(self._ignores)
-        ordered = sorted(steps)
+        ordered = sorted(baseline.steps)
         width = len(ordered) // MAP_COLUMNS + 1
         self._column = {step: ordered[i - i % width] for i, step in enumerate(ordered)}
 
@@ -82,6 +127,9 @@ class Tally:
         if ignored := self.terms.ignores(name):
             self.ignored.append(name)
         return ignored
+
+    def place(self, key: ProbeKey) -> Place:
+        return place_of(key, *self._runs)
 
     def judge(self, pair: Pair, gap: Gap) -> tuple[bool, bool]:
         """Whether the gap is within its bounds, and whether those demand equality."""
@@ -92,15 +140,17 @@ class Tally:
             ruled = name if self.terms.rule_for("probes", name) else pair.parameter
             track = Track(bounds_for(self.terms, ruled, gap.mode), Reading(pair, gap, 0.0))
             self.tracks[stage, name, gap.mode] = track
-        track.compared += 1
-        within, over_limit = track.bounds.judge(gap, pair.baseline, pair.candidate)
-        reading = Reading(pair, gap, over_limit)
-        column = self._column[step]
-        known = track.columns.get(column)
-        if known is None or _is_worse(reading, known):
-            track.columns[column] = reading
-            if _is_worse(reading, track.worst):
-                track.worst = reading
+        noise = self.terms.noise if track.bounds.yields_to_noise else None
+        ruling = None if noise is None else noise.tensor(pair.tensor_gap(gap))
+        if ruling is None:
+            track.bounds_applied = True
+            within, over_limit = track.bounds.judge(gap, pair.baseline, pair.candidate)
+        elif ruling.over_limit is None:
+            return True, False
+        else:
+            within, over_limit = ruling.over_limit <= 1, ruling.over_limit
+        reading = Reading(pair, gap, over_limit, ruling)
+        track.add(reading, self._column[step])
         if gap.absolute:
             self._widen(gap)
         if within:
@@ -111,7 +161,7 @@ class Tally:
             track.failed += 1
             if track.first_failure is None or step < track.first_failure.pair.key[0]:
                 track.first_failure = reading
-        return within, track.bounds.exact
+        return within, ruling is None and track.bounds.exact
 
     def _widen(self, gap: Gap) -> None:
         if gap.absolute > self.largest_absolute.get(gap.mode, 0.0):
@@ -147,6 +197,9 @@ class Tally:
 
     def block_step(self, step: int, code: str, message: str, next_step: str) -> None:
         self.findings.append(blocked(code, message, next_step, step=step))
+
+    def leave_unjudged(self, name: str, reason: str) -> None:
+        self.unjudged.setdefault(reason, {})[name] = None
 
     def not_checked(self, name: str, reason: str) -> None:
         self.left_out.append(NotChecked(name, reason))

@@ -1,0 +1,1 @@
+"""Small programs that use parity. Run them from the project's root."""

@@ -1,0 +1,234 @@
+"""Module outputs and their gradients, placed by sample so that any split of a batch adds up."""
+
+import inspect
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from parity_cli.capture.recorder.batches import key_of
+from parity_cli.capture.recorder.hooks import Observer, takes_hooks
+from parity_cli.capture.recorder.measure import PendingSurvey, start_survey, unobserved
+from parity_cli.capture.recorder.modules import Model, modules_of, roots_of, tensors_in
+from parity_cli.capture.recorder.selection import Selection
+from parity_cli.capture.recorder.shards import local
+from parity_cli.model.probes import ACTIVATION, ACTIVATION_GRAD
+from parity_cli.numerics.survey import Survey
+
+MODEL_OUTPUT = "(output)"
+
+
+@dataclass(frozen=True)
+class Call:
+    """One output of one call of a module, or the sum of several that are placed by sample."""
+
+    sample_axis: int | None  # None: the tensor cannot be cut into samples
+    key: int  # the sum of its samples' keys, or else a key of the micro-batch
+    shape: tuple[int, ...]  # with the samples first
+    dtype: str
+    survey: Survey
+    times: int = 1
+
+
+@dataclass
+class Outputs:
+    """What one rank saw in one step."""
+
+    order: dict[str, int] = field(default_factory=dict)  # in which the forward pass made them
+    calls: dict[tuple[str, str], list[Call]] = field(default_factory=dict)  # by stage and name
+
+
+@dataclass(frozen=True)
+class _Window:
+    """The samples that are passing through the model."""
+
+    samples: tuple[int, ...]
+    lengths: frozenset[int]  # of their sequences
+    key: int
+
+    def cut(self, tensor: Tensor) -> tuple[int | None, Tensor]:
+        """The axis that counts samples, and the tensor with that axis first."""
+        count, shape = len(self.samples), tensor.shape
+        if count and shape[:1] == (count,):
+            return 0, tensor
+        if count and tensor.ndim > 2 and shape[1] == count:
+            return 1, tensor.transpose(0, 1)
+        if count and tensor.ndim and shape[0] / count in self.lengths:
+            return 0, tensor.unflatten(0, (count, -1))  # type: ignore[no-untyped-call]
+        return None, tensor
+
+
+class ActivationProbes:
+    def __init__(self, model: Model, selection: Selection, *, checksums: bool) -> None:
+        self._checksums = checksums
+        self._handles = []
+        self.begin([])
+        if not {ACTIVATION, ACTIVATION_GRAD} & set(selection.stages):
+            return
+        # Hooks stay for the whole run: compiled code would be compiled anew for each new hook.
+        for path, module in _outermost(model):
+            if selection.has_name(name := path or MODEL_OUTPUT) and takes_hooks(module):
+                hook = Observer(partial(self._on_output, name))
+                self._handles.append(module.register_forward_hook(hook))
+        for _, root in roots_of(model):
+            if takes_hooks(root):
+                self._handles += [
+                    root.register_forward_pre_hook(Observer(self._enter), with_kwargs=True),
+                    root.register_forward_hook(Observer(self._leave), always_call=True),
+                ]
+
+    def begin(self, stages: list[str]) -> None:
+        """Forget what was seen, and watch for `stages`."""
+        self._stages = {ACTIVATION, ACTIVATION_GRAD}.intersection(stages)
+        self._outputs = Outputs()
+        self._pending: list[tuple[str, str, Call, PendingSurvey]] = []
+        self._announced = self._window = _Window((), frozenset(), 0)
+        self._taken: Counter[int] = Counter()  # of the announced samples, by root
+        self._times_called: Counter[tuple[str, int]] = Counter()
+        self._to_recompute: dict[str, list[tuple[str, _Window]]] = defaultdict(list)
+        self._training: bool | None = None  # None outside a call of the model
+
+    def announce(self, samples: list[int], lengths: set[int]) -> None:
+        """These samples come next, after any that are still waiting for their forward pass."""
+        if self._stages:
+            waiting = () if self._times_called else self._announced.samples
+            self._announced = self._window = _window(waiting + tuple(samples), frozenset(lengths))
+            self._taken.clear()
+            self._times_called.clear()
+
+    def finish(self) -> Outputs:
+        outputs = self._outputs
+        for stage, name, call, pending in self._pending:
+            survey = pending()
+            survey = survey if self._checksums else replace(survey, checksum=0)
+            _add(outputs.calls.setdefault((stage, name), []), replace(call, survey=survey))
+        return outputs
+
+    def close(self) -> None:
+        self.begin([])
+        for handle in self._handles:
+            handle.remove()
+
+    def _enter(self, root: nn.Module, args: Any, kwargs: Any) -> None:
+        if not self._stages or _in_backward():
+            return
+        self._training = torch.is_grad_enabled() and not _inferring_shapes()
+        if not self._training:
+            return
+        self._window = announced = self._announced
+        # A pipeline schedule cuts the announced batch into micro-batches by itself.
+        given = next((tensor for _, tensor in tensors_in((args, kwargs)) if tensor.ndim), None)
+        if given is not None and announced.cut(given)[0] != 0:
+            taken, size = self._taken[id(root)], given.size(0)
+            if taken + size <= len(announced.samples):
+                self._window = _window(announced.samples[taken : taken + size], announced.lengths)
+                self._taken[id(root)] = (taken + size) % len(announced.samples)
+
+    def _leave(self, *_: object) -> None:
+        self._training = None
+
+    def _on_output(self, path: str, module: nn.Module, args: Any, output: Any) -> None:
+        if not self._stages:
+            return
+        if _in_backward():
+            self._on_recomputed(path, output)
+        elif torch.is_grad_enabled() if self._training is None else self._training:
+            window = self._window
+            self._times_called[path, window.key] += 1
+            times = self._times_called[path, window.key]
+            call = path if times == 1 else f"{path}#{times}"
+            for name, tensor in _named_outputs(call, output):
+                self._outputs.order.setdefault(name, len(self._outputs.order))
+                self._record(ACTIVATION, name, window, tensor)
+                self._await_gradient(name, window, tensor)
+            if not torch.is_grad_enabled():
+                self._to_recompute[path].append((call, window))
+
+    def _on_recomputed(self, path: str, output: Any) -> None:
+        """Reentrant checkpointing builds its graph only now. Several calls cannot be told apart."""
+        calls = self._to_recompute.pop(path, [])
+        if len(calls) == 1:
+            for name, tensor in _named_outputs(calls[0][0], output):
+                self._await_gradient(name, calls[0][1], tensor)
+
+    def _await_gradient(self, name: str, window: _Window, tensor: Tensor) -> None:
+        def on_gradient(gradient: Tensor | None) -> None:
+            nonlocal awaited
+            if awaited and gradient is not None:
+                awaited = False  # split backward passes come by twice
+                self._record(ACTIVATION_GRAD, name, window, gradient)
+
+        awaited = True
+        if ACTIVATION_GRAD in self._stages and tensor.grad_fn is not None:
+            tensor.register_hook(on_gradient)  # type: ignore[no-untyped-call]
+
+    def _record(self, stage: str, name: str, window: _Window, tensor: Tensor) -> None:
+        if stage not in self._stages:
+            return
+        with unobserved():
+            axis, values = window.cut(local(tensor))
+            keys = (0,) if axis is None else window.samples
+            # Each sample has 2**32 places of its own, more than any sample has elements.
+            starts = np.array([key >> 34 << 32 for key in keys], np.int64)
+            pending = start_survey(values, starts, checksum=self._checksums)
+        key = window.key if axis is None else sum(keys)
+        call = Call(axis, key, tuple(values.shape), str(values.dtype), Survey())
+        self._pending.append((stage, name, call, pending))
+
+
+def _window(samples: tuple[int, ...], lengths: frozenset[int]) -> _Window:
+    return _Window(samples, lengths, key_of(repr(samples)))
+
+
+def _add(calls: list[Call], call: Call) -> None:
+    """Micro-batches of one form are added up at once, which keeps a rank's message small."""
+    last = calls[-1] if calls else None
+    if (
+        last is not None
+        and call.sample_axis is not None
+        and (last.sample_axis, last.shape[1:]) == (call.sample_axis, call.shape[1:])
+    ):
+        shape = (last.shape[0] + call.shape[0], *call.shape[1:])
+        survey = last.survey + call.survey
+        key, times = last.key + call.key, last.times + 1
+        calls[-1] = replace(last, key=key, shape=shape, survey=survey, times=times)
+    else:
+        calls.append(call)
+
+
+def _outermost(model: Model) -> Iterator[tuple[str, nn.Module]]:
+    """Each module once, and of a wrapper and its content the wrapper."""
+    seen: set[int] = set()
+    previous = None
+    roots = {id(root) for _, root in roots_of(model)}
+    for path, module in modules_of(model):
+        if id(module) not in seen and (path != previous or id(module) in roots):
+            yield path, module
+        seen.add(id(module))
+        previous = path
+
+
+def _named_outputs(call: str, output: object) -> Iterator[tuple[str, Tensor]]:
+    """The first tensor takes the module's name; others add their place in the output."""
+    for position, (path, tensor) in enumerate(tensors_in(output)):
+        opaque = tensor.is_nested or tensor.is_meta or tensor.is_quantized
+        if not opaque and not torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            yield f"{call}:{path}" if position else call, tensor
+
+
+def _in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def _inferring_shapes() -> bool:
+    """A pipeline stage first runs once on stand-in tensors, and only the stack tells."""
+    frame = inspect.currentframe() if "torch.distributed.pipelining" in sys.modules else None
+    while frame is not None and frame.f_code.co_name != "_forward_metadata_inference":
+        frame = frame.f_back
+    return frame is not None

@@ -1,0 +1,104 @@
+"""The identity of a step's inputs, whatever the number of ranks and micro-batches."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from parity_cli.capture.recorder.modules import branches
+from parity_cli.capture.recorder.shards import is_distributed, local
+from parity_cli.model.errors import UsageError
+
+_PLAIN = (str, bytes, int, float)
+
+
+@dataclass
+class Inputs:
+    """What one rank was fed in one step."""
+
+    rows: list[str] = field(default_factory=list)  # model:<field>:<index>:<digest>
+    samples: list[int] = field(default_factory=list)  # a key for each, from all of its fields
+    tokens: int = 0
+    micro_batches: int = 0
+
+    def add(self, batch: object) -> tuple[list[int], set[int]]:
+        """Returns the keys of the batch's samples, and the lengths of its sequences."""
+        leaves = list(_fields(batch))
+        if not leaves:
+            raise UsageError(f"found no tensor in the batch, a {type(batch).__name__}")
+        digests = {name: _row_digests(leaf) for name, leaf in leaves}
+        self.rows += [f"model:{name}:{row}" for name, rows in digests.items() for row in rows]
+        size = max(map(len, digests.values()), key=lambda rows: rows > 1)
+        columns = [digests[name] for name in sorted(digests) if len(digests[name]) == size]
+        keys = [key_of("".join(sample)) for sample in zip(*columns, strict=True)]
+        sequences = [leaf for _, leaf in leaves if isinstance(leaf, Tensor) and leaf.ndim > 1]
+        self.samples += keys
+        self.tokens += next((t.numel() for t in sequences if _holds_token_ids(t)), 0)
+        self.micro_batches += 1
+        return keys, {tensor.shape[1] for tensor in sequences}
+
+
+def key_of(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
+
+
+def _holds_token_ids(tensor: Tensor) -> bool:
+    return tensor.ndim == 2 and tensor.dtype in (torch.int32, torch.int64)
+
+
+def _leaves(value: Any) -> Iterator[Tensor | Sequence[object]]:
+    """Tensors, and lists with a plain value for each sample. Lone values are settings."""
+    if isinstance(value, np.ndarray):
+        yield torch.from_numpy(value.copy()) if value.dtype.kind in "biufc" else value.tolist()
+    elif isinstance(value, Tensor):
+        yield from value.unbind() if value.is_nested else [value]
+    elif isinstance(value, list | tuple) and value and all(isinstance(v, _PLAIN) for v in value):
+        yield value
+    else:
+        for _, item in branches(value) or ():
+            yield from _leaves(item)
+
+
+def _fields(batch: object) -> Iterator[tuple[str, Tensor | Sequence[object]]]:
+    items = branches(batch)
+    if items is None or all(isinstance(item, _PLAIN) for _, item in items):
+        items = [("0", batch)]
+    for name, item in items:
+        for index, leaf in enumerate(_leaves(item)):
+            yield f"{name}:{index}", leaf
+
+
+def _row_digests(leaf: Any) -> list[str]:
+    if not isinstance(leaf, Tensor):
+        return [hashlib.sha256(repr(item).encode()).hexdigest() for item in leaf]
+    tensor = local(leaf.full_tensor() if is_distributed(leaf) else leaf)  # type: ignore[attr-defined]
+    count = len(tensor) if tensor.ndim else 1
+    width = tensor.numel() // max(count, 1)
+    header = f"{(width,)}:{tensor.dtype}".encode()
+    flat = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor).view(-1)
+    rows = flat.view(torch.uint8).numpy().reshape(count, width * tensor.element_size())
+    return [hashlib.sha256(header + row.tobytes()).hexdigest() for row in rows]
+
+
+def input_identity(data_groups: Sequence[Sequence[Inputs]]) -> dict[str, Any]:
+    """Ranks of one data group hold distinct samples; other groups repeat them, or some fields."""
+    rows: Counter[str] = Counter()
+    for group in data_groups:
+        rows |= Counter(row for inputs in group for row in inputs.rows)
+    fullest = max(data_groups, key=lambda group: sum(len(inputs.rows) for inputs in group))
+    samples = [key for inputs in fullest for key in inputs.samples]
+    digest = hashlib.sha256("".join(sorted(rows.elements())).encode()).hexdigest()
+    return {
+        "global_sha256": digest if rows else None,
+        "rank_count": len(fullest),
+        "micro_steps": max(inputs.micro_batches for inputs in fullest),
+        "samples": len(samples),
+        "distinct_samples": len(set(samples)),
+        "distinct_rank_batches": len({tuple(sorted(inputs.samples)) for inputs in fullest}),
+        "tokens": sum(inputs.tokens for inputs in fullest),
+    }

@@ -1,0 +1,105 @@
+"""Making a run a control: a change to its weights of the size of one rounding."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from parity_cli.capture.recorder.batches import key_of
+from parity_cli.capture.recorder.hooks import Observer, takes_hooks
+from parity_cli.capture.recorder.measure import unobserved
+from parity_cli.capture.recorder.modules import Model, modules_of
+from parity_cli.capture.recorder.parameters import Watched
+from parity_cli.capture.recorder.shards import box_of, local
+from parity_cli.model.errors import UsageError, suggest
+from parity_cli.model.recording import Control
+from parity_cli.numerics.checksum import mix
+from parity_cli.numerics.survey import chunks
+
+VARIABLE = "PARITY_CONTROL"
+_EPSILONS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-11, "bfloat16": 2.0**-8}
+
+
+def _epsilon(dtype: object) -> float:
+    return _EPSILONS.get(str(dtype).removeprefix("torch."), 0.0)
+
+
+def control_asked_for(number: int | None, precision: object) -> tuple[int, float | None]:
+    """The control's number, 0 for none, and its epsilon if the user chose a precision."""
+    if number is None:
+        text, _, named = os.environ.get(VARIABLE, "").strip().partition(":")
+        if text and not text.isdecimal():
+            raise UsageError(f"{VARIABLE} must be like 1 or 1:bfloat16, not {text!r}")
+        number, precision = int(text or 0), named or precision
+    if not isinstance(number, int) or number < 0:
+        raise UsageError(f"control must be a whole number from 1, not {number!r}")
+    if precision is not None and not _epsilon(precision):
+        raise UsageError(f"{precision!r} is no precision. {suggest(str(precision), _EPSILONS)}")
+    return int(number), None if precision is None else _epsilon(precision)
+
+
+class Perturbation:
+    """Changes the weights at once, and again if the first forward pass runs under autocast."""
+
+    def __init__(
+        self,
+        model: Model,
+        watched: list[Watched],
+        seed: int,
+        epsilon: float | None,
+        announce: Callable[[Control], None],
+    ) -> None:
+        self._watched, self._seed, self._announce = watched, seed, announce
+        self._epsilon = 0.0
+        self._handles = []
+        self._apply(epsilon or max(map(_epsilon, _compute_dtypes(model, watched)), default=0.0))
+        for _, module in modules_of(model) if epsilon is None else ():
+            if takes_hooks(module):
+                hook = Observer(self._on_forward)
+                self._handles.append(module.register_forward_pre_hook(hook, prepend=True))
+
+    def close(self) -> None:
+        while self._handles:
+            self._handles.pop().remove()
+
+    def _on_forward(self, *_: object) -> None:
+        for device in {found.tensor.device.type for found in self._watched}:
+            if torch.is_autocast_enabled(device):
+                self._apply(_epsilon(torch.get_autocast_dtype(device)))
+                self.close()
+
+    def _apply(self, epsilon: float) -> None:
+        if epsilon <= self._epsilon:
+            return
+        self._epsilon = epsilon
+        with unobserved():
+            for found in self._watched:
+                key = key_of(f"{self._seed}:{found.names[0]}") >> 1
+                for tensor in {id(t): t for t in (found.tensor, found.main)}.values():
+                    if tensor.is_floating_point():
+                        _perturb(tensor, key, epsilon)
+        self._announce(Control(seed=self._seed, epsilon=epsilon))
+
+
+def _compute_dtypes(model: Model, watched: list[Watched]) -> set[Any]:
+    dtypes = {found.tensor.dtype for found in watched}
+    for _, module in modules_of(model):
+        if (state := getattr(module, "_get_fsdp_state", None)) is not None:
+            dtypes.add(state()._mp_policy.param_dtype)
+    return dtypes
+
+
+def _perturb(tensor: Tensor, key: int, epsilon: float) -> None:
+    """Each factor is a hash of the element's place, so replicas and layouts all agree."""
+    weights = local(tensor).data  # its version stays, as autograd may have saved it already
+    if weights.numel() == 0:
+        return
+    starts = torch.from_numpy(box_of(tensor).starts())
+    runs = weights.cpu().reshape(len(starts), -1).clone()
+    for rows, columns in chunks(*runs.shape, size=1 << 16):
+        index = starts[rows, None] + torch.arange(columns.start, columns.stop, device="cpu")
+        factors = 1 + mix(key, index).to(torch.float64) * (epsilon / 2.0**63)
+        runs[rows, columns] = runs[rows, columns].to(torch.float64) * factors
+    weights.copy_(runs.view(weights.shape))

@@ -1,0 +1,28 @@
+"""Module hooks that change nothing about the model they are put on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+class Observer:
+    """A hook that compiled code leaves out, and that a copy of the model does not inherit.
+
+    Observing inside a compiled region would break its graph or change what gets fused, and with
+    that the numbers.
+    """
+
+    def __init__(self, observe: Callable[..., None] | None = None) -> None:
+        self._observe = observe
+
+    def __call__(self, *arguments: Any) -> None:
+        if not torch.compiler.is_compiling() and self._observe is not None:
+            self._observe(*arguments)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Observer, ()
+
+
+def takes_hooks(module: torch.nn.Module) -> bool:
+    return not isinstance(module, torch.jit.ScriptModule)

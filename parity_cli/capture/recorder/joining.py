@@ -1,0 +1,191 @@
+"""Joining the ranks' parts into one probe row for each whole tensor, in execution order."""
+
+import base64
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from parity_cli.capture.recorder.activations import MODEL_OUTPUT, Call
+from parity_cli.capture.recorder.parameters import Piece, PieceKey
+from parity_cli.capture.recorder.reports import RankReport, Reduce
+from parity_cli.capture.recorder.shards import Box
+from parity_cli.model import probes
+from parity_cli.numerics.checksum import MODULUS
+from parity_cli.numerics.sketch import estimate
+from parity_cli.numerics.survey import Survey, total
+
+Row = dict[str, Any]
+_GRADIENT_STAGES = (probes.ACTIVATION_GRAD, probes.GRAD_BEFORE_CLIP, probes.GRAD_AFTER_CLIP)
+
+
+def probe_rows(
+    step: int, reports: Sequence[RankReport], reduce: Reduce, *, skipped: bool
+) -> list[Row]:
+    """The gradients of a step that was skipped for overflow are left out."""
+    rows = dict(_tensor_rows(reports))
+    for key in dict.fromkeys(key for report in reports for key in report.outputs.calls):
+        rows[key] = _activation_summary(key, reports)
+        if key[0] == probes.ACTIVATION_GRAD:
+            rows[key]["scale"] = len(reports[0].data_ranks) if reduce == "mean" else 1
+    keys = [key for key in rows if not (skipped and key[0] in _GRADIENT_STAGES)]
+    return [
+        {"step": step, "stage": stage, "name": name, "order": order, "rank": 0}
+        | {"comparison": "numeric_global"}
+        | rows[stage, name]
+        for order, (stage, name) in enumerate(_in_execution_order(keys, reports))
+    ]
+
+
+def _summary(survey: Survey, shape: Sequence[int], dtype: str) -> Row:
+    return {
+        "dtype": dtype,
+        "global_shape": list(shape),
+        "finite": math.isfinite(survey.squares) and not survey.infinities,
+        "sum": survey.sum,
+        "l2": survey.l2,
+        "min": survey.min if survey.elements else None,
+        "max": survey.max if survey.elements else None,
+        "elements": survey.elements,
+        "zeros": survey.zeros,
+        "infinities": survey.infinities,
+        "precision_bits": survey.precision_bits,
+        "checksum": f"{survey.checksum:016x}" if survey.checksum else None,
+        "sketch": base64.b64encode(survey.sketch.astype("<f8").tobytes()).decode(),
+    }
+
+
+def _tensor_rows(reports: Sequence[RankReport]) -> Iterator[tuple[tuple[str, str], Row]]:
+    held: dict[PieceKey, list[tuple[RankReport, Piece]]] = {}
+    for report in reports:
+        for key, piece in report.tensors.pieces.items():
+            held.setdefault(key, []).append((report, piece))
+    states: dict[tuple[str, str], Row] = {}
+    for (stage, name, state), holders in held.items():
+        summary = _tensor_summary(name, holders)
+        if stage == probes.BUFFER:
+            del summary["replica"]  # running statistics are each replica's own
+        if state is None:
+            yield (stage, name), summary
+        else:
+            states.setdefault((stage, name), {})[state] = summary
+    yield from ((key, {"optimizer_state": found}) for key, found in states.items())
+
+
+def _tensor_summary(name: str, holders: list[tuple[RankReport, Piece]]) -> Row:
+    first = holders[0][1]
+    private = name in holders[0][0].private and first.box.whole != ()
+    shards: dict[tuple[Box, object], list[tuple[int, Piece]]] = {}
+    for report, piece in holders:
+        owner = report.data_ranks if private else None
+        shards.setdefault((piece.box, owner), []).append((report.rank, piece))
+    pieces = [replicas[0][1] for replicas in shards.values()]
+    surveys = [p.survey.keyed(index) if private else p.survey for index, p in enumerate(pieces)]
+    row = _summary(total(surveys), first.box.whole, first.layout["dtype"])
+    row |= {"layout": first.layout, "replica": _replica_record(list(shards.values()))}
+    if private:
+        row["indexing"] = f"shards:{len(pieces)}"
+    elif first.values is not None and row["elements"] == math.prod(first.box.whole):
+        values = np.zeros(first.box.whole)
+        for piece in pieces:
+            if piece.values is not None and piece.box.whole == values.shape:
+                values[piece.box.slices] = piece.values.reshape(piece.box.shape)
+        if not row["infinities"]:
+            del row["sketch"]
+            row["values"] = values.ravel().tolist()
+    return row
+
+
+def _replica_record(shards: list[list[tuple[int, Piece]]]) -> Row:
+    drift: dict[int, float] = {}
+    for (_, first), *others in shards:
+        ours = first.survey
+        for rank, theirs in ((rank, piece.survey) for rank, piece in others):
+            if theirs.checksum != ours.checksum:
+                distance = estimate(ours.sketch, theirs.sketch, ours.l2, theirs.l2).distance
+                drift[rank] = distance / (ours.l2 or theirs.l2 or 1.0)
+    record = {"logical_shards": len(shards), "replicas_equal": not drift}
+    return record | ({"ranks": sorted(drift), "rel_l2": max(drift.values())} if drift else {})
+
+
+def _fingerprint(call: Call) -> str:
+    return repr((call.shape, call.survey.checksum, call.survey.sum, call.survey.squares))
+
+
+def _activation_summary(key: tuple[str, str], reports: Sequence[RankReport]) -> Row:
+    """Two rows can be compared if their `indexing` and shape are equal."""
+    peers: dict[int, list[list[Call]]] = {}  # by the samples they hold
+    for report in reports:
+        if key in report.outputs.calls:
+            peers.setdefault(report.data_position, []).append(report.outputs.calls[key])
+    sharded = any(
+        len({tuple(map(_fingerprint, calls)) for calls in group}) > 1 for group in peers.values()
+    )
+    calls = [
+        replace(call, survey=call.survey.keyed(peer)) if sharded else call
+        for group in peers.values()
+        for peer, own in enumerate(group if sharded else group[:1])
+        for call in own
+    ]
+    indexing, shape, survey = _joined_calls(calls, forward=key[0] == probes.ACTIVATION)
+    row = _summary(survey, shape, calls[0].dtype)
+    shards = f"shards:{max(map(len, peers.values()))}:" if sharded else ""
+    passes = sum(call.times for call in next(iter(peers.values()))[0])
+    return row | {"indexing": shards + indexing, "micro_batches": passes}
+
+
+def _joined_calls(calls: list[Call], *, forward: bool) -> tuple[str, Sequence[int], Survey]:
+    first = calls[0]
+    axes = {call.sample_axis for call in calls}
+    if axes == {None} and forward and len(set(map(_fingerprint, calls))) == 1:
+        return "constant", first.shape, first.survey  # such as position embeddings
+    digest = f"{sum(call.key for call in calls) % MODULUS:016x}"
+    survey = total(
+        [
+            call.survey.keyed(call.key or position) if call.sample_axis is None else call.survey
+            for position, call in enumerate(calls)
+        ]
+    )
+    if None in axes or len(axes) > 1:
+        return f"calls:{digest}", [survey.elements], survey
+    alike = all(call.shape[1:] == first.shape[1:] for call in calls)
+    shape = [sum(call.shape[0] for call in calls), *first.shape[1:]]
+    return f"samples:{first.sample_axis}:{digest}", shape if alike else [survey.elements], survey
+
+
+def _in_execution_order(
+    keys: list[tuple[str, str]], reports: Sequence[RankReport]
+) -> list[tuple[str, str]]:
+    """The backward pass retraces the forward pass, and is done with a module's parameters
+    where the forward pass entered that module. Lower ranks hold earlier pipeline stages."""
+    forward: dict[str, int] = {}
+    entered: dict[str, int] = {}
+    for report in reports:
+        for name in report.outputs.order:
+            position = forward.setdefault(name, len(forward))
+            for path in _lineage("" if name == MODEL_OUTPUT else probes.module_of(name)):
+                entered.setdefault(path, position)
+    stages = list(probes.PROBE_STAGES)
+
+    def moment(item: tuple[int, tuple[str, str]]) -> tuple[int, float, int]:
+        position, (stage, name) = item
+        if stage == probes.ACTIVATION:
+            return stages.index(stage), forward[name], 0
+        if stage == probes.ACTIVATION_GRAD:
+            return stages.index(stage), -forward.get(name, 0), 0
+        if stage == probes.GRAD_BEFORE_CLIP:
+            start = next((entered[path] for path in _lineage(name) if path in entered), 0)
+            return stages.index(probes.ACTIVATION_GRAD), 0.5 - start, -position
+        return stages.index(stage), 0, position
+
+    return [key for _, key in sorted(enumerate(keys), key=moment)]
+
+
+def _lineage(path: str) -> Iterator[str]:
+    """The path, and each one above it."""
+    while path:
+        yield path
+        path = path.rpartition(".")[0]
+    yield ""

@@ -1,0 +1,90 @@
+"""A model's modules and tensors, under names that no wrapper changes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+from parity_cli.model.errors import UsageError
+
+Model = nn.Module | Sequence[nn.Module] | Mapping[str, nn.Module]
+_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
+_REPLICATORS = (nn.parallel.DistributedDataParallel, nn.DataParallel)
+
+
+def joined(*parts: str) -> str:
+    return ".".join(filter(None, parts))
+
+
+def roots_of(model: Model) -> list[tuple[str, nn.Module]]:
+    """The modules that the loop calls, each with the prefix of its names."""
+    roots: list[tuple[str, Any]]
+    if isinstance(model, Mapping):
+        roots = list(model.items())
+    else:
+        roots = [("", part) for part in (model if isinstance(model, Sequence) else [model])]
+    if not roots or not all(isinstance(root, nn.Module) for _, root in roots):
+        raise UsageError("model must be a torch module, or a list or dict of them")
+    return roots
+
+
+def walk(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
+    """Every module, parents first. A wrapper and what it wraps have the same path."""
+    yield path, module
+    for name, child in module._modules.items():
+        if name == "_fsdp_wrapped_module":
+            raise UsageError("FSDP1's flat parameters cannot be recorded; use `fully_shard`")
+        if child is not None:
+            wrapped = name in _WRAPPED or (name == "module" and isinstance(module, _REPLICATORS))
+            yield from walk(child, path if wrapped else joined(path, name))
+
+
+def modules_of(model: Model) -> list[tuple[str, nn.Module]]:
+    return [found for prefix, root in roots_of(model) for found in walk(root, prefix)]
+
+
+def parameters_of(model: Model) -> dict[str, Tensor]:
+    """A tied parameter appears under each of its names."""
+    modules = modules_of(model)
+    for _, module in modules:
+        if hasattr(module, "_get_fsdp_state"):
+            module.reshard()  # type: ignore[operator]  # a forward pass may have left it gathered
+    found: dict[str, Tensor] = {}
+    for path, module in modules:
+        for name, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
+            if found.setdefault(joined(path, name), parameter) is not parameter:
+                raise UsageError(
+                    f"two parameters are named {joined(path, name)!r}; "
+                    "pass the modules as a dict, whose keys become prefixes"
+                )
+    return found
+
+
+def buffers_of(model: Model) -> dict[str, Tensor]:
+    """The buffers that a checkpoint would hold."""
+    return {
+        joined(path, name): buffer
+        for path, module in modules_of(model)
+        for name, buffer in module._buffers.items()
+        if buffer is not None and name not in module._non_persistent_buffers_set
+    }
+
+
+def branches(value: object) -> list[tuple[str, Any]] | None:
+    """The named items of a container, or None for anything else."""
+    if isinstance(value, Mapping):
+        return [(str(key), item) for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        return [(str(index), item) for index, item in enumerate(value)]
+    if is_dataclass(value):
+        return [(field.name, getattr(value, field.name, None)) for field in fields(value)]
+    return None
+
+
+def tensors_in(value: object, path: str = "") -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        yield path, value
+    else:
+        for name, item in branches(value) or ():
+            yield from tensors_in(item, joined(path, name))

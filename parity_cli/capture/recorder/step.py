@@ -1,0 +1,76 @@
+"""One optimizer step on one rank, from its first batch to its report."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from parity_cli.capture.recorder.batches import Inputs
+from parity_cli.capture.recorder.measure import unobserved
+from parity_cli.capture.recorder.parameters import ParameterProbes
+from parity_cli.capture.recorder.reports import RESERVED
+from parity_cli.capture.recorder.shards import is_distributed
+from parity_cli.model.errors import UsageError
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+@dataclass
+class Step:
+    parameters: ParameterProbes
+    inputs: Inputs = field(default_factory=Inputs)
+    rate: float | None = None  # the learning rate that the optimizer used
+    _overflows: list[Any] = field(default_factory=list)  # for each call of an optimizer
+
+    @property
+    def stepped(self) -> bool:
+        return bool(self._overflows) and not any(self._overflows)
+
+    def on_optimizer(
+        self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Arguments | None:
+        """A pre-hook of `optimizer.step`. With a closure, the gradients are yet to be made."""
+        if not self._overflows:
+            self.rate = learning_rate(optimizer)
+        if callable(kwargs.get("closure")):
+            return args, {**kwargs, "closure": self._then_read(kwargs["closure"], optimizer)}
+        if len(args) > 1 and callable(args[1]):
+            return (args[0], self._then_read(args[1], optimizer), *args[2:]), kwargs
+        self._read(optimizer)
+        return None
+
+    def _then_read(self, closure: Callable[[], Any], optimizer: Optimizer) -> Callable[[], Any]:
+        def closure_then_read() -> Any:
+            loss = closure()
+            self._read(optimizer)
+            return loss
+
+        return closure_then_read
+
+    def _read(self, optimizer: Optimizer) -> None:
+        # GradScaler calls a fused optimizer even on overflow, and tells it so in `found_inf`.
+        self._overflows.append(getattr(optimizer, "found_inf", False))
+        with unobserved():
+            self.parameters.read_final_gradients(optimizer)
+
+
+def learning_rate(optimizer: Optimizer) -> float | None:
+    rate = optimizer.param_groups[0].get("lr")
+    return None if rate is None else float(rate)
+
+
+def as_floats(scalars: Mapping[str, Any]) -> dict[str, float]:
+    floats = {}
+    for name, value in scalars.items():
+        if name in RESERVED:
+            raise UsageError(f"the Recorder writes {name!r} itself; give the scalar another name")
+        if isinstance(value, Tensor):
+            value = value.detach()
+        if value is not None:
+            try:
+                floats[name] = float(value.full_tensor() if is_distributed(value) else value)
+            except (TypeError, ValueError, RuntimeError) as error:
+                raise UsageError(f"{name} must be one number: {error}") from error
+    return floats

@@ -1,0 +1,57 @@
+"""The first rank's job: turning every rank's reports into the run's files."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+
+from parity_cli.capture.recorder.files import CONFIG, METRICS, PROBES, RunFiles
+from parity_cli.capture.recorder.joining import probe_rows
+from parity_cli.capture.recorder.reports import RankReport, Reduce, step_rows
+from parity_cli.model.recording import Recording
+
+LAYOUT_KEY = "parallel_layout"
+
+
+class Writer:
+    def __init__(
+        self,
+        files: RunFiles,
+        recording: Recording,
+        config: dict[str, Any],
+        mesh: dict[str, int],
+        reduce: Reduce,
+    ) -> None:
+        self.files = files
+        self._recording, self._config, self._reduce = recording, config, reduce
+        self._layout = {
+            "world_size": recording.world_size,
+            "data_parallel_size": recording.data_parallel_size,
+            "mesh": mesh,
+            "micro_batches": 1,
+        }
+        self._write_config()
+
+    def note(self, **facts: Any) -> None:
+        """Change fields of `recording.json`."""
+        self._recording = replace(self._recording, **facts)
+        self.files.write_recording(self._recording)
+
+    def write_step(self, step: int, reports: Sequence[RankReport]) -> None:
+        metrics, performance = step_rows(step, reports, self._reduce)
+        metrics["rng_sha256"] = hashlib.sha256(torch.get_rng_state().numpy()).hexdigest()
+        skipped = "step_skipped" in metrics
+        rows = probe_rows(step, reports, self._reduce, skipped=skipped)
+        self.files.append(PROBES, rows)
+        total = self._recording.probe_rows + len(rows)
+        self._recording = replace(self._recording, last_step=step, probe_rows=total)
+        self.files.append_performance(performance)
+        self.files.append(METRICS, [metrics])
+        if step == self._recording.first_step:
+            self._layout["micro_batches"] = metrics["input_identity"]["micro_steps"] or 1
+            self._write_config()
+
+    def _write_config(self) -> None:
+        self.files.write(CONFIG, self._config | {LAYOUT_KEY: self._layout})
