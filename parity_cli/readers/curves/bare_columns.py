@@ -1,15 +1,17 @@
 """Columns of numbers with no header: torchtitan's loss text and MLflow's metric files."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.source import Location
+from parity_cli.readers.curves import names
 from parity_cli.readers.curves.assembly import Reading
-from parity_cli.readers.curves.lines import CUT_SHORT, looks_cut, text_blocks
+from parity_cli.readers.curves.lines import CUT_SHORT, RECENT_LINES, looks_cut, text_blocks
 from parity_cli.readers.curves.table import Table, to_number
 from parity_cli.readers.curves.tabular import Tabular
 
-_MLFLOW_WIDTHS = (3, 5)  # time, value and step; then a data set's name and digest
+_MLFLOW_WIDTHS = range(3, 100)  # time, value and step; then a data set's name and digest
 _MLFLOW_DEPTH = 6
 
 
@@ -26,10 +28,12 @@ def read_loss_text(file: Location, run: str | None) -> CurveSet:
 
 def read_mlflow_file(file: Location, run: str | None) -> CurveSet:
     reading = Reading(file, "MLflow metrics")
-    key = _mlflow_key(file)
-    if file.local_path is None and not file.parent.is_dir():
-        reading.notes.append("a stream has no name to tell its metric, so it is taken as the loss")
-        key = "loss"
+    key = _key_in_store(file)
+    if key is None:
+        key = file.name.removesuffix(".gz")
+        if not names.names_a_role(key) and names.EVALUATION.isdisjoint(names.words(key)):
+            reading.notes.append(f"{key} is in no metrics folder, and is taken as the loss")
+            reading.known = {"loss": (key, 1)}
     return reading.finish(_mlflow_curves(file, key, reading))
 
 
@@ -39,7 +43,7 @@ def read_mlflow_folder(folder: Location) -> CurveSet:
     return reading.finish([c for key, file in files for c in _mlflow_curves(file, key, reading)])
 
 
-def _mlflow_key(file: Location) -> str:
+def _key_in_store(file: Location) -> str | None:
     """A slash in a key makes folders, and `val/loss` must not pass for `loss`."""
     parts = [file.name.removesuffix(".gz")]
     folder = file.parent
@@ -48,7 +52,7 @@ def _mlflow_key(file: Location) -> str:
             return "/".join(reversed(parts))
         parts.append(folder.name)
         folder = folder.parent
-    return parts[0]
+    return None
 
 
 def _files_below(folder: Location, prefix: str, depth: int) -> Iterator[tuple[str, Location]]:
@@ -63,17 +67,17 @@ def _files_below(folder: Location, prefix: str, depth: int) -> Iterator[tuple[st
 
 def _mlflow_curves(file: Location, key: str, reading: Reading) -> list[Curve]:
     own, table = Reading(file, reading.format, reading.problems, reading.notes), Table()
+    step = "step" if key != "step" else "logged at"
     for lines, rows in _rows(file, own, _MLFLOW_WIDTHS, "a time, a value and a step"):
-        table.add_columns({" step": [row[2] for row in rows], key: [row[1] for row in rows]}, lines)
-    tabular = Tabular(table, own, step_key=" step")
-    return tabular.curves()
+        table.add_columns({step: [row[2] for row in rows], key: [row[1] for row in rows]}, lines)
+    return Tabular(table, own, step_key=step).curves()
 
 
 def _rows(
     file: Location, reading: Reading, widths: Sequence[int], expected: str
 ) -> Iterator[tuple[list[int], list[list[str]]]]:
     """Yield (line numbers, rows) block by block."""
-    last_cells: list[str] = []
+    last_cells: deque[str] = deque(maxlen=RECENT_LINES)
     for first, text in text_blocks(file, reading.problems):
         lines, rows = [], []
         pieces = text.split("\n")
@@ -81,7 +85,7 @@ def _rows(
             cells = line.split()
             if not cells or cells[0].startswith("#"):
                 continue
-            whole = len(cells) >= widths[0] and (len(widths) > 1 or len(cells) in widths)
+            whole = len(cells) in widths
             unended = number == first + len(pieces) - 1
             if unended and (not whole or looks_cut(cells[-1], last_cells)):
                 reading.damage(CUT_SHORT, number)

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -11,7 +11,7 @@ from parity_cli.model.source import Location
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.assembly import RUN_SEPARATOR, Reading
 from parity_cli.readers.curves.header import Header, find_header
-from parity_cli.readers.curves.lines import CUT_SHORT, looks_cut, text_blocks
+from parity_cli.readers.curves.lines import CUT_SHORT, RECENT_LINES, looks_cut, text_blocks
 from parity_cli.readers.curves.table import Table
 from parity_cli.readers.curves.tabular import Tabular
 
@@ -46,10 +46,16 @@ def read(file: Location, run: str | None) -> CurveSet:
         }
         table.add_columns(cells, [line for line, _ in batch])
     tabular = Tabular(table, reading)
-    if not all(RUN_SEPARATOR in key for key in keys[1:] if key) or len(keys) < 2:
-        return tabular.curve_set(run)
-    runs = _runs_of_export(tabular.curves())
-    return tabular.finish(lambda: reading.finish_runs(runs, run))
+    if _is_wandb_export(header):
+        return reading.finish_runs(_runs_of_export(tabular.curves()), run)
+    return tabular.curve_set(run)
+
+
+def _is_wandb_export(header: Header) -> bool:
+    """A step, and then columns named `<run> - <metric>`."""
+    parts = [name.rpartition(RUN_SEPARATOR) for name in header.names[1:]]
+    telling = (metric.endswith("__MIN") or names.names_a_role(metric) for _, _, metric in parts)
+    return all(run for run, _, _ in parts) and any(telling)
 
 
 def _keys(header: Header, file: Location) -> list[str]:
@@ -85,7 +91,7 @@ def _rows(file: Location, header: Header, reading: Reading) -> Iterator[Row]:
                 yield rest
 
     width = len(header.names)
-    last_cells: list[str] = []
+    last_cells: deque[str] = deque(maxlen=RECENT_LINES)
     for line, cells in _split(lines(), header, reading):
         if not "".join(cells).strip() or cells[0].startswith("#") or header.is_repeated_by(cells):
             continue

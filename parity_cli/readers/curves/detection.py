@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import closing
 from typing import Literal
 
 from parity_cli.model.errors import EvidenceError
@@ -53,8 +52,7 @@ def first_bytes(file: Location) -> bytes:
     start = file.head(64)
     if not start.startswith(b"\x1f\x8b"):
         return start
-    with closing(raw_blocks(file)) as blocks:  # type: ignore[type-var]
-        return next(blocks, b"")
+    return next(raw_blocks(file), b"")
 
 
 def is_binary(file: Location) -> bool:
@@ -79,7 +77,8 @@ def _structured(text: str, name: str) -> Format | None:
         return document
     if _are_json_rows(lines, text, name):
         return "jsonl"
-    if find_header(text, any_names=bool(re.search(r"\.[ct]sv(\.gz)?$", name))):
+    header = find_header(text, any_names=bool(re.search(r"\.[ct]sv(\.gz)?$", name)))
+    if header and not (header.titles and dialect_of(text)):  # a log may print a table
         return "csv"
     if _mostly(_MLFLOW_ROW, lines):
         return "mlflow"

@@ -38,7 +38,7 @@ def _megatron(start: re.Match[str], rest: str) -> Fields:
 
 def _torchtitan(start: re.Match[str], rest: str) -> Fields:
     fields = {key: re.sub("(GiB|%|ms)$", "", cell) for key, cell in _after_colons(rest).items()}
-    before = start.string[max(start.start() - 20, 0) : start.start()].rpartition("\n")[2]
+    before = start.string[max(start.start() - 20, 0) : start.start()]
     if re.search(r"(?i)\b(valid|eval)\w*\W*$", before):
         fields = {f"validation/{key}": cell for key, cell in fields.items()}
     return {"step": start["step"], **fields}
@@ -71,7 +71,10 @@ MEGATRON = Dialect(
 )
 TRAINER = Dialect(
     "Hugging Face Trainer log",
-    re.compile(r"\{(?=(?:'[^'\n]+': [^,{}\n]+, ){0,40}'(?:loss|eval_\w+|train_runtime)': )"),
+    re.compile(
+        r"\{(?='(?:loss|train_runtime)': '?[-\dni]"
+        r"|(?=[^{}\n]*'epoch': )[^{}\n]*'(?:loss|eval_\w*loss|eval_runtime)': '?[-\dni])"
+    ),
     _trainer,
 )
 DIALECTS = (

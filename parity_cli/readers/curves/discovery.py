@@ -139,8 +139,8 @@ def _sources_in(prefix: str, folder: Location, children: list[Location]) -> Iter
     elif (metrics := by_name.get("metrics")) and _is_mlflow(metrics):
         yield Source(prefix + metrics.name, Kind.MLFLOW, metrics)
     saved = sorted(filter(_CHECKPOINT.fullmatch, by_name), key=names.in_natural_order)
-    if saved and (state := by_name[saved[-1]] / TRAINER_STATE).is_file():
-        yield Source(f"{prefix}{saved[-1]}/{TRAINER_STATE}", Kind.CHECKPOINT_STATE, state)
+    if saved and (newest := by_name[saved[-1]] / TRAINER_STATE).is_file():
+        yield Source(f"{prefix}{saved[-1]}/{TRAINER_STATE}", Kind.CHECKPOINT_STATE, newest)
 
 
 def _is_mlflow(folder: Location, depth: int = 3) -> bool:

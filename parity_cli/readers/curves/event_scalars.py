@@ -157,7 +157,9 @@ def _numbers(column: Bytes, scalar: _Scalar) -> Values:
     if scalar.as_varint and scalar.dtype.startswith("<i"):
         return _varints(column).astype(np.float64)
     stored = _varints(column).astype("<u2") if scalar.as_varint else column.ravel()
+    if scalar.dtype == "bfloat16":  # the upper half of a float32
+        numbers = (stored.view("<u2").astype("<u4") << 16).view("<f4")
+    else:
+        numbers = stored.view(scalar.dtype)
     with np.errstate(invalid="ignore"):  # a signalling NaN
-        if scalar.dtype == "bfloat16":
-            return (stored.view("<u2").astype("<u4") << 16).view("<f4").astype(np.float64)
-        return stored.view(scalar.dtype).astype(np.float64)
+        return np.asarray(numbers, np.float64)

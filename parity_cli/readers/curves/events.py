@@ -23,6 +23,7 @@ from parity_cli.readers.curves.precision import EXACT
 from parity_cli.readers.text import raw_blocks
 
 _HEADER, _FOOTER = 12, 4
+_BLOCK_BYTES = 4 * limits.MIB
 _Checksum = TypeVar("_Checksum", int, Integers)
 
 
@@ -75,7 +76,7 @@ class _Records:
     def points(self) -> Iterator[Points]:
         """Each tag's points come in the order they were written."""
         pending = bytearray()
-        for block in raw_blocks(self._file):
+        for block in _large_blocks(self._file):
             pending += block
             if len(pending) < self._sizes.get(bytes(pending[:_HEADER]), 0):
                 continue
@@ -138,6 +139,21 @@ class _Records:
     def _damage(self, problem: str, position: int) -> None:
         place = f"the record at byte {self._offset + position:,}"
         self._reading.damage(f"{place} {problem}", file=self._file)
+
+
+def _large_blocks(file: Location) -> Iterator[bytes]:
+    """A gzipped file comes in small blocks, and each block has a fixed cost."""
+    gathered = bytearray()
+    try:
+        for block in raw_blocks(file):
+            gathered += block
+            if len(gathered) >= _BLOCK_BYTES:
+                yield bytes(gathered)
+                gathered.clear()
+    except EvidenceError:
+        yield bytes(gathered)
+        raise
+    yield bytes(gathered)
 
 
 def _in_file_order(parts: list[Points]) -> Points:

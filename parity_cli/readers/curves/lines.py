@@ -8,8 +8,9 @@ from parity_cli.model.source import Location
 from parity_cli.readers.text import decode, line_blocks
 
 CUT_SHORT = "the file ends in the middle of this line"
+RECENT_LINES = 200  # how many lines show what a whole one looks like
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\ufeff")
-_START_OF_NUMBER = re.compile(r"[-+]?[\d.]*([eE][-+]?\d?)?")
+_START_OF_NUMBER = re.compile(r"[-+]?[\d.]*([eE][-+]?\d*)?")
 _ENOUGH_TO_TELL = 3
 
 
@@ -31,11 +32,17 @@ def text_blocks(file: Location, problems: list[EvidenceError]) -> Iterator[tuple
 
 def looks_cut(last: str, earlier: Sequence[str]) -> bool:
     """Whether a number that ends a file, with no line end, lacks digits that all others have."""
-    decimals = [len(cell.partition(".")[2]) for cell in earlier if "." in cell]
-    if len(decimals) < _ENOUGH_TO_TELL or not _START_OF_NUMBER.fullmatch(last):
+    filled = [cell for cell in earlier if cell]
+    if len(filled) < _ENOUGH_TO_TELL or not _START_OF_NUMBER.fullmatch(last):
         return False
     if not last:
-        return all(earlier)  # a sparse column may end in an empty cell
+        return len(filled) == len(earlier)  # a sparse column may end in an empty cell
+    if all(cell.isdecimal() for cell in filled):
+        widths = list(map(len, filled))
+        return widths == sorted(widths) and len(last) < widths[-1]
+    if "e" in last.lower() or all("e" in cell.lower() for cell in filled):
+        return not re.search(r"[eE][-+]?\d", last) or bool(re.search(r"[eE][-+]0$", last))
+    decimals = [len(cell.partition(".")[2]) for cell in filled if "." in cell]
     # Full values differ in length, so only a much shorter one stands out among them.
-    slack = 0 if len(set(decimals)) == 1 and len(decimals) > 20 else 2
-    return len(last.partition(".")[2]) < min(decimals) - slack
+    padded = len(set(decimals)) == 1 and any(cell.endswith("0") for cell in filled)
+    return len(last.partition(".")[2]) < min(decimals, default=0) - (0 if padded else 2)

@@ -8,7 +8,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 # Words that only say where a value was logged.
 _SETTING = frozenset(
     {"train", "training", "trainer", "tr", "metrics", "metric", "scalars", "stats", "logs"}
-    | {"charts", "optim", "optimizer", "opt", "perf", "performance", "data", "losses", "current"}
+    | {"charts", "optim", "optimizer", "opt", "perf", "performance", "current"}
 )
 EVALUATION = frozenset(
     {"eval", "evaluation", "val", "valid", "validation", "validate", "test", "testing", "dev"}
@@ -21,7 +21,7 @@ _DERIVED = frozenset(
     | {"coef", "coeff", "momentum", "decay", "time", "count", "threshold", "summary", "overall"}
     | {"config", "args", "hparams"}
 )
-_PER_STEP = frozenset({"step", "batch", "iter", "iteration", "global", "reduced", "value"})
+_PER_STEP = frozenset({"step", "batch", "iter", "iteration", "global", "reduced"})
 
 # For each role, its names from the most to the least telling. The last entry is a catch-all.
 _ROLE_NAMES = {
@@ -69,7 +69,7 @@ def core(key: str) -> str:
 def role_rank(role: str, key: str) -> int | None:
     """How plainly `key` names the role: 0 is best, None is not at all."""
     # torchtitan's average is over the ranks of one step.
-    name = core(key).replace("global avg loss", "loss").split()
+    name = core(key).replace("global avg loss", "loss").replace("losses", "loss").split()
     if EVALUATION.intersection(name) or _DERIVED.intersection(name):
         return None
     return _first_match(_ROLE_NAMES[role], " ".join(w for w in name if w not in _PER_STEP))

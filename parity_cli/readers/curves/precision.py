@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,11 +34,13 @@ class Printing:
     cells: int = 0
     padded: bool = False  # a final zero that only a fixed format would print
 
-    def watch(self, cells: Iterable[str]) -> None:
+    def watch(self, cells: Iterable[object]) -> None:
         for cell in cells:
-            if len(self.shapes) > 1:
+            if len(self.shapes) > 1 or EXACT in self.shapes:
                 return
-            if match := _PRINTED.fullmatch(cell):
+            if not isinstance(cell, str):  # its text is lost
+                self.shapes.add(EXACT)
+            elif match := _PRINTED.fullmatch(cell):
                 whole, fraction, exponent = match.groups()
                 self.shapes.add(_shape(len(whole), len(fraction), bool(exponent)))
                 self.padded |= len(fraction) > 1 and fraction.endswith("0")
@@ -54,14 +57,11 @@ class Printing:
         return shape if shape.digits > 1 and (shown or fixed_format) else None
 
 
-_SHAPES: dict[tuple[int, int, bool], Precision] = {}
-
-
+@cache
 def _shape(whole: int, fraction: int, exponent: bool) -> Precision:
-    key = (whole if exponent else 0, fraction, exponent)
-    if key not in _SHAPES:
-        _SHAPES[key] = Precision("significant" if exponent else "decimals", key[0] + fraction)
-    return _SHAPES[key]
+    return (
+        Precision("significant", whole + fraction) if exponent else Precision("decimals", fraction)
+    )
 
 
 def rounded_or_inferred(values: Values, decimals: int) -> Precision:
@@ -74,6 +74,11 @@ def rounded_or_inferred(values: Values, decimals: int) -> Precision:
 def has_decimals(values: Values, decimals: int) -> bool:
     fractional = _fractional(values)
     return bool(np.all(np.round(fractional, decimals) == fractional))
+
+
+def has_significant(values: Values, digits: int) -> bool:
+    finite = values[np.isfinite(values)].tolist()
+    return all(float(f"{value:.{digits}g}") == value for value in finite)
 
 
 def infer_precision(values: Values) -> Precision:
@@ -113,13 +118,13 @@ def _digits_shown(distinct: Values, decimals: list[int], significant: list[int])
     if by_decimals >= by_significant:
         fits = most_decimals <= _FLOAT64_DIGITS and has_decimals(distinct, most_decimals)
         return Precision("decimals", most_decimals, inferred=True) if fits else EXACT
-    fits = all(float(f"{value:.{most_significant}g}") == value for value in distinct.tolist())
+    fits = has_significant(distinct, most_significant)
     return Precision("significant", most_significant, inferred=True) if fits else EXACT
 
 
 def _fractional(values: Values) -> Values:
     finite = values[np.isfinite(values)]
-    return finite[finite != np.floor(finite)]
+    return finite[np.flatnonzero(finite != np.floor(finite))]
 
 
 def _is_evenly_spaced(distinct: Values) -> bool:

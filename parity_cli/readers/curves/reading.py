@@ -48,8 +48,8 @@ def read_run(location: Location, run: str | None, pattern: str | None) -> CurveS
 
 
 def _read_file(file: Location, run: str | None, regex: re.Pattern[str] | None = None) -> CurveSet:
-    if regex and not is_binary(file) and (found := console.read_by_pattern(file, run, regex)):
-        return found
+    if regex and not is_binary(file) and (matched := console.read_by_pattern(file, run, regex)):
+        return matched
     # One pattern serves both sides, and the other side may be in a known format.
     kind = detect(file) or _named_format(file)
     if kind is None and regex:
@@ -62,7 +62,6 @@ def _read_file(file: Location, run: str | None, regex: re.Pattern[str] | None = 
     else:
         module, function = _READERS[kind].split(":")
         found = getattr(import_module(f"{__package__}.{module}"), function)(file, run)
-    assert found is not None
     return _noted(found, f"no line matches --pattern; read as {found.format}") if regex else found
 
 

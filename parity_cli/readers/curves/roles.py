@@ -99,6 +99,6 @@ def _performance(named: Mapping[str, str]) -> dict[str, tuple[str, float]]:
         with_unit = re.compile(f"(?:{pattern})(?: (?P<unit>.+))?")
         for key, name in named.items():
             match = with_unit.fullmatch(names.core(name))
-            if match and (unit := match["unit"] or "") in units and "data" not in names.words(name):
+            if match and (unit := match["unit"] or "") in units:
                 found.setdefault(role, (key, units[unit]))
     return found

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +16,11 @@ from parity_cli.readers.curves.precision import Printing, Values
 
 Rows = NDArray[np.int64]
 
+RANK = "rank"
 _PLACEHOLDERS = frozenset({"null", "none", "n/a", "na", "#n/a", "-", "--"})
 _RUN_NAMES = frozenset({"run", "run id", "run name", "run uuid", "rank", "global rank"})
 _PHASE_NAMES = frozenset({"mode", "split", "phase", "stage", "type", "event", "subset"})
+_APART = names.EVALUATION | {"summary", "final", "config"}  # phases that are not training
 _TAG_NAMES = frozenset({"tag", "key", "name", "metric", "metric name"})
 _WRAPPED = re.compile(r"(?:tensor|np\.float\d+)\(([^,()]+)[,)].*")
 
@@ -42,27 +45,24 @@ class Column:
     first_unreadable: tuple[int, str] = (0, "")  # its row and text
 
     def add(self, rows: Rows, cells: Sequence[Any]) -> None:
+        if "" in cells:
+            filled = [index for index, cell in enumerate(cells) if cell != ""]
+            rows, cells = rows[filled], [cells[index] for index in filled]
+        if not cells:
+            return
         kinds = set(map(type, cells))
         if kinds <= {float, int} or (kinds == {str} and "_" not in "".join(cells)):
-            try:
-                self.parts.append((rows, np.fromiter(map(float, cells), np.float64, len(cells))))
-            except (ValueError, OverflowError):
-                pass
-            else:
-                self.printing.watch(cells if kinds == {str} else ["0"])
+            with suppress(ValueError, OverflowError):
+                self._keep(rows, cells)
                 return
         self._add_one_by_one(rows, cells)
 
     def _add_one_by_one(self, rows: Rows, cells: Sequence[Any]) -> None:
-        kept, values, texts = [], [], []
-        for row, cell in zip(rows.tolist(), cells, strict=True):
-            if cell == "":
-                continue
-            cell = _unwrap(cell)
-            if (value := to_number(cell)) is not None:
+        kept, numbers = [], []
+        for row, cell in zip(rows.tolist(), map(_unwrap, cells), strict=True):
+            if to_number(cell) is not None:
                 kept.append(row)
-                values.append(value)
-                texts.append(cell if isinstance(cell, str) else "0")
+                numbers.append(cell)
             elif cell is None or (isinstance(cell, str) and cell.lower() in _PLACEHOLDERS):
                 self.placeholders += 1
             elif cell != "":
@@ -70,8 +70,11 @@ class Column:
                     self.first_unreadable = (row, str(cell)[:40])
                 self.unreadable += 1
         if kept:
-            self.parts.append((np.array(kept, np.int64), np.array(values, np.float64)))
-            self.printing.watch(texts)
+            self._keep(np.array(kept, np.int64), numbers)
+
+    def _keep(self, rows: Rows, numbers: Sequence[Any]) -> None:
+        self.parts.append((rows, np.fromiter(map(float, numbers), np.float64, len(numbers))))
+        self.printing.watch(numbers)
 
     def points(self) -> tuple[Rows, Values]:
         """The rows that hold a number, in order, and the numbers."""
@@ -141,18 +144,21 @@ class Table:
             if self._split_by_label(rows, cells):
                 return
         for key, column in cells.items():
-            nested = _objects_in(column) if depth < limits.NESTING.most else []
-            if nested:
-                inner = [column[index] for index in nested]
-                self._add_nested(f"{prefix}{key}.", rows[nested], inner, depth + 1)
-                column = ["" if isinstance(cell, dict) else cell for cell in column]
-            if len(nested) < len(column):
-                self.columns[prefix + key].add(rows, column)
+            self._add_column(prefix + key, rows, column, depth)
+
+    def _add_column(self, key: str, rows: Rows, cells: Sequence[Any], depth: int) -> None:
+        nested = _objects_in(cells) if depth < limits.NESTING.most else []
+        if nested:
+            self._add_nested(f"{key}.", rows[nested], [cells[i] for i in nested], depth + 1)
+            cells = ["" if isinstance(cell, dict) else cell for cell in cells]
+        self.columns[key].add(rows, cells)
 
     def _take_runs(self, rows: Rows, cells: dict[str, Sequence[Any]]) -> None:
-        keys = [key for key in cells if names.plain(key) in _RUN_NAMES]
+        keys = [
+            key for key in cells if names.plain(key) in _RUN_NAMES and not _objects_in(cells[key])
+        ]
         labels = [
-            [f"rank{cell}" if "rank" in key.lower() else str(cell) for cell in cells.pop(key)]
+            [f"{RANK}{cell}" if RANK in key.lower() else str(cell) for cell in cells.pop(key)]
             for key in keys
         ]
         for row, label in zip(rows.tolist(), zip(*labels, strict=True), strict=False):
@@ -160,31 +166,32 @@ class Table:
 
     def _split_by_label(self, rows: Rows, cells: dict[str, Sequence[Any]]) -> bool:
         """Handle rows that name their own metric, or say that they are an evaluation."""
-        by_name = {names.plain(key): key for key in cells}
-        tag = next((by_name[name] for name in sorted(_TAG_NAMES & by_name.keys())), None)
-        phase = next((by_name[name] for name in sorted(_PHASE_NAMES & by_name.keys())), None)
-        if phase is not None:
-            labels = [_evaluation_prefix(str(cell)) for cell in cells.pop(phase)]
-        elif tag is not None and "value" in by_name:
-            labels = [str(cell).strip() for cell in cells.pop(tag)]
-        else:
+        tag, phase = _labels_named(_TAG_NAMES, cells), _labels_named(_PHASE_NAMES, cells)
+        value = next((key for key in cells if names.plain(key) == "value"), None)
+        if tag is None or value is None:
+            tag = value = None
+        if tag is None and phase is None:
             return False
+        prefixes = [""] * len(rows) if phase is None else map(_evaluation_prefix, cells.pop(phase))
+        tags = [""] * len(rows) if tag is None else [str(cell).strip() for cell in cells.pop(tag)]
         steps = names.step_keys(cells)
-        for label, chosen in _positions(labels).items():
-            part = {key: [column[index] for index in chosen] for key, column in cells.items()}
-            if phase is None:
-                part[label] = part.pop(by_name["value"])
-            elif label and tag is not None and "value" in by_name:
-                part[tag] = [f"{label}{cell}" for cell in part[tag]]
-            else:
-                part = {key if key in steps else label + key: part[key] for key in part}
-            self._add_alike("", rows[chosen], part, 0)
+        for (prefix, name), chosen in _positions(list(zip(prefixes, tags, strict=True))).items():
+            for key, column in cells.items():
+                own = name if key == value and name else key
+                own = own if key in steps else prefix + own
+                self._add_column(own, rows[chosen], [column[index] for index in chosen], 0)
         return True
 
 
-def _evaluation_prefix(phase: str) -> str:
-    apart = names.EVALUATION.union(("summary", "final", "config"))
-    return f"{phase.strip()}/" if apart.intersection(names.words(phase)) else ""
+def _labels_named(wanted: frozenset[str], cells: Mapping[str, Sequence[Any]]) -> str | None:
+    """The key of a column of words that has one of these names."""
+    named = (key for key in cells if names.plain(key) in wanted and not _objects_in(cells[key]))
+    return next((key for key in named if to_number(cells[key][0]) is None), None)
+
+
+def _evaluation_prefix(phase: object) -> str:
+    name = str(phase).strip()
+    return "" if _APART.isdisjoint(names.words(name)) else f"{name}/"
 
 
 def _objects_in(column: Sequence[Any]) -> list[int]:

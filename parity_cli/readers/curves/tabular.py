@@ -1,22 +1,24 @@
 """From a table to curves: which column counts the steps, and which rows are one run."""
 
-from collections.abc import Callable
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from parity_cli.model.curves import Curve, CurveSet, Precision
+from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.wording import count
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.assembly import RUN_SEPARATOR, Reading, make_curve
-from parity_cli.readers.curves.precision import EXACT, Values, infer_precision
-from parity_cli.readers.curves.roles import TRAINING_ROLES
-from parity_cli.readers.curves.table import Rows, Table
+from parity_cli.readers.curves.precision import Values, infer_precision
+from parity_cli.readers.curves.table import RANK, Rows, Table
 
 _LARGEST_STEP = 2**53
 _BOOKKEEPING = ("_runtime", "_timestamp")
-_MOST_RUNS = 4096
+_UNLABELLED = "unlabelled"
+
+Runs = dict[str, list[Curve]]
 
 
 @dataclass
@@ -26,125 +28,119 @@ class Tabular:
     table: Table
     reading: Reading
     fixed_format: bool = False  # the writer prints a fixed number of digits
+    epochs_as_steps: bool = True  # where no step was logged
     step_key: str | None = None  # where the format settles it
 
     def __post_init__(self) -> None:
         filled = [key for key, column in self.table.columns.items() if column.parts]
-        self._step_keys = [self.step_key] if self.step_key in filled else names.step_keys(filled)
-        self._keys = [key for key in filled if key not in (*self._step_keys, *_BOOKKEEPING)]
-        self._counters = {key: self._spread(key) for key in self._step_keys}
-        epoch = next((key for key in filled if names.core(key) == "epoch"), None)
-        self._epoch = None if epoch is None else (epoch, self._spread(epoch))
+        step_keys = [self.step_key] if self.step_key in filled else names.step_keys(filled)
+        self._counters = {key: self._spread(key) for key in step_keys}
+        self._keys = [key for key in filled if key not in (*step_keys, *_BOOKKEEPING)]
+        self._epoch_key = next((key for key in filled if names.core(key) == "epoch"), None)
+        self._epochs = self._spread(self._epoch_key)
         self._flaws: dict[str, EvidenceError] = {}
-        self._remarks: dict[str, str] = {}
 
     def curve_set(self, run: str | None = None) -> CurveSet:
-        runs = self._distinct_runs(run)
-        if len(runs) > 1:
-            return self.finish(lambda: self.reading.finish_runs(runs, run))
-        curves = self.curves(next(iter(runs), None))
-        return self.finish(lambda: self.reading.finish(curves))
+        runs = self._runs(run)
+        if len(runs) == 1:
+            return self.reading.finish(next(iter(runs.values())))
+        return self.reading.finish_runs({name: _named(name, runs[name]) for name in runs}, run)
 
-    def finish(self, assemble: Callable[[], CurveSet]) -> CurveSet:
-        """A flaw in a column that is judged blocks. In any other column it is a note."""
-        for key, column in self.table.columns.items():
-            if column.unreadable and (column.parts or names.role_rank("loss", key) == 0):
-                row, text = column.first_unreadable
-                cells = count(column.unreadable, "cell")
-                self._flag(key, row, f"{key} is {text!r}, which is not a number ({cells} in all)")
-            if column.placeholders and column.parts and names.names_a_role(key):
-                cells = count(column.placeholders, "cell")
-                self.reading.notes.append(f"{key}: null or N/A in {cells}, read as not logged")
-        for key, flaw in self._flaws.items():
-            if key in self._step_keys or names.names_a_role(key):
-                self.reading.problems.append(flaw)
-            else:
-                self.reading.notes.append(str(flaw))
-        found = assemble()
-        taken = [key for role, key in found.roles.items() if role in TRAINING_ROLES]
-        remarks = [text for key, text in self._remarks.items() if key in taken]
-        return replace(found, notes=list(dict.fromkeys(found.notes + remarks)))
-
-    def curves(self, run: str | None = None) -> list[Curve]:
-        curves = []
-        for key in self._keys:
-            rows, values = self.table.columns[key].points()
-            if run is not None:
-                chosen = np.isin(rows, self.table.runs[run])
-                rows, values = rows[chosen], values[chosen]
-            if len(rows):
-                curves.append(self._curve(key, rows, values))
+    def curves(self) -> list[Curve]:
+        """Of all the rows. What is wrong with them goes to the reading."""
+        curves = [self._curve(key, *self.table.columns[key].points()) for key in self._keys]
+        self._report()
         return curves
 
-    def _distinct_runs(self, wanted: str | None) -> dict[str, list[Curve]]:
-        """Empty where the table is one run, as it is when its ranks only repeat each other."""
-        if not 1 < len(self.table.runs) <= _MOST_RUNS:
-            return {}
-        runs = {name: self.curves(name) for name in self.table.runs}
-        for name in [name for name in runs if _is_placeholder(name, runs[name])]:
-            self.reading.notes.append(f"{name} has no loss of its own, and was left out")
-            del runs[name]
-        ranks = all(name.startswith("rank") for name in runs)
-        if ranks and wanted not in runs and _agree(list(runs.values())):
-            if len(runs) < len(self.table.runs):
-                self.table.runs["ranks"] = [row for name in runs for row in self.table.runs[name]]
-                return {"ranks": []}
-            return {}
-        return {
-            name: [replace(curve, key=name + RUN_SEPARATOR + curve.key) for curve in curves]
-            for name, curves in runs.items()
-        }
+    def _runs(self, wanted: str | None) -> Runs:
+        """Ranks that only repeat each other are one run."""
+        if len(self.table.runs) < 2:
+            return {"": self.curves()}
+        labels = [*self.table.runs, _UNLABELLED]
+        run_of = np.full(self.table.row_count, len(labels) - 1)
+        for number, rows in enumerate(self.table.runs.values()):
+            run_of[rows] = number
+        runs = {labels[number]: curves for number, curves in self._split(run_of).items()}
+        idle = [name for name in runs if _computes_no_loss(name, runs[name])]
+        if idle and len(idle) < len(runs):
+            self.reading.notes.append(
+                f"left out {count(len(idle), 'rank')} whose loss is always -1"
+            )
+            runs = {name: runs[name] for name in runs if name not in idle}
+        ranks = all(name.startswith(RANK) for name in self.table.runs)
+        if ranks and wanted not in runs and _agree(runs):
+            kept = np.isin(run_of, [labels.index(name) for name in runs])
+            merged = self._split(kept.astype(np.int64)).get(1, [])
+            # Without steps, a repeat could not be told from a new row.
+            runs = {"": merged if self._counters else max(runs.values(), key=len, default=[])}
+        self._report()
+        return runs or {"": []}
 
-    def _spread(self, key: str) -> Values:
+    def _split(self, group_of: Rows) -> dict[int, list[Curve]]:
+        """The curves of each group of rows."""
+        groups = defaultdict(list)
+        for key in self._keys:
+            rows, values = self.table.columns[key].points()
+            order = np.argsort(group_of[rows], kind="stable")
+            for chosen in np.split(order, np.flatnonzero(np.diff(group_of[rows[order]])) + 1):
+                group = int(group_of[rows[chosen[0]]])
+                groups[group].append(self._curve(key, rows[chosen], values[chosen]))
+        return dict(sorted(groups.items()))
+
+    def _spread(self, key: str | None) -> Values:
         """A column's number in every row of the table, NaN where it has none."""
         spread = np.full(self.table.row_count, np.nan)
-        rows, values = self.table.columns[key].points()
-        spread[rows] = values
+        if key is not None:
+            rows, values = self.table.columns[key].points()
+            spread[rows] = values
         return spread
 
     def _curve(self, key: str, rows: Rows, values: Values) -> Curve:
-        precision = self._precision(key, values)
+        printed = self.table.columns[key].printing.precision(self.fixed_format)
+        precision = printed or infer_precision(values)
         step_key, steps = self._steps(key, rows)
-        if steps is None:
-            numbered = make_curve(key, np.arange(1, len(rows) + 1), values, precision)
-            return replace(numbered, has_steps=False)
+        if step_key is None:
+            return replace(make_curve(key, steps, values, precision), has_steps=False)
         placed = _is_whole(steps)
         if not placed.all():
-            lost = rows[~placed]
-            rows_in_all = count(len(lost), "row")
-            problem = f"{key} has no whole number in {step_key} beside it ({rows_in_all} in all)"
-            self._flag(key, int(lost[0]), problem)
+            self._flag_unplaced(key, step_key, rows[~placed])
         return replace(make_curve(key, steps[placed], values[placed], precision), step_key=step_key)
 
-    def _precision(self, key: str, values: Values) -> Precision:
-        if printed := self.table.columns[key].printing.precision(self.fixed_format):
-            return printed
-        inferred = infer_precision(values)
-        # A schedule's values are short because they were chosen so.
-        chosen = inferred.kind != "float32" and inferred.digits < 9
-        return EXACT if chosen and names.role_rank("lr", key) is not None else inferred
-
-    def _steps(self, key: str, rows: Rows) -> tuple[str | None, Values | None]:
-        epochs = None if self._epoch is None else self._epoch[1][rows]
+    def _steps(self, key: str, rows: Rows) -> tuple[str | None, Values]:
+        epochs = self._epochs[rows]
         for step_key, counter in self._counters.items():
             steps = counter[rows]
             if 2 * np.count_nonzero(_is_whole(steps)) < len(rows):
                 continue
-            if epochs is not None and np.any((steps[1:] < steps[:-1]) & (epochs[1:] > epochs[:-1])):
-                self._remarks[key] = f"{step_key} starts again in each epoch, so it is not the step"
-                continue
-            if len(rows) > 1 and np.all(steps == steps[0]) and len(np.unique(counter)) == 1:
-                self._remarks[key] = f"{step_key} never changes, so it is not the step"
-                continue
-            if step_key == names.LOG_CALLS:
-                self._remarks[key] = "steps are W&B's _step, which by default counts log calls"
-            return step_key, steps
-        if self._epoch and epochs is not None and not self._counters and not self.fixed_format:
-            counts_rows = _is_whole(epochs).all() and np.all(epochs[1:] > epochs[:-1])
-            if counts_rows and len(rows) > 1:
-                self._remarks[key] = "steps are epochs, since no step was logged"
-                return self._epoch[0], epochs
-        return None, None
+            if np.any((steps[1:] < steps[:-1]) & (epochs[1:] > epochs[:-1])):
+                self._remark(key, f"{step_key} starts again in each epoch, so it is not the step")
+            elif len(rows) > 1 and self._stands_still(counter):
+                self._remark(key, f"{step_key} never changes, so it is not the step")
+            else:
+                if step_key == names.LOG_CALLS:
+                    self._remark(key, "steps are W&B's _step, which by default counts log calls")
+                return step_key, steps
+        counting = len(rows) > 1 and _is_whole(epochs).all() and np.all(epochs[1:] > epochs[:-1])
+        if counting and self.epochs_as_steps and not self._counters:
+            self._remark(key, "steps are epochs, since no step was logged")
+            return self._epoch_key, epochs
+        return None, np.arange(1.0, len(rows) + 1)
+
+    def _stands_still(self, counter: Values) -> bool:
+        """As a default of 0 does, or a planned total beside the true step."""
+        least, most = np.nanmin(counter), np.nanmax(counter)
+        return bool(least == most and (most == 0 or len(self._counters) > 1))
+
+    def _remark(self, key: str, text: str) -> None:
+        if names.names_a_role(key):
+            self.reading.notes.append(text)
+
+    def _flag_unplaced(self, key: str, step_key: str, rows: Rows) -> None:
+        if rows.tolist() == [0] and names.role_rank("loss", key) is None:
+            self.reading.notes.append(f"{key} in the first row has no step, and is not a point")
+            return
+        in_all = count(len(rows), "row")
+        self._flag(key, int(rows[0]), f"{key} has no whole {step_key} beside it ({in_all} in all)")
 
     def _flag(self, key: str, row: int, problem: str) -> None:
         line = self.table.line_of(row)
@@ -153,26 +149,48 @@ class Tabular:
         flaw = EvidenceError(self.reading.source, problem, "mend or remove that row", line=line)
         self._flaws.setdefault(key, flaw)
 
+    def _report(self) -> None:
+        """A flaw in a step, loss, gradient norm or rate blocks. In another column it is a note."""
+        for key, column in self.table.columns.items():
+            if column.unreadable and (column.parts or names.role_rank("loss", key) == 0):
+                row, text = column.first_unreadable
+                cells = count(column.unreadable, "cell")
+                self._flag(key, row, f"{key} is {text!r}, which is not a number ({cells} in all)")
+            if column.placeholders and column.parts:
+                cells = count(column.placeholders, "cell")
+                self._remark(key, f"{key}: null or N/A in {cells}, read as not logged")
+        for key, flaw in self._flaws.items():
+            if key in self._counters or names.names_a_role(key):
+                self.reading.problems.append(flaw)
+            else:
+                self.reading.notes.append(str(flaw))
 
-def _is_whole(steps: Values) -> np.typing.NDArray[np.bool_]:
-    return (steps == np.floor(steps)) & (np.abs(steps) <= _LARGEST_STEP)
+
+def _named(run: str, curves: list[Curve]) -> list[Curve]:
+    return [replace(curve, key=run + RUN_SEPARATOR + curve.key) for curve in curves]
 
 
-def _is_placeholder(run: str, curves: list[Curve]) -> bool:
-    """torchtitan prints a loss of -1 on pipeline stages that compute none."""
+def _is_whole(steps: Values) -> NDArray[np.bool_]:
+    whole: NDArray[np.bool_] = (steps == np.floor(steps)) & (np.abs(steps) <= _LARGEST_STEP)
+    return whole
+
+
+def _computes_no_loss(run: str, curves: list[Curve]) -> bool:
+    """torchtitan prints a loss of -1 on all pipeline stages but the last."""
     losses = [curve for curve in curves if curve.key == "loss"]
-    return run.startswith("rank") and any(np.all(curve.values == -1) for curve in losses)
+    return run.startswith(RANK) and any(np.all(curve.values == -1) for curve in losses)
 
 
-def _agree(runs: list[list[Curve]]) -> bool:
+def _agree(runs: Runs) -> bool:
     """Whether no two runs give a judged scalar different values at one step."""
     seen: dict[str, dict[int, str]] = {}
-    for curves in runs:
-        for curve in curves:
-            if not names.names_a_role(curve.key):
-                continue
-            values = seen.setdefault(curve.key, {})
-            points = zip(curve.steps.tolist(), map(repr, curve.values.tolist()), strict=True)
-            if not curve.has_steps or any(values.setdefault(s, v) != v for s, v in points):
-                return False
+    lengths: dict[str, int] = {}
+    for curve in (c for curves in runs.values() for c in curves if names.names_a_role(c.key)):
+        values = seen.setdefault(curve.key, {})
+        points = zip(curve.steps.tolist(), map(repr, curve.values.tolist()), strict=True)
+        if any(values.setdefault(step, value) != value for step, value in points):
+            return False
+        length = len(curve.steps)
+        if not curve.has_steps and lengths.setdefault(curve.key, length) != length:
+            return False
     return True

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 from typing import Any
 
 from parity_cli.model.curves import CurveSet
@@ -30,14 +29,11 @@ def read(file: Location, run: str | None) -> CurveSet:
         history = _rows_before_damage(text)
     if isinstance(history, list):
         add_rows(table, history, reading)
-    tabular = Tabular(table, reading, step_key="step")
-    curves = [
-        as_trainer_loss(curve) if curve.key == "loss" else curve for curve in tabular.curves()
-    ]
-    found = tabular.finish(lambda: reading.finish(curves))
-    if found.roles.get("loss") == "train_loss":  # the run's average, whatever stands beside it
-        return replace(found, roles={r: key for r, key in found.roles.items() if r != "loss"})
-    return found
+    curves = Tabular(table, reading, step_key="step").curves()
+    return reading.finish(
+        (as_trainer_loss(curve) if curve.key == "loss" else curve for curve in curves),
+        lambda key: "run average" if key == "train_loss" else key,
+    )
 
 
 def _rows_before_damage(text: str) -> list[Any]:
