@@ -10,6 +10,7 @@ from parity_cli.reports.screen import BLANK, Line, Span, heading, labelled, show
 from parity_cli.reports.tables import more
 
 _MOST_ROWS = 40
+_MOST_FIELDS = 6
 _MOST_TRACE_LINES = 200
 _NOT_SECTIONS = ("schema_version", "path", "notes", "problems")
 
@@ -93,17 +94,26 @@ def _tree_lines(value: Any, indent: str) -> Iterator[Line]:
     """Any JSON value, indented by depth."""
     if isinstance(value, dict):
         for key, item in value.items():
-            flat = _flat(item)
+            flat = _record(item) or _flat(item)
             yield Line([Span(indent)], [Span(f"{key}: ", "dim"), Span(flat or "")])
             if flat is None:
                 yield from _tree_lines(item, indent + "  ")
     elif isinstance(value, list):
         for item in value:
-            if isinstance(item, dict) and None not in map(_flat, item.values()):
-                item = "  ".join(f"{key} {_flat(field)}" for key, field in item.items())
-            yield from _tree_lines(item, indent + "  " * isinstance(item, list))
+            yield from _tree_lines(_record(item) or item, indent + "  " * isinstance(item, list))
     else:
         yield Line([Span(indent)], [Span(_scalar(value))])
+
+
+def _record(value: Any) -> str | None:
+    """A small table of plain values, on one line."""
+    if (
+        not isinstance(value, dict)
+        or len(value) > _MOST_FIELDS
+        or None in map(_flat, value.values())
+    ):
+        return None
+    return "  ".join(f"{key} {_flat(field)}" for key, field in value.items())
 
 
 def _flat(value: Any) -> str | None:

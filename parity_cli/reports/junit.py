@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from parity_cli.model.report import CheckResult, Report
 from parity_cli.model.verdict import Verdict
 from parity_cli.reports import phrases
+from parity_cli.reports.selection import own_checks
 from parity_cli.reports.terminal import format_check, format_report, format_verdict
 from parity_cli.reports.text import clipped, printable
 
@@ -15,7 +16,7 @@ _TALLIES = {"tests": "testcase", "failures": "failure", "errors": "error", "skip
 
 def render_junit(report: Report) -> str:
     root = Element("testsuites", name="parity")
-    if report.checks or not report.cases:
+    if own_checks(report) or not report.cases:
         root.append(_suite(report, case=None))
     root.extend(_suite(case.report, case=printable(case.name)) for case in report.cases)
     _number_repeated_names(root)
@@ -33,7 +34,7 @@ def _suite(report: Report, *, case: str | None) -> Element:
         name = printable(name) if case is None else f"{case}: {printable(name)}"
         return SubElement(suite, "testcase", classname=suite.attrib["name"], name=name, time="0")
 
-    for check in report.checks:
+    for check in own_checks(report):
         _add_outcome(add_test(check.name), check, report)
     explained = report.cases or any(check.verdict is report.verdict for check in report.checks)
     if report.verdict is not Verdict.PASS and not explained:

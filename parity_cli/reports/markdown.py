@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from parity_cli.model.report import CheckResult, Report
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count
-from parity_cli.reports import phrases, plots
+from parity_cli.reports import phrases, plots, selection
 from parity_cli.reports.folding import families
 from parity_cli.reports.phrases import number, overall, standing, times_limit, word
 from parity_cli.reports.screen import plain
@@ -79,19 +79,18 @@ def _blocks(report: Report) -> Iterator[str]:
     yield _case_grid(report)
     rows = [
         [_badge(standing(check)), check.name, phrases.extent(check), "; ".join(check.limits[:3])]
-        for check in report.checks
+        for check in selection.own_checks(report)
     ]
     yield _table(["Verdict", "Check", "Extent", "Limit"], rows, len(rows))
     yield _bullets([*phrases.terms(report), *phrases.caveats(report)])
-    for check in phrases.checks_by_interest(report):
+    for check in selection.checks_by_interest(report):
         if blocks := list(filter(None, _check_blocks(check))):
             yield f"### {_badge(standing(check))} {_escape(check.name)}"
             yield from blocks
     for case in report.cases:
         if case.report.verdict is not Verdict.PASS:
             yield f"### {_badge(case.report.verdict)} {_escape(case.name)}"
-            summary = phrases.conclusions(case.report, most_causes=_MOST_EXPLAINED)
-            yield _bullets(summary or [("", phrases.first_trouble(case.report))])
+            yield _bullets(phrases.conclusions(case.report, most_causes=_MOST_EXPLAINED))
     for cause in report.causes[:_MOST_EXPLAINED]:
         if cause.rule:
             yield f"A policy rule that would make them match:\n\n{_preformatted(cause.rule)}"
@@ -100,7 +99,7 @@ def _blocks(report: Report) -> Iterator[str]:
 
 
 def _case_grid(report: Report) -> str:
-    names, grid = phrases.case_grid(report)
+    names, grid = selection.case_grid(report)
     rows = [
         [
             case.name,
@@ -114,11 +113,11 @@ def _case_grid(report: Report) -> str:
 
 def _check_blocks(check: CheckResult) -> Iterator[str]:
     yield "\n".join(filter(None, _finding_bullets(check)))
-    for curve in phrases.curves_by_interest(check)[:1]:
+    for curve in selection.curves_by_interest(check)[:1]:
         if curve.verdict is Verdict.FAIL:
             yield _preformatted(plain(plots.gap_plot(curve)))
     yield _tensor_table(check)
-    differences = phrases.differences_by_interest(check)
+    differences = selection.differences_by_interest(check)
     yield _table(
         ["Setting", "Baseline", "Candidate", "Why it is listed"],
         [[item.path, *phrases.config_values(item), item.reason] for item in differences],
@@ -131,8 +130,8 @@ def _check_blocks(check: CheckResult) -> Iterator[str]:
 
 
 def _finding_bullets(check: CheckResult) -> Iterator[str]:
-    shown = phrases.first_findings(check.findings, _MOST_ROWS)
-    explained = phrases.first_findings(shown, _MOST_EXPLAINED)
+    shown = selection.first_findings(check.findings, _MOST_ROWS)
+    explained = selection.first_findings(shown, _MOST_EXPLAINED)
     for finding in shown:
         yield _bullets([(finding.verdict, finding.message)])
         if finding in explained:
@@ -153,4 +152,4 @@ def _tensor_table(check: CheckResult) -> str:
         for family in families(check.tensors)
         if family.failing
     ]
-    return _table(["Worst tensor of its kind", "Failing", "Rel. L2", "Max abs", "Limit"], rows)
+    return _table(["Worst tensor of its kind", "Failing", "Rel. L2", "Max abs", "vs limit"], rows)

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from parity_cli.model.report import Report
 from parity_cli.model.wording import count
-from parity_cli.reports import phrases
+from parity_cli.reports import phrases, selection
 from parity_cli.reports.error_map import error_map
 from parity_cli.reports.page_data import Allowance, curve_data, tensor_data
 from parity_cli.reports.templates import asset, fill
@@ -26,6 +26,7 @@ def render_page(report: Report) -> str:
         "page.html",
         report=report,
         say=phrases,
+        pick=selection,
         count=count,
         allowance=Allowance.of(report),
         curve_data=curve_data,

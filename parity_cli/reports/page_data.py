@@ -8,13 +8,13 @@ from parity_cli.model.exhibits import CurvePlot, TensorRow
 from parity_cli.model.report import CheckResult, Report
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart
-from parity_cli.reports import phrases
+from parity_cli.reports import phrases, selection
 from parity_cli.reports.folding import badness, family_of, size
 from parity_cli.reports.text import clipped, printable
 
 _CURVE_POINTS = 12_000
 _POINTS_OF_A_CURVE = range(100, 3_000)
-_TENSOR_BYTES = 3_200_000
+_TENSOR_BYTES = 3_300_000
 _MAP_CELLS = 30_000
 _LISTED_ROWS = 400
 _FEWEST_LISTED_ROWS = 3
@@ -45,7 +45,7 @@ class Allowance(NamedTuple):
         )
 
 
-def figure(value: float | None, digits: int | None = 4) -> float | str | None:
+def figure(value: float | None, digits: int | None = 6) -> float | str | None:
     """A number as strict JSON, in no more digits than the page shows."""
     if value is None:
         return None
@@ -59,7 +59,7 @@ def label(text: str) -> str:
 
 
 def curve_data(check: CheckResult, allowance: Allowance) -> dict[str, Any]:
-    curves = [curve for curve in phrases.curves_by_interest(check) if curve.steps]
+    curves = [curve for curve in selection.curves_by_interest(check) if curve.steps]
     shown = curves[: max(allowance.curve_points // _POINTS_OF_A_CURVE.start, 1)]
     most = min(allowance.curve_points // max(len(shown), 1), _POINTS_OF_A_CURVE.stop)
     return {"curves": [_curve(curve, most) for curve in shown], "total": len(curves)}
@@ -75,8 +75,8 @@ def _curve(curve: CurvePlot, most: int) -> dict[str, Any]:
         "steps": [curve.steps[index] for index in kept],
         "baseline": [figure(curve.baseline[index], None) for index in kept],
         "candidate": [figure(curve.candidate[index], None) for index in kept],
-        "gap": [figure(abs(curve.gap[index]), 6) for index in kept],
-        "allowed": [figure(curve.allowed[index], 6) for index in kept],
+        "gap": [figure(abs(curve.gap[index])) for index in kept],
+        "allowed": [figure(curve.allowed[index]) for index in kept],
     }
 
 

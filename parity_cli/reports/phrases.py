@@ -2,15 +2,15 @@
 
 import json
 import math
-from collections.abc import Sequence
 from typing import Any
 
-from parity_cli.model.exhibits import ConfigDifference, CurvePlot, Figure, TensorRow
+from parity_cli.model.exhibits import ConfigDifference, Figure, TensorRow
 from parity_cli.model.finding import Finding
 from parity_cli.model.place import Place
 from parity_cli.model.report import CheckResult, Report
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count, some
+from parity_cli.reports.selection import own_checks
 from parity_cli.reports.text import clipped
 
 NOTE = "NOTE"
@@ -51,7 +51,7 @@ def headline(report: Report) -> str:
         return f"the runs differ in {failed}" + (
             f"; {blocked} could not be settled" if blocked else ""
         )
-    about = f" for {blocked}" if blocked and blocked != "evidence" else ""
+    about = f" in {blocked}" if blocked not in ("", "evidence", "matrix", "noise") else ""
     return f"the evidence cannot settle whether the runs agree{about}"
 
 
@@ -65,10 +65,11 @@ def _joined(names: list[str]) -> str:
 
 def extent(check: CheckResult) -> str:
     """How much a check compared."""
+    if standing(check) is None:
+        return "shown, but not gated"
     if not check.compared:
         return "nothing compared"
-    amount = count(check.compared, _singular(check.unit), check.unit)
-    return f"{amount} compared" if check.gated else f"{amount} shown, not gated"
+    return f"{count(check.compared, _singular(check.unit), check.unit)} compared"
 
 
 def _singular(unit: str) -> str:
@@ -101,6 +102,10 @@ def conclusions(report: Report, *, most_causes: int | None = None) -> list[tuple
             lines.append(("last agreement", where(first.last_agreed)))
         if first.consequences:
             lines.append(("after it", count(first.consequences, "later difference")))
+    elif finding := _deciding_finding(report):
+        lines.append(("why", finding.message))
+        if "next" in finding.details:
+            lines.append(("next", finding.details["next"]))
     causes = report.causes[:most_causes]
     for cause in causes:
         named = cause.name is None or cause.name in cause.message
@@ -110,6 +115,11 @@ def conclusions(report: Report, *, most_causes: int | None = None) -> list[tuple
     if first and first.record_next:
         lines.append(("to narrow it", first.record_next))
     return lines
+
+
+def _deciding_finding(report: Report) -> Finding | None:
+    findings = (finding for check in own_checks(report) for finding in check.findings)
+    return next((finding for finding in findings if finding.verdict is report.verdict), None)
 
 
 def terms(report: Report) -> list[tuple[str, str]]:
@@ -145,7 +155,10 @@ def times_limit(ratio: float | None) -> str:
     """An error over its limit. What is over never reads as exactly 1."""
     if ratio is None or not math.isfinite(ratio):
         return "-" if ratio is None else "over"
-    return ">1×" if ratio > 1 and number(ratio) == "1" else f"{number(ratio)}×"
+    rounded = float(number(ratio))
+    if rounded == 1 < ratio:
+        return ">1×"
+    return f"{rounded:,.0f}×" if 1_000 <= rounded < 1e7 else f"{number(ratio)}×"
 
 
 def config_values(difference: ConfigDifference) -> tuple[str, str]:
@@ -185,42 +198,3 @@ def tensor_context(row: TensorRow) -> str:
 def tensor_label(row: TensorRow) -> str:
     context = tensor_context(row)
     return f"{row.name} ({context})" if context else row.name or ""
-
-
-def first_findings(findings: Sequence[Finding], most: int | None) -> list[Finding]:
-    """The first few. FAILs never crowd out that something was also BLOCKED."""
-    chosen = list(findings[:most])
-    if chosen and chosen[-1].verdict is not findings[-1].verdict:
-        chosen.append(next(found for found in findings if found.verdict is findings[-1].verdict))
-    return chosen
-
-
-def curves_by_interest(check: CheckResult) -> list[CurvePlot]:
-    """The worst verdict first, and before all the curve of the first finding."""
-    first = check.findings[0].name if check.findings else None
-    return sorted(check.curves, key=lambda curve: (-curve.verdict.severity, curve.name != first))
-
-
-def differences_by_interest(check: CheckResult) -> list[ConfigDifference]:
-    return sorted(check.differences, key=lambda item: -(item.verdict or Verdict.PASS).severity)
-
-
-def checks_by_interest(report: Report) -> list[CheckResult]:
-    """The worst verdict first, and before all the check that shows the first divergence."""
-    first = report.first_divergence.check if report.first_divergence else None
-    return sorted(report.checks, key=lambda check: (-check.verdict.severity, check.name != first))
-
-
-def case_grid(report: Report) -> tuple[list[str], list[list[CheckResult | None]]]:
-    """The names of a matrix's checks, and each case's result for each."""
-    results = [{check.name: check for check in case.report.checks} for case in report.cases]
-    names = list(dict.fromkeys(name for by_name in results for name in by_name))
-    return names, [[by_name.get(name) for name in names] for by_name in results]
-
-
-def first_trouble(report: Report) -> str:
-    """One line on why a report is not PASS."""
-    if first := report.first_divergence:
-        return f"{first.check}: {first.message}"
-    troubled = (c for c in report.checks if c.verdict is report.verdict and c.findings)
-    return next((f"{check.name}: {check.findings[0].message}" for check in troubled), "")

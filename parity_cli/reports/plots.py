@@ -7,15 +7,15 @@ from parity_cli.model.exhibits import CurvePlot
 from parity_cli.model.report import CheckResult
 from parity_cli.reports.folding import error_cells, layer_of, size
 from parity_cli.reports.phrases import number, times_limit
-from parity_cli.reports.screen import Line, Span, labelled
+from parity_cli.reports.screen import Line, Span, labelled, margin
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _EIGHTHS = len(_BARS) - 1
 _COLUMNS = 60
-_WIDEST_POINT = 4
+_WIDEST_POINT = 8
 _ROWS_OVER = 3
 _DECADES_UNDER = 2
-_AXIS = 10
+_AXIS = 11
 
 
 def gap_plot(curve: CurvePlot) -> Iterator[Line]:
@@ -109,7 +109,7 @@ def layer_strips(check: CheckResult, most: int | None) -> Iterator[Line]:
         heights = _log_heights(values, min(finite, default=0), max(finite, default=0), 0)
         marks = [Span(_bar(height), "red") if height else Span("·", "dim") for height in heights]
         ends = Span(f"{layers[0]} "), Span(f" {layers[-1]}")
-        yield Line([*labelled("layers", "").lead, ends[0], *marks, ends[1]])
+        yield Line([margin("layers"), ends[0], *marks, ends[1]])
         bad = [layer for layer in layers if errors[layer]]
         summary = f"{len(bad):,} of {len(layers):,} over the limit, lowest {bad[0]}"
         yield labelled(

@@ -22,7 +22,7 @@ _ASCII = str.maketrans(
     | {"·": ".", "─": "-", "│": "|", "┤": "|", "┼": "+", "≈": "~"}
     | dict(zip("▁▂▃▄▅▆▇█", "__==####", strict=True))
 )
-_MARGIN = 9  # the widest verdict and two spaces
+_MARGIN = 10  # an indent, the widest verdict and a space
 _NARROWEST_BODY = 16
 
 
@@ -50,8 +50,12 @@ def heading(word: str, verdict: Verdict | None, *body: Span) -> Line:
     return Line([Span(word, verdict_style(verdict)), Span(" " * (_MARGIN - len(word)))], body)
 
 
+def margin(label: str, style: str = "dim") -> Span:
+    return Span(f"  {label:<{_MARGIN - 3}} ", style)
+
+
 def labelled(label: str, text: str, style: str = "") -> Line:
-    return Line([Span(f"  {label:<{_MARGIN - 3}} ", "dim")], [Span(text, style)])
+    return Line([margin(label)], [Span(text, style)])
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str | Span]]) -> Iterator[Line]:

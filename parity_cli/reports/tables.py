@@ -6,10 +6,10 @@ from parity_cli.model.exhibits import ConfigDifference, Figure, OperatorContext,
 from parity_cli.model.report import Report
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count
-from parity_cli.reports import phrases
+from parity_cli.reports import phrases, selection
 from parity_cli.reports.folding import Family, families
 from parity_cli.reports.phrases import number, standing, times_limit, word
-from parity_cli.reports.screen import Line, Span, labelled, table, verdict_style
+from parity_cli.reports.screen import Line, Span, labelled, margin, table, verdict_style
 
 
 def more(total: int, shown: int, noun: str, plural: str | None = None) -> Iterator[Line]:
@@ -20,12 +20,14 @@ def more(total: int, shown: int, noun: str, plural: str | None = None) -> Iterat
 
 def tensor_table(rows: Sequence[TensorRow], most: int | None) -> Iterator[Line]:
     """One row for each family of repeated tensors, with the figures of its worst."""
+    if most is not None and not any(row.verdict is Verdict.FAIL for row in rows):
+        return
     folded = families(rows)
     if most is not None:
         folded = [family for family in folded if family.failing]
     shown = folded[:most]
     if shown:
-        header = ["failing", "rel L2", "max abs", "limit", "worst tensor of its kind"]
+        header = ["failing", "rel L2", "max abs", "vs limit", "worst tensor of its kind"]
         yield from table(header, map(_family_cells, shown))
         yield from more(len(folded), len(shown), "kind of tensor", "kinds of tensor")
 
@@ -46,7 +48,7 @@ def config_table(differences: Sequence[ConfigDifference], most: int | None) -> I
     for difference in shown:
         baseline, candidate = phrases.config_values(difference)
         verdict = None if difference.verdict is Verdict.PASS else difference.verdict
-        lead = Span(f"  {verdict or 'diff':<6} ", verdict_style(verdict))
+        lead = margin(verdict or "diff", verdict_style(verdict))
         change = Span(f"{difference.path}: {baseline} → {candidate}")
         yield Line([lead], [change, Span(f"  ({difference.reason})", "dim")])
     yield from more(len(differences), len(shown), "difference")
@@ -82,7 +84,7 @@ def operator_table(context: OperatorContext, around: int | None) -> Iterator[Lin
 
 def case_table(report: Report) -> Iterator[Line]:
     """A matrix's cases by its checks."""
-    names, grid = phrases.case_grid(report)
+    names, grid = selection.case_grid(report)
     rows = [
         [
             Span(case.report.verdict, verdict_style(case.report.verdict)),

@@ -10,28 +10,39 @@ from typing import NamedTuple
 from parity_cli.model.finding import Finding
 from parity_cli.model.report import CheckResult, Report
 from parity_cli.model.verdict import Verdict
-from parity_cli.reports import phrases, plots, tables
+from parity_cli.reports import phrases, plots, selection, tables
 from parity_cli.reports.phrases import overall, standing, word
-from parity_cli.reports.screen import BLANK, Line, Span, heading, labelled, plain, show, table
+from parity_cli.reports.screen import (
+    BLANK,
+    Line,
+    Span,
+    heading,
+    labelled,
+    margin,
+    plain,
+    show,
+    table,
+)
 from parity_cli.reports.tables import more
 
 
 class _Room(NamedTuple):
     """How many of each thing a check may show. None is all of them."""
 
-    explained: int | None  # findings with their details
-    findings: int | None
-    rows: int | None
-    plots: int | None
-    remarks: int | None
-    names: int | None  # in one remark
+    explained: int | None = None  # findings with their details
+    details: tuple[str, ...] | None = None  # the labels shown of a FAIL
+    findings: int | None = None
+    rows: int | None = None
+    plots: int | None = None
+    remarks: int | None = None
+    names: int | None = None  # in one remark
 
 
-_EVERYTHING = _Room(None, None, None, None, None, None)
-_LEADING = _Room(explained=1, findings=4, rows=5, plots=1, remarks=5, names=8)
-_FOLLOWING = _Room(explained=1, findings=1, rows=3, plots=0, remarks=3, names=4)
+_EVERYTHING = _Room()
+_LEADING = _Room(explained=1, findings=4, rows=4, plots=1, remarks=5, names=8)
+_FOLLOWING = _LEADING._replace(details=("first", "limit"), findings=2, rows=2, remarks=3, names=4)
 _MOST_CAUSES = 3
-_MOST_CASES_EXPLAINED = 10
+_MOST_CASES_EXPLAINED = 6
 _OPERATORS_AROUND = 3
 
 
@@ -59,57 +70,77 @@ def _report_lines(report: Report, verbose: bool) -> Iterator[Line]:
     sides = [f"{label} {text}" for label, text in phrases.terms(report)[: None if verbose else 2]]
     yield heading(word(verdict), verdict, Span("  ".join(sides) or phrases.headline(report)))
     yield BLANK
-    leading = next(iter(phrases.checks_by_interest(report)), None)
-    for check in report.checks:
-        room = _LEADING if check is leading else _FOLLOWING
-        if check.name == "curves" and check.verdict is Verdict.FAIL:
-            room = room._replace(plots=1)
-        yield from _check_lines(check, _EVERYTHING if verbose else room)
+    by_interest = selection.checks_by_interest(report)
+    for check in selection.own_checks(report):
+        if verbose:
+            yield from _check_lines(check, _EVERYTHING)
+        elif standing(check) is None and report.verdict is not Verdict.PASS:
+            yield _check_heading(check)
+        elif check == by_interest[0] or report.verdict is Verdict.PASS:
+            yield from _check_lines(check, _LEADING)
+        else:
+            yield from _check_lines(check, _FOLLOWING)
     if report.cases:
         yield from _case_lines(report, verbose)
     yield BLANK
     yield from _closing_lines(report, verbose)
 
 
+def _check_heading(check: CheckResult) -> Line:
+    verdict, extent = standing(check), phrases.extent(check)
+    return heading(word(verdict), verdict, Span(check.name, "bold"), Span(f": {extent}"))
+
+
 def _check_lines(check: CheckResult, room: _Room) -> Iterator[Line]:
-    verdict = standing(check)
-    yield heading(
-        word(verdict), verdict, Span(check.name, "bold"), Span(f": {phrases.extent(check)}")
-    )
-    findings = phrases.first_findings(check.findings, room.findings)
-    explained = phrases.first_findings(findings, room.explained)
+    yield _check_heading(check)
+    findings = selection.first_findings(_distinct_findings(check, room), room.findings)
+    explained = selection.first_findings(findings, room.explained)
     for finding in findings:
-        yield from _finding_lines(finding, explain=finding in explained)
+        colour = "red" if finding.verdict is Verdict.FAIL else "yellow"
+        yield Line([margin(finding.verdict, colour)], [Span(finding.message)])
+        if finding in explained:
+            yield from _detail_lines(finding, room)
     yield from more(max(check.findings_total, len(check.findings)), len(findings), "finding")
     yield from _exhibit_lines(check, room)
-    said = [finding.details.get("limit", "") for finding in explained]
-    limits = [limit for limit in check.limits if not any(s and s in limit for s in said)]
-    yield from _remarks("limit", limits, room.remarks)
+    if room is _EVERYTHING or not any("limit" in finding.details for finding in explained):
+        yield from _remarks("limit", check.limits, room.remarks)
     caveats = phrases.caveats(check, most_names=room.names)
     remarks = [text if label == "note" else f"{label}: {text}" for label, text in caveats]
     yield from _remarks("note", remarks, room.remarks)
 
 
-def _finding_lines(finding: Finding, *, explain: bool) -> Iterator[Line]:
-    colour = "red" if finding.verdict is Verdict.FAIL else "yellow"
-    yield Line([Span(f"  {finding.verdict:<6} ", colour)], [Span(finding.message)])
-    if explain:
-        yield from (labelled(label, text) for label, text in finding.details.items())
+def _distinct_findings(check: CheckResult, room: _Room) -> list[Finding]:
+    """Where a table names the failing tensors, one finding of each kind says enough of them."""
+    if room.findings is None:
+        return check.findings
+    tabled = {row.name for row in check.tensors if row.verdict is Verdict.FAIL}
+    distinct: dict[object, Finding] = {}
+    for position, found in enumerate(check.findings):
+        distinct.setdefault(
+            (found.verdict, found.code) if found.name in tabled else position, found
+        )
+    return list(distinct.values())
+
+
+def _detail_lines(finding: Finding, room: _Room) -> Iterator[Line]:
+    for label, text in finding.details.items():
+        if room.details is None or label in room.details or finding.verdict is Verdict.BLOCKED:
+            yield labelled(label, text)
 
 
 def _exhibit_lines(check: CheckResult, room: _Room) -> Iterator[Line]:
-    failed = [curve for curve in phrases.curves_by_interest(check) if curve.verdict is Verdict.FAIL]
-    for curve in failed[: room.plots]:
+    curves = selection.curves_by_interest(check)
+    for curve in [curve for curve in curves if curve.verdict is Verdict.FAIL][: room.plots]:
         yield from plots.gap_plot(curve)
-    if room is _EVERYTHING or (check.verdict is Verdict.FAIL and room.plots):
-        if len(check.tensors) > 1:
-            yield from tables.tensor_table(check.tensors, room.rows)
+    if len(check.tensors) > 1:
+        yield from tables.tensor_table(check.tensors, room.rows)
+    if check.verdict is Verdict.FAIL:
         yield from plots.layer_strips(check, room.plots)
-    if room is _EVERYTHING or check.verdict is not Verdict.PASS:
+    if room is _EVERYTHING or (check.verdict is not Verdict.PASS and room is not _FOLLOWING):
         for context in check.operators[: room.plots]:
             yield from tables.operator_table(context, room.plots and _OPERATORS_AROUND)
+    differences = selection.differences_by_interest(check)
     found = {finding.name for finding in check.findings}
-    differences = phrases.differences_by_interest(check)
     others = [item for item in differences if room is _EVERYTHING or item.path not in found]
     yield from tables.config_table(others, room.rows)
     yield from tables.figure_table(check.figures)
@@ -130,14 +161,11 @@ def _case_lines(report: Report, verbose: bool) -> Iterator[Line]:
             yield from _report_lines(case.report, verbose=False)
         return
     troubled = [case for case in report.cases if case.report.verdict is not Verdict.PASS]
-    if troubled:
-        yield BLANK
+    troubled.sort(key=lambda case: -case.report.verdict.severity)
     for case in troubled[:_MOST_CASES_EXPLAINED]:
-        verdict, trouble = case.report.verdict, phrases.first_trouble(case.report)
-        yield heading(verdict, verdict, Span(case.name, "bold"), Span(f": {trouble}"))
-        if first := case.report.first_divergence:
-            yield labelled("first", phrases.where(first))
-        yield from (labelled("cause", cause.message) for cause in case.report.causes[:1])
+        yield BLANK
+        yield heading(case.report.verdict, case.report.verdict, Span(case.name, "bold"))
+        yield from _labelled_table(phrases.conclusions(case.report, most_causes=1))
     yield from more(len(troubled), _MOST_CASES_EXPLAINED, "case")
 
 
@@ -152,4 +180,8 @@ def _closing_lines(report: Report, verbose: bool) -> Iterator[Line]:
     rows += phrases.caveats(report)
     if verbose and report.command:
         rows.append(("command", report.command))
-    yield from table([], ([Span(label, "dim"), text] for label, text in rows))
+    yield from _labelled_table(rows)
+
+
+def _labelled_table(rows: Sequence[tuple[str, str]]) -> Iterator[Line]:
+    return table([], ([Span(label, "dim"), text] for label, text in rows))

@@ -176,4 +176,6 @@ def matrix(name="tp2"):
         Case(name=name, kind="cross", report=failing()),
         Case(name="resumed", kind="resume", report=blocked_report()),
     ]
-    return Report(verdict=Verdict.FAIL, baseline="validation/baseline", cases=cases)
+    repeated = [fail("differs", f"{name}: it differs"), blocked("damaged", "resumed: cut", "copy")]
+    checks = [conclude("matrix", repeated, compared=len(cases), unit="cases")]
+    return Report(verdict=Verdict.FAIL, baseline="validation/baseline", checks=checks, cases=cases)

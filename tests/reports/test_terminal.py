@@ -40,7 +40,7 @@ def printed(monkeypatch):
 def test_the_last_lines_hold_the_verdict_the_divergence_and_the_cause():
     closing = format_report(samples.failing()).split("\n\n")[-1]
 
-    assert closing.startswith("FAIL     the runs differ in curves, tensors and ops")
+    assert closing.startswith("FAIL      the runs differ in curves, tensors and ops")
     assert "step 41, forward, model.layers.5.mlp" in closing
     assert "2 × baseline" in closing
     assert "batches (no evidence on either side)" in closing
@@ -107,6 +107,16 @@ def test_a_matrix_is_a_grid_of_cases_by_checks():
     assert ["BLOCKED", "PASS", "BLOCKED", "-", "-", "-", "resumed"] in rows
 
 
+def test_a_matrix_keeps_findings_that_belong_to_no_case():
+    matrix = samples.matrix()
+    stray = blocked("launch_failed", "tp8: the launch failed", "launch it again")
+    check = conclude("matrix", [*matrix.findings, stray], compared=3)
+
+    text = format_report(replace(matrix, checks=[check]))
+
+    assert "tp8: the launch failed" in text and "tp2: it differs" not in text
+
+
 def test_a_pipe_gets_whole_names_and_no_colour(printed):
     prefix = "very_long_module." * 12 + "layers"
 
@@ -154,7 +164,7 @@ def test_inspection_shows_known_and_unknown_sections(capsys):
         "curves": {"loss": {**loss, "first": 10.9, "last": "nan"}},
         "tensors": {f"h.{n}.weight": {"shape": [8, 4], "dtype": "bfloat16"} for n in range(50)},
         "ops": [{"rank": 0, "tree": tree, "tree_total": 3}],
-        "novel": {"ranks": [0, 1], "inner": {"key": "[/x]"}},
+        "novel": {"ranks": [0, 1], "inner": {"deeper": {"key": "[/x]"}}},
         "problems": [{"message": "a.npz: cut short", "next": "copy it"}],
     }
 
@@ -164,6 +174,6 @@ def test_inspection_shows_known_and_unknown_sections(capsys):
 
     for fact in ("loss (read from lm loss)", "h.*.weight (50 tensors)", "    aten::mm  net.py:3"):
         assert fact in text
-    for fact in ("ranks: 0, 1", "key: [/x]", "BLOCKED  a.npz: cut short", "2 more lines"):
+    for fact in ("ranks: 0, 1", "deeper: key [/x]", "BLOCKED   a.npz: cut short", "2 more lines"):
         assert fact in text
     assert "h.49.weight" in capsys.readouterr().out

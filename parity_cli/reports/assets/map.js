@@ -7,7 +7,7 @@ widgets.map = (host, { axis, rows, columns, shades, measure, cells }) => {
   const readout = element("p", { className: "quiet readout" }, hint);
   const stride = Math.ceil(columns.length / MOST_COLUMN_LABELS);
   const grid = element("div", { className: "heat", onpointerleave: () => (readout.textContent = hint) });
-  grid.style.gridTemplateColumns = `fit-content(45%) repeat(${columns.length}, minmax(4px, 40px))`;
+  grid.style.gridTemplateColumns = `max-content repeat(${columns.length}, minmax(5px, 48px))`;
 
   grid.append(
     element("b", {}, axis),
@@ -20,7 +20,7 @@ widgets.map = (host, { axis, rows, columns, shades, measure, cells }) => {
       const text = `${name}, ${axis} ${columns[column]}: ${measure} ${figure}`;
       return element("i", { className: `shade-${shade}`, onpointerenter: () => (readout.textContent = text) });
     });
-    grid.append(element("span", { title: name }, name), ...marks);
+    grid.append(element("span", {}, ...breakable(name)), ...marks);
   });
 
   const key = shades.map((name, shade) =>

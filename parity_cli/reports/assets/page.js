@@ -9,6 +9,11 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
+/** A name as nodes that wrap after its dots and slashes. */
+function breakable(name) {
+  return name.split(/(?<=[./])/).flatMap((part) => [part, element("wbr")]);
+}
+
 /** Strict JSON spells what is not finite as a string. */
 function toNumber(value) {
   return { nan: NaN, inf: Infinity, "-inf": -Infinity }[value] ?? value;

@@ -14,25 +14,34 @@ function figureColumn(title, field, { format = formatNumber, worst = 1 } = {}) {
     field,
     className: "number",
     direction: worst > 0 ? "descending" : "ascending",
-    text: (row) => format(row[field]),
+    content: (row) => [format(row[field])],
     compare: (a, b) => (key(a) < key(b)) - (key(a) > key(b)),
   };
 }
 
-function textColumn(title, field, className) {
+function textColumn(title, field, className, nodes = (text) => [text]) {
   const compare = (a, b) => byName(a[field], b[field]);
-  return { title, field, className, direction: "ascending", text: (row) => row[field], compare };
+  return { title, field, className, direction: "ascending", content: (row) => nodes(row[field]), compare };
+}
+
+function badge(verdict) {
+  return [element("span", { className: `badge ${verdict.toLowerCase()}` }, verdict)];
 }
 
 function formatTimesLimit(ratio) {
   if (typeof ratio !== "number") return ratio === null ? "–" : "over";
-  return `${formatNumber(ratio, 4)}×`;
+  const text = formatNumber(ratio);
+  return ratio > 1 && text === "1" ? ">1×" : `${text}×`;
 }
 
 // `compare` puts rows in a column's own `direction`, which its first click gives.
 const TENSOR_COLUMNS = [
-  { ...textColumn("Verdict", "verdict", ""), direction: "descending", compare: (a, b) => a.rank - b.rank },
-  textColumn("Tensor", "name", "name"),
+  {
+    ...textColumn("Verdict", "verdict", "", badge),
+    direction: "descending",
+    compare: (a, b) => a.rank - b.rank,
+  },
+  textColumn("Tensor", "name", "name", breakable),
   textColumn("Where", "context", "quiet"),
   figureColumn("Error / limit", "overLimit", { format: formatTimesLimit }),
   figureColumn("Rel. L2", "relL2"),
@@ -142,9 +151,7 @@ class TensorTable {
 
   tableRow({ row, family }) {
     const cells = this.columns.map((column) => {
-      const text = column.text(row);
-      const badge = () => element("span", { className: `badge ${text.toLowerCase()}` }, text);
-      const cell = element("td", { className: column.className }, column.field === "verdict" ? badge() : text);
+      const cell = element("td", { className: column.className }, ...column.content(row));
       if (column.field === "name" && family?.length > 1) cell.append(" ", this.opener(family));
       return cell;
     });
