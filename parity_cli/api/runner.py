@@ -80,6 +80,10 @@ def run_checks(
     except EvidenceError as error:
         outcomes, not_checked = {"noise": Outcome(could_not_read("noise", error))}, []
     checks = [outcome.result for outcome in outcomes.values()]
+    failures = [*baseline.location.failures(), *candidate.location.failures()]
+    if failures and all(result.verdict is Verdict.PASS for result in checks if result.gated):
+        # A file that could not be fetched to tell its kind may have been evidence.
+        checks.append(could_not_read("evidence", failures[0]))
     if check is None and not any(result.gated for result in checks):
         checks.append(_no_evidence(job))
     gated = [result.verdict for result in checks if result.gated]

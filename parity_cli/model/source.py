@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import BinaryIO
 
+from parity_cli.model.errors import EvidenceError
+
 
 class ByteSource(ABC):
     """Bytes that can be read by range."""
@@ -67,6 +69,10 @@ class Location(ByteSource):
     @abstractmethod
     def open(self) -> BinaryIO:
         """A seekable stream from the first byte."""
+
+    def failures(self) -> list[EvidenceError]:
+        """Requests for this side that went unanswered, whoever made them and caught the error."""
+        return []
 
     def head(self, length: int) -> bytes:
         """Up to `length` bytes from the start."""

@@ -76,6 +76,7 @@ class Store:
         self._arguments = (root, timeout, key)
         self._timeout = timeout
         self._driver: Driver = connect(root, timeout)
+        self.failures: dict[Url, EvidenceError] = {}
         self._silent: Refusal | None = None
         self._entries: dict[Url, Entry] = {}
         self._listings: dict[Url, dict[str, Entry | None]] = {}
@@ -129,9 +130,9 @@ class Store:
             elif refusal.kind == "silence":
                 self._silent = refusal
         assert refusal is not None
-        raise EvidenceError(
-            url, f"cannot be read: {refusal.problem}", refusal.next_step, code="unreadable"
-        )
+        problem = f"cannot be read: {refusal.problem}"
+        self.failures[url] = EvidenceError(url, problem, refusal.next_step, code="unreadable")
+        raise self.failures[url]
 
 
 @lru_cache(maxsize=16)
@@ -194,6 +195,11 @@ class RemoteLocation(Location):
         if size is None:
             raise EvidenceError(self, "does not exist", "upload it again", code="missing")
         return size
+
+    def failures(self) -> list[EvidenceError]:
+        below = f"{self.url.path}/"
+        failures = list(self.store.failures.items())
+        return [error for url, error in failures if f"{url.path}/".startswith(below)]
 
     def open(self) -> BinaryIO:
         return io.BufferedReader(SourceStream(self), _STREAM_BUFFER_BYTES)

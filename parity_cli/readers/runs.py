@@ -9,6 +9,7 @@ from parity_cli.model.run_curves import RunCurves
 from parity_cli.model.source import Location
 from parity_cli.readers.case import is_case, runtime_file
 from parity_cli.readers.recording import recording_damage
+from parity_cli.readers.tensors import is_tensor_file
 from parity_cli.readers.text import utf8_blocks
 
 METRICS = "metrics.jsonl"
@@ -19,7 +20,8 @@ _SNAPSHOT_MARK = re.compile(rb'"format"\s*:\s*"parity-curves"')
 def _first_block(file: Location) -> bytes:
     """The start of a text file. Empty if it cannot be read, which its reader will report."""
     try:
-        return next(utf8_blocks(file), b"") if file.is_file() else b""
+        is_text = file.is_file() and not is_tensor_file(file)
+        return next(utf8_blocks(file), b"") if is_text else b""
     except EvidenceError:
         return b""
 

@@ -130,6 +130,20 @@ def test_a_failed_read_is_blocked_and_never_absence(fault, failing, web, runs, p
     assert "cannot be read" in run.out
 
 
+def test_a_file_whose_kind_could_not_be_told_blocks(runs, tmp_path, parity, impatient):
+    shutil.copytree(runs / "model", tmp_path / "model")
+    (tmp_path / "model/train.log").write_text("starting\n")
+    with web_server(tmp_path) as server:
+        sides = runs / "model", f"{server.url}/model"
+        assert parity("compare", *sides).code == 0
+        server.fault = lambda path: 500 if "train.log" in path else None
+
+        run = parity("compare", *sides)
+
+    assert run.code == 3
+    assert "train.log" in run.out
+
+
 def test_an_s3_server_that_stops_answering_is_blocked(web, runs, parity, monkeypatch, impatient):
     web.fault = lambda path: "silence"
     for name, value in s3_environment(web.url).items():

@@ -9,7 +9,8 @@ from parity_cli.model.source import Location
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.dialects import Dialect, dialect_of
 from parity_cli.readers.curves.header import NUMBER, find_header
-from parity_cli.readers.curves.lines import text_blocks
+from parity_cli.readers.curves.lines import OPENING_CHARACTERS, opening, text_blocks
+from parity_cli.readers.tensors import is_tensor_file
 from parity_cli.readers.text import raw_blocks, utf8_blocks
 
 Format = Literal[
@@ -21,8 +22,7 @@ SUPPORTED = (
     "Megatron-LM, torchtitan, the Hugging Face Trainer, nanoGPT and llm.c"
 )
 WANDB_MAGIC = b":W&B\xe1\xbe"
-_SAMPLE = 1 << 16
-_LINES_SAMPLED = 20
+_LINES_SEARCHED, _LINES_SAMPLED = 200, 20
 _MLFLOW_ROW = re.compile(r"\d{12,14} +\S+ +-?\d+( .*)?")
 _LOSS_ROW = re.compile(rf"\d{{1,11}}\s+(?:{NUMBER.pattern})", re.IGNORECASE)
 _LIST_OF_LOSSES = re.compile(r'"([^"]*loss[^"]*)"\s*:\s*\[\s*(?:-?\d+\.\d|NaN)', re.IGNORECASE)
@@ -37,10 +37,10 @@ def detect(file: Location) -> Format | Dialect | None:
         return "events"
     if is_binary(file):
         return None
+    if structured := _structured(opening(file), file.name.lower()):
+        return structured
     problems: list[EvidenceError] = []
-    for number, text in text_blocks(file, problems):
-        if number == 1 and (structured := _structured(text, file.name.lower())):
-            return structured
+    for _, text in text_blocks(file, problems):
         if dialect := dialect_of(text):
             return dialect
     if problems:
@@ -57,7 +57,7 @@ def first_bytes(file: Location) -> bytes:
 
 def is_binary(file: Location) -> bool:
     start = file.head(64)
-    if start.startswith((b"PK\x03\x04", b"\x93NUMPY", b"GGUF", b"\x80")):
+    if start.startswith((b"PK\x03\x04", b"GGUF", b"\x80")) or is_tensor_file(file):
         return True
     sample = next(utf8_blocks(file), b"")[:1024]
     return b"\0" in sample[:16] or 10 * len(re.findall(rb"[\0-\7\16-\32]", sample)) > len(sample)
@@ -70,12 +70,12 @@ def _starts_like_events(start: bytes) -> bool:
 
 
 def _structured(text: str, name: str) -> Format | None:
-    sample = text[:_SAMPLE]
-    lines = [line.strip() for line in text.split("\n", 10 * _LINES_SAMPLED)[:-1] or [text]]
+    sample = text[:OPENING_CHARACTERS]
+    lines = [line.strip() for line in text.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED]]
     lines = [line for line in lines if line and not line.startswith("#")][:_LINES_SAMPLED]
     if sample.lstrip().startswith(("{", "[")) and (document := _json_document(sample, lines)):
         return document
-    if _are_json_rows(lines, text, name):
+    if _are_json_rows(lines, name):
         return "jsonl"
     header = find_header(text, any_names=bool(re.search(r"\.[ct]sv(\.gz)?$", name)))
     if header and not (header.titles and dialect_of(text)):  # a log may print a table
@@ -100,20 +100,20 @@ def _json_document(sample: str, lines: list[str]) -> Format | None:
     return "json" if has_loss and (names.step_keys(keys) or sample.lstrip()[0] == "[") else None
 
 
-def _are_json_rows(lines: list[str], text: str, name: str) -> bool:
+def _are_json_rows(lines: list[str], name: str) -> bool:
     rows = [line for line in lines if re.match(r'\{\s*"', line)]
     if not rows or 2 * len(rows) < len(lines):
         return False
     if len(rows) > 1 or re.search(r"\.(jsonl|ndjson)(\.gz)?$", name):
         return True
-    if re.search(r'\}\s*\n\s*\{\s*"', text):  # a second row with no line end
-        return True
     # A config on one line is not a curve of one point.
     try:
-        keys = list(json.loads(rows[0]))
+        keys = [key for key, value in json.loads(rows[0]).items() if not isinstance(value, str)]
     except (ValueError, RecursionError):
         return False
-    return bool(names.step_keys(keys)) and any(names.role_rank("loss", key) == 0 for key in keys)
+    return bool(names.step_keys(keys)) and any(
+        names.role_rank("loss", key) in (0, 1) for key in keys
+    )
 
 
 def _mostly(row: re.Pattern[str], lines: list[str]) -> bool:
@@ -126,7 +126,7 @@ def unknown_format(file: Location) -> EvidenceError:
     elif is_binary(file):
         seen = f"it is binary, and starts with {first_bytes(file)[:12]!r}"
     else:
-        text = next(text_blocks(file, []), (1, ""))[1].strip()
+        text = opening(file).strip()
         seen = f"it is text, and starts with {text[:80]!r}" if text else "the file is blank"
     return EvidenceError(
         file,
