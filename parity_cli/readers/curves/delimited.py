@@ -11,7 +11,7 @@ from parity_cli.model.source import Location
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.assembly import RUN_SEPARATOR, Reading
 from parity_cli.readers.curves.header import Header, find_header
-from parity_cli.readers.curves.lines import CUT_SHORT, RECENT_LINES, looks_cut, text_blocks
+from parity_cli.readers.curves.lines import CUT_SHORT, RECENT_LINES, looks_cut, opening, text_blocks
 from parity_cli.readers.curves.table import Table
 from parity_cli.readers.curves.tabular import Tabular
 
@@ -26,7 +26,7 @@ Row = tuple[int, list[str]]
 
 def read(file: Location, run: str | None) -> CurveSet:
     reading, table = Reading(file, "CSV"), Table()
-    header = find_header(next(text_blocks(file, []), (1, ""))[1], any_names=True)
+    header = find_header(opening(file), any_names=True)
     if header is None:
         reading.damage("has no header row with numbers below it")
         return reading.finish([])

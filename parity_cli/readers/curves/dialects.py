@@ -89,7 +89,7 @@ DIALECTS = (
     Dialect(
         "nanoGPT log",
         re.compile(
-            r"iter (?P<step>\d+): (?=loss )|step (?P<evaluated>\d+): (?=train loss \S+, val loss)"
+            r"iter (?P<step>\d+): (?=loss )|step (?P<evaluated>\d+): (?=train loss +\S+, val loss)"
         ),
         _nanogpt,
         {"step_time_seconds": ("time", 1e-3)},
@@ -99,7 +99,7 @@ DIALECTS = (
         "llm.c log",
         re.compile(
             r"step +(?P<step>\d+)(?: */ *\d+)?(?: \||:) "
-            r"(?=(?:train )?loss:? \S+ (?:\(|\| (?:norm|lr)))"
+            r"(?=(?:train )?loss:? +\S+ +(?:\(|\| (?:norm|lr)))"
         ),
         _llmc_console,
         {"step_time_seconds": ("ms", 1e-3)},

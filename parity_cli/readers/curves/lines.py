@@ -8,6 +8,7 @@ from parity_cli.model.source import Location
 from parity_cli.readers.text import decode, line_blocks
 
 CUT_SHORT = "the file ends in the middle of this line"
+OPENING_CHARACTERS = 1 << 16
 RECENT_LINES = 200  # how many lines show what a whole one looks like
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\ufeff")
 _START_OF_NUMBER = re.compile(r"[-+]?[\d.]*([eE][-+]?\d*)?")
@@ -16,18 +17,30 @@ _ENOUGH_TO_TELL = 3
 
 def text_blocks(file: Location, problems: list[EvidenceError]) -> Iterator[tuple[int, str]]:
     """Yield (first line number, whole lines), without colours and with LF for CRLF."""
-    number = 1
+    number, ends_with_cr = 1, None
     try:
         for block in line_blocks(file):
             text = decode(block).replace("\r\n", "\n")
             if "\x1b" in text or "\ufeff" in text:
                 text = _ESCAPES.sub("", text)
-            if "\n" not in text:
+            if ends_with_cr is None:
+                ends_with_cr = "\n" not in text
+            if ends_with_cr:
                 text = text.replace("\r", "\n")
             yield number, text
             number += text.count("\n")
     except EvidenceError as error:
         problems.append(error)
+
+
+def opening(file: Location) -> str:
+    """The first lines: enough to tell the format by."""
+    text = ""
+    for _, block in text_blocks(file, []):
+        text += block
+        if len(text) >= OPENING_CHARACTERS:
+            break
+    return text
 
 
 def looks_cut(last: str, earlier: Sequence[str]) -> bool:
