@@ -1,0 +1,1 @@
+"""Checking an exported or compiled model against the same model run eagerly."""

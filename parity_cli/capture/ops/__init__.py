@@ -1,0 +1,1 @@
+"""Recording every operator of a step as an op trace."""

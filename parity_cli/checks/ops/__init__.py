@@ -1,0 +1,1 @@
+"""Op traces: align the two sides' calls, and find the first that differ."""
