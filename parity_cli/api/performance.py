@@ -1,6 +1,7 @@
 """The performance check. Without a budget it is a note, and never decides a `compare`."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from parity_cli.api.curves import load_run, step_range
@@ -78,7 +79,7 @@ def _timings(side: Side, options: Options, role: str) -> Timings:
         return Timings("", {}, [error])
     offset = options.step_offset if role == "candidate" else 0
     series = {key: (steps + offset, values) for key, (steps, values) in timings.series.items()}
-    return Timings(timings.format, series, timings.problems)
+    return replace(timings, series=series)
 
 
 def _read_rows(location: Location) -> Timings:
@@ -88,4 +89,4 @@ def _read_rows(location: Location) -> Timings:
 
     file = _rows_file(location) or case_metrics(location) or location
     timings = read_performance(file, with_ranks=location.is_dir())
-    return Timings(timings.format, timings.series, [*recording_damage(location), *timings.problems])
+    return replace(timings, problems=[*recording_damage(location), *timings.problems])

@@ -63,7 +63,7 @@ def _summarise(timings: Timings, warmup: int, span: StepRange) -> _Summary:
     usable: dict[str, Values] = {}
     left_out = 0
     for role, (steps, values) in timings.series.items():
-        steady = slice(None) if role in MEMORY_ROLES else slice(warmup, None)
+        steady = slice(None) if role in timings.whole_run else slice(warmup, None)
         values = values[steady][span.holds(steps[steady])]
         usable[role] = values[np.isfinite(values) & (values >= 0)]
         if role == STEP_TIME:

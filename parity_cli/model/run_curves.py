@@ -85,3 +85,5 @@ class Timings:
     # Role -> (steps, values in the role's unit). A row without the figure holds NaN.
     series: dict[str, tuple[Steps, Values]]
     problems: list[EvidenceError]
+    # Roles that have no warm-up to drop: peaks, and a figure logged once for the whole run.
+    whole_run: tuple[str, ...] = MEMORY_ROLES

@@ -29,7 +29,7 @@ FORMAT = "case evidence"
 _ROLES = {LOSS: "loss", GRAD_NORM: "grad_norm_pre_clip", POST_CLIP_NORM: "grad_norm_post_clip"}
 _HASH_LENGTH = 64
 _HASH_OF_NOTHING = hashlib.sha256().hexdigest().encode()
-_MOST_GROUPS = 10_000
+_MOST_GROUPS = 2_000  # a longer list is not a list of rates
 _SAMPLED_ROWS = 200
 
 

@@ -1,4 +1,4 @@
-"""Step time, throughput and memory: the `performance*.jsonl` of case evidence, or a log's columns."""
+"""Step time, throughput and memory: a case's `performance*.jsonl`, or a log's columns."""
 
 import re
 
@@ -54,4 +54,5 @@ def timings_of(scalars: CurveSet) -> Timings:
             curve = scalars.curves[scalars.roles[role]]
             with np.errstate(over="ignore"):
                 series[role] = curve.steps, curve.values * scalars.scales.get(role, 1.0)
-    return Timings(scalars.format, series, scalars.problems)
+    whole_run = [role for role, (steps, _) in series.items() if len(steps) == 1]
+    return Timings(scalars.format, series, scalars.problems, (*whole_run, *MEMORY_ROLES))

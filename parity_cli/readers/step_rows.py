@@ -98,14 +98,14 @@ class Table:
         """Each column at those of `rows` where it holds a number."""
         every_step = self.steps
         steps = every_step[rows]
+        replaced = len(every_step) - len(steps)
         curves = {}
         for key in self._columns:
-            values, present = (whole[rows] for whole in self.column(key))
-            if not present.any():
-                continue
-            kept = slice(None) if present.all() else present
-            own_steps = steps if present.all() else steps[kept]
-            curves[key] = Curve(key, own_steps, values[kept], repeated=len(every_step) - len(steps))
+            values, present = self.column(key)
+            kept = present[rows]
+            if kept.any():
+                chosen = slice(None) if kept.all() else kept  # a slice copies nothing
+                curves[key] = Curve(key, steps[chosen], values[rows][chosen], repeated=replaced)
         return curves
 
     def column(self, key: str) -> tuple[Values, Mask]:

@@ -9,7 +9,7 @@ from parity_cli.checks.curves import coverage
 from parity_cli.checks.curves.alignment import align, with_steps
 from parity_cli.checks.curves.inputs import InputDoubt, check_inputs
 from parity_cli.checks.curves.judging import Judged, judge
-from parity_cli.checks.curves.plot import plot
+from parity_cli.checks.curves.plot import plots
 from parity_cli.checks.curves.request import SIDES, Pair, Remarks, Request
 from parity_cli.checks.curves.selection import select_pairs
 from parity_cli.checks.curves.steps import StepRange, among, shifted
@@ -75,9 +75,7 @@ class _Comparison:
             notes=list(dict.fromkeys([*notes, *reading_notes(self.runs, pairs)])),
             not_checked=remarks.not_checked,
             last_agreed=last_agreed(judged, findings),
-            curves=[
-                plot(curve, self.judged.get(name), findings) for name, curve in self.aligned.items()
-            ],
+            curves=plots(self.aligned, self.judged, findings),
             data={
                 "inputs_verified": doubt.verified,
                 "keys": {p.name: {s: c.key for s, c in p.sides.items()} for p in pairs},
@@ -120,11 +118,12 @@ class _Comparison:
         remarks.findings += non_finite(pair or given, span)
         if pair is None:
             return
-        remarks.findings += missing_values(pair, self.runs, span)
+        absent = list(missing_values(pair, self.runs, span))
+        remarks.findings += absent
         if not self._overlaps(pair, span):
             return
         curve = align(pair, span, remarks)
-        if not self.strict:
+        if not self.strict and not absent:
             self._check_coverage(pair, span)
         if not len(curve.steps):
             return
@@ -140,22 +139,22 @@ class _Comparison:
         baseline, candidate = (span.clip(curve).steps for curve in pair.sides.values())
         if among(baseline, candidate).any():
             return True
-        if not all(len(curve.steps) for curve in pair.sides.values()):
-            if pair.required and not self.remarks.findings:
-                self.remarks.findings.append(coverage.no_shared_step(pair, span, 0))
-        elif pair.required:
-            offset = self.request.step_offset
-            self.remarks.findings.append(coverage.no_shared_step(pair, span, offset))
-        else:
-            self.remarks.skip(pair.name, "no shared step")
+        if not pair.required:
+            if len(pair.baseline.steps) and len(pair.candidate.steps):
+                self.remarks.skip(pair.name, "no shared step")
+        elif all(len(curve.steps) for curve in pair.sides.values()) or not self.remarks.findings:
+            self.remarks.findings.append(
+                coverage.no_shared_step(pair, span, self.request.step_offset)
+            )
         return False
 
     def _check_coverage(self, pair: Pair, span: StepRange) -> None:
         shortfalls = list(coverage.log_shortfalls(pair, span))
-        if pair.required:
+        if not pair.required:
+            said = {found.message for found in self.remarks.findings}
+            self.remarks.notes += [f"{pair.name}: {s}" for s in shortfalls if str(s) not in said]
+        elif shortfalls:
             self._report(shortfalls)
-            if not shortfalls:
-                self.remarks.notes += coverage.interval_notes(pair, span)
-            return
-        said = {found.message for found in self.remarks.findings}
-        self.remarks.notes += [f"{pair.name}: {s}" for s in shortfalls if str(s) not in said]
+            self.remarks.notes += coverage.shift_notes(pair, self.request.step_offset)
+        else:
+            self.remarks.notes += coverage.interval_notes(pair, span)

@@ -71,7 +71,8 @@ def _in_holes(own: Steps, other: Steps, interval: int) -> Steps:
     inside = other[(other > own[0]) & (other < own[-1]) & ~among(other, own)]
     after = np.searchsorted(own, inside)
     width = own[after] - own[after - 1]
-    return inside[(width > interval) & (width % interval == 0)]
+    skipped: Steps = inside[(width > interval) & (width % interval == 0)]
+    return skipped
 
 
 def shortfall_finding(
@@ -128,3 +129,10 @@ def interval_notes(pair: Pair, span: StepRange) -> Iterator[str]:
             f"{pair.name} was logged at different intervals: {count(shared, 'shared step')}, "
             f"of {len(baseline):,} in the baseline and {len(candidate):,} in the candidate"
         )
+
+
+def shift_notes(pair: Pair, offset: int) -> Iterator[str]:
+    baseline, candidate = pair.baseline.steps, pair.candidate.steps
+    shift = int(baseline[0] - candidate[0])
+    if np.array_equal(baseline, candidate + shift):
+        yield f"the steps would line up with --step-offset {offset + shift}"

@@ -37,7 +37,8 @@ def _shared(baseline: CaseRows, candidate: CaseRows) -> tuple[Steps, Hashes, Has
 def _differing(first: Hashes, second: Hashes) -> Steps:
     """The positions at which both hashes are known, and unequal."""
     unequal = np.flatnonzero(first != second)
-    return unequal[(first[unequal] != b"") & (second[unequal] != b"")]
+    known: Mask = (first[unequal] != b"") & (second[unequal] != b"")
+    return unequal[known]
 
 
 def first_differing_step(baseline: CaseRows, candidate: CaseRows) -> int | None:
@@ -104,7 +105,7 @@ def _report_unknown(
 ) -> Steps:
     """Returns the steps at which a hash is lacking."""
     absent = [side_hashes == b"" for side_hashes in hashes]
-    unknown = steps[absent[0] | absent[1]]
+    unknown: Steps = steps[absent[0] | absent[1]]
     if not len(unknown):
         return unknown
     if request.assume_same_inputs:

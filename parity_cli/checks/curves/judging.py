@@ -59,13 +59,22 @@ def judge(
             remarks.findings.append(_in_doubt(found) if in_doubt[trend.points].any() else found)
     texts = [str(trend) for trend in own_trends]
     if limit is not None:
-        unit = "step" if window == 1 else "window"
         texts.insert(0, limit.text + (f", on means of {window:,} points" if window > 1 else ""))
-        if (shown := ~limit.within & ~window_in_doubt).any():
-            remarks.findings.append(_drift(curve, pair, limit, shown, unit))
-        if (excused := ~limit.within & window_in_doubt).any():
-            remarks.findings.append(_in_doubt(_drift(curve, pair, limit, excused, unit)))
+        _hold_against(
+            limit, curve, pair, window_in_doubt, "window" if window > 1 else "step", remarks
+        )
     return Judged(pair, points.steps, curve, limit, texts)
+
+
+def _hold_against(
+    limit: Limit, curve: AlignedCurve, pair: Pair, in_doubt: Mask, unit: str, remarks: Remarks
+) -> None:
+    if (shown := ~limit.within & ~in_doubt).any():
+        remarks.findings.append(_drift(curve, pair, limit, shown, unit))
+    if (excused := ~limit.within & in_doubt).any():
+        remarks.findings.append(_in_doubt(_drift(curve, pair, limit, excused, unit)))
+    if limit.allowed.min() > np.abs(curve.baseline).max() > 0:
+        remarks.notes.append(f"the limit on {pair.name} exceeds its every value, so proves little")
 
 
 def _in_doubt(found: Finding) -> Finding:

@@ -1,11 +1,11 @@
 """Values that are means over their logging interval, averaged again to match."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from parity_cli.checks.curves.request import Pair, Remarks
-from parity_cli.checks.curves.resolution import half_unit, rounding_gap
+from parity_cli.checks.curves.resolution import half_unit, storage_gap
 from parity_cli.checks.curves.steps import StepRange, among, spell, usual_interval
 from parity_cli.model.curves import Curve
 from parity_cli.model.finding import blocked
@@ -81,13 +81,12 @@ def align_means(pair: Pair, span: StepRange, remarks: Remarks) -> AlignedCurve:
     if _same_cadence(pair):  # a copy of a mean, in a format that does not say what it is
         matched |= untouched
     summing = _SUMMING_ERROR * np.sqrt(ends - first.starts) * np.abs(np.nan_to_num(first.means))
-    rounding = np.where(
-        untouched,
-        rounding_gap(first.means, first.half_units, second.half_units),
-        first.half_units + second.half_units + summing,
+    stored = storage_gap(
+        replace(pair.baseline, steps=ends, values=first.means),
+        replace(pair.candidate, steps=ends, values=second.means),
     )
-    wanted = np.zeros(len(ends), bool)
-    wanted[span.of(ends)] = True
+    rounding = np.where(untouched, stored, first.half_units + second.half_units + summing)
+    wanted = span.holds(ends)
     if (wanted & matched & ~untouched).any():
         remarks.notes.append(f"{pair.name} is a mean over each logging interval; averaged to match")
     _report_unmatched(pair, ends[wanted & ~matched], remarks)

@@ -8,11 +8,21 @@ from parity_cli.model.finding import Finding
 from parity_cli.model.run_curves import AlignedCurve, Steps, Values
 from parity_cli.model.verdict import Verdict, combine
 
+_MOST_PLOTS = 24
 MOST_POINTS = 1000
 _BUCKETS = 160
 
 
-def plot(whole: AlignedCurve, judged: Judged | None, findings: list[Finding]) -> CurvePlot:
+def plots(
+    aligned: dict[str, AlignedCurve], judged: dict[str, Judged], findings: list[Finding]
+) -> list[CurvePlot]:
+    """Where there are too many, as with a rate for each layer, those with findings come first."""
+    troubled = {found.name for found in findings}
+    drawn = sorted(aligned, key=lambda name: name not in troubled)[:_MOST_PLOTS]
+    return [_plot(aligned[name], judged.get(name), findings) for name in aligned if name in drawn]
+
+
+def _plot(whole: AlignedCurve, judged: Judged | None, findings: list[Finding]) -> CurvePlot:
     """Windows are drawn as they were judged. Otherwise every point is, NaN where no limit held."""
     in_windows = judged is not None and len(judged.curve.steps) < len(judged.compared)
     curve = judged.curve if judged is not None and in_windows else whole

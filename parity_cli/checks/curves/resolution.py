@@ -24,7 +24,7 @@ def half_unit(values: Values, precision: Precision) -> Values:
     return np.where(np.isfinite(unit), unit / 2, 0.0)
 
 
-def rounding_gap(values: Values, first: Values, second: Values) -> Values:
+def _rounding_gap(values: Values, first: Values, second: Values) -> Values:
     """The largest gap between two roundings of one value, given each side's half unit."""
     # A tie rounds either way, and decimal digits are not exact in binary.
     coarser = np.maximum(first, second)
@@ -38,7 +38,7 @@ def storage_gap(first: Curve, second: Curve) -> Values:
     if (own.kind, own.digits) == (other.kind, other.digits):
         return np.broadcast_to(0.0, len(first.values))
     halves = half_unit(first.values, own), half_unit(second.values, other)
-    explained = rounding_gap(first.values, *halves)
+    explained = _rounding_gap(first.values, *halves)
     for full, precision, printed in ((first, own, second), (second, other, first)):
         if precision.kind == "exact":  # it may have gone through float32 on its way to print
             fits = np.abs(full.values.astype(np.float32) - printed.values) <= explained

@@ -28,9 +28,9 @@ def non_finite(pair: Pair, span: StepRange) -> Iterator[Finding]:
     """Also at steps that only one side logged, and where both sides have the same NaN."""
     curves = {side: span.clip(curve) for side, curve in pair.sides.items()}
     bad = {side: curve.steps[~np.isfinite(curve.values)] for side, curve in curves.items()}
-    steps = np.union1d(bad["baseline"], bad["candidate"]) if any(map(len, bad.values())) else ()
-    if not len(steps):
+    if not any(map(len, bad.values())):
         return
+    steps = np.union1d(*bad.values())
     step = int(steps[0])
     values = {side: _value_at(curve, step) for side, curve in curves.items()}
     shown = "  ".join(
