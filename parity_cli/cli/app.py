@@ -1,5 +1,6 @@
 """The `parity` command and its subcommands."""
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -72,5 +73,6 @@ def invoke(arguments: Sequence[str]) -> int:
             return codes[0] or 0
         if isinstance(stop.code, int) and stop.code != 1:
             return stop.code
-        print("Stopped before a verdict.", file=sys.stderr)
+        if "_PARITY_COMPLETE" not in os.environ:  # there, 1 tells fish to offer file names
+            print("Stopped before a verdict.", file=sys.stderr)
     return EXIT_USAGE
