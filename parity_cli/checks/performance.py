@@ -74,7 +74,7 @@ def _summarise(timings: Timings, warmup: int, span: StepRange) -> _Summary:
         else None
         for measure in _MEASURES
     }
-    counts = {role: len(values) for role, values in usable.items() if role not in MEMORY_ROLES}
+    counts = {role: len(values) for role, values in usable.items() if role not in timings.whole_run}
     return _Summary(figures, counts.get(STEP_TIME, max(counts.values(), default=0)), left_out)
 
 
@@ -128,7 +128,7 @@ def _faults(side: str, timings: Timings, summary: _Summary) -> Iterator[Finding]
             f"the {side} has no step times, throughput or memory",
             "`parity inspect` shows what it logged; parity_cli.capture.Recorder records all three",
         )
-    elif summary.empty or (not summary.steady_steps and timings.series.keys() - MEMORY_ROLES):
+    elif summary.empty or (not summary.steady_steps and timings.series.keys() - timings.whole_run):
         yield blocked(
             "no_steady_steps",
             f"the {side} has no usable row after the warm-up",

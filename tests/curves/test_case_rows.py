@@ -237,6 +237,10 @@ def test_a_case_with_no_rows_of_its_own_is_blocked(tmp_path, files):
     assert parity_cli.compare_curves(tmp_path, tmp_path).verdict == "BLOCKED"
 
 
+def test_case_rows_saved_in_another_format_say_that_their_hashes_are_lost(curves):
+    assert "read only from JSON Lines" in " ".join(curves(ROWS, json.dumps(ROWS)).notes)
+
+
 def test_case_rows_found_deeper_down_keep_their_hashes(tmp_path):
     write(tmp_path / "a/logs/metrics.jsonl", ROWS)
     write(tmp_path / "b/logs/metrics.jsonl", edited(ROWS, 2, global_input_sha256=OTHER_BATCH))

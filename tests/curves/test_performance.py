@@ -108,6 +108,12 @@ def test_missing_or_damaged_figures_block_only_where_they_were_asked_for(cases, 
         assert parity_cli.compare(*sides, policy=policy).verdict == "BLOCKED"
 
 
+def test_a_figure_logged_once_is_the_whole_runs(tmp_path):
+    log = write(tmp_path / "log.jsonl", [*log_rows(), {"step": 40, "samples_per_second": 8.0}])
+    result = performance((log, log))
+    assert (result.verdict, result.data["baseline"]["samples_per_second_p50"]) == ("PASS", 8.0)
+
+
 def test_a_logs_timing_column_is_read_in_its_unit(cases, tmp_path):
     log = write(tmp_path / "log.jsonl", [{**row, "step_time_ms": 1500.0} for row in log_rows()])
     result = performance((cases(STEADY, None)[0], log), max_step_time_ratio=1.4)

@@ -104,12 +104,15 @@ class _Comparison:
 
     def _report(self, shortfalls: Iterable[coverage.Shortfall]) -> None:
         damaged = [side for side, run in zip(SIDES, self.runs, strict=True) if run.scalars.problems]
-        self.remarks.findings += [
-            coverage.shortfall_finding(
-                shortfall, resume=self.terms.resume, damaged=damaged, strict=self.strict
-            )
-            for shortfall in shortfalls
-        ]
+        for shortfall in shortfalls:
+            if shortfall.side in damaged:  # the damage blocks, and may have taken these steps
+                self.remarks.notes.append(str(shortfall))
+            else:
+                self.remarks.findings.append(
+                    coverage.shortfall_finding(
+                        shortfall, resume=self.terms.resume, strict=self.strict
+                    )
+                )
 
     def _compare(self, given: Pair, doubt: InputDoubt) -> None:
         remarks = self.remarks

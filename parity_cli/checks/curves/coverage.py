@@ -1,6 +1,6 @@
 """Steps that only one run has."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -75,16 +75,12 @@ def _in_holes(own: Steps, other: Steps, interval: int) -> Steps:
     return skipped
 
 
-def shortfall_finding(
-    shortfall: Shortfall, *, resume: bool, damaged: Collection[str], strict: bool
-) -> Finding:
+def shortfall_finding(shortfall: Shortfall, *, resume: bool, strict: bool) -> Finding:
     """A run of another length is a difference. A step that may have been lost is not."""
     message = str(shortfall)
     step = int(shortfall.steps[0])
     data = {"side": shortfall.side, "missing": len(shortfall.steps)}
-    if shortfall.side in damaged:
-        next_step = f"repair the {shortfall.side} first, since the steps may have been lost"
-    elif resume and shortfall.side == "candidate":
+    if resume and shortfall.side == "candidate":
         next_step = "let the resumed run cover every later step, or narrow the range with --steps"
     else:
         next_step = {
