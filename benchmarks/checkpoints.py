@@ -22,7 +22,7 @@ from parity_cli.readers.locate import locate
 from parity_cli.readers.tensors import read_tensors
 
 MATRIX = (4096, 4096)
-THREADS = min(os.cpu_count(), 12)
+THREADS = min(os.cpu_count(), 8)
 
 ASSERT_CLOSE = """
 import sys, torch

@@ -1,7 +1,12 @@
 """Measuring batches of tiles on a Dask cluster. Workers read the files themselves."""
 
+import asyncio
+import math
+import time
 from collections.abc import Generator, Iterator
+from concurrent.futures import CancelledError
 from itertools import islice
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from parity_cli.model.errors import EvidenceError, UsageError
@@ -12,6 +17,7 @@ from parity_cli.numerics.tiling import Tile
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 60  # how long a cluster may be without workers, as while they restart
 _POLL_SECONDS = 1
+_FETCH_SECONDS = 3
 _TASKS_PER_THREAD = 4
 
 
@@ -37,8 +43,6 @@ def measure_on_cluster(
         import distributed
     except ImportError as error:
         raise UsageError("--scheduler needs Dask: pip install 'parity-cli[dask]'.") from error
-    from concurrent.futures import CancelledError
-
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (ValueError, TypeError) as error:
@@ -65,23 +69,32 @@ def _require_same_version(client: Any, address: str) -> None:
 def _gather(
     client: Any, address: str, batches: Iterator[list[Tile]]
 ) -> Iterator[tuple[Tile, Result]]:
-    from distributed import wait
-
+    """Keeps a few tasks queued for each of the workers' threads, which may come and go."""
     running: dict[Any, list[Tile]] = {}
-    threads = workerless = 0
+    finished: SimpleQueue[Any] = SimpleQueue()
+    threads, counted_at, staffed_at = 0, -math.inf, time.monotonic()
     while True:
-        threads = threads or sum(client.nthreads().values())
+        if (now := time.monotonic()) - counted_at >= _POLL_SECONDS:
+            threads, counted_at = sum(client.nthreads().values()), now
+            staffed_at = now if threads else staffed_at
+            if now - staffed_at >= WORKERLESS_SECONDS:
+                raise _trouble(address, "the cluster has no workers", "start some")
         for batch in islice(batches, max(0, _TASKS_PER_THREAD * max(threads, 1) - len(running))):
-            running[client.submit(measure_batch, batch, pure=False)] = batch
+            future = client.submit(measure_batch, batch, pure=False)
+            running[future] = batch
+            future.add_done_callback(finished.put)
         if not running:
             return
         try:
-            done = list(wait(list(running), _POLL_SECONDS, "FIRST_COMPLETED").done)
-        except TimeoutError:
-            threads = sum(client.nthreads().values())
-            workerless = 0 if threads else workerless + _POLL_SECONDS
-            if workerless >= WORKERLESS_SECONDS:
-                raise _trouble(address, "the cluster has no workers", "start some") from None
+            future = finished.get(timeout=_POLL_SECONDS)
+            results = client.sync(_fetch, client, future)
+        except Empty:
             continue
-        for future, results in zip(done, client.gather(done), strict=True):
-            yield from zip(running.pop(future), results, strict=True)
+        except TimeoutError:  # its worker died with the result, which is computed again
+            finished.put(future)
+            continue
+        yield from zip(running.pop(future), results, strict=True)
+
+
+async def _fetch(client: Any, future: Any) -> Any:
+    return await asyncio.wait_for(client.gather(future, asynchronous=True), _FETCH_SECONDS)

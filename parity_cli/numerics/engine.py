@@ -16,8 +16,8 @@ from parity_cli.numerics.tiling import Tile, is_sequential, request_bytes, tiles
 
 Results = Generator[tuple[Tile, Result], None, None]
 
-# Each thread holds two tiles, and by this many the memory bus is full.
-_MOST_THREADS = 12
+# Each thread holds two tiles, so this bounds the memory. --threads overrides it.
+_MOST_CORES = 8
 _BATCH_TILES = 512
 _CLUSTER_BATCH_BYTES = 512 << 20
 _CLUSTER_BATCHES = 256  # small inputs are still spread over this many tasks
@@ -75,7 +75,7 @@ def _default_threads(requests: Sequence[Request]) -> int:
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     sides = (side for request in requests for side in (request.baseline, request.candidate))
     in_flight = (piece.source.concurrency for side in sides for piece in side.pieces[:1])
-    return min(max([cores, *in_flight]), _MOST_THREADS)
+    return max([min(cores, _MOST_CORES), *in_flight])
 
 
 def _batches(requests: Sequence[Request], failed: set[int], size: int) -> Iterator[list[Tile]]:

@@ -34,7 +34,7 @@ class _Reader:
     """The reads of one batch: local files stay open, and small remote ranges are joined."""
 
     def __init__(self, batch: Sequence[Tile]) -> None:
-        self._files: dict[ByteSource, int] = {}
+        self._files: dict[int, int] = {}  # by id(source), since hashing a path is slow
         self._mapped: list[tuple[ByteSource, int]] = []  # each with the end of its mapping
         self._joined = _join_small_ranges(batch)
         self._fetched: dict[tuple[ByteSource, int], memoryview] = {}
@@ -44,11 +44,11 @@ class _Reader:
             os.close(self._files.popitem()[1])
 
     def _open(self, source: ByteSource) -> int:
-        if source not in self._files:
+        if id(source) not in self._files:
             if len(self._files) == _OPEN_FILES:
                 self.close()
-            self._files[source] = os.open(source.local_path or "", os.O_RDONLY)
-        return self._files[source]
+            self._files[id(source)] = os.open(source.local_path or "", os.O_RDONLY)
+        return self._files[id(source)]
 
     def read(self, source: ByteSource, offset: int, length: int) -> bytes | memoryview:
         if source.local_path is not None and hasattr(os, "pread"):

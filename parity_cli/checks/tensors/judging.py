@@ -36,13 +36,10 @@ def judge(pair: Pair, standard: Standard, measured: Measured | None, terms: Term
     limit, whole = standard.limit, measured.whole
     if not limit.judges:
         return Judgement(verdict=None)
-    if not whole.elements:
-        return Judgement(verdict=Verdict.PASS, over_limit=0.0)
     if seen_by(limit, measured).unmatched:
         return _failed("non_finite")
-    ruling = (
-        terms.noise.tensor(_gap(pair, whole)) if terms.noise and not standard.declared else None
-    )
+    by_noise = whole.elements and not standard.declared
+    ruling = terms.noise.tensor(_gap(pair, whole)) if terms.noise and by_noise else None
     if ruling is not None and ruling.over_limit is None:
         return Judgement(verdict=None, ruling=ruling)
     broken: tuple[MetricBound, ...] = ()

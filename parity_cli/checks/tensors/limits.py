@@ -11,6 +11,7 @@ from parity_cli.checks.tensors.evidence import Pair
 from parity_cli.model.errors import UsageError
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.numerics.dtypes import is_integer
+from parity_cli.numerics.loading import LOADED_ELEMENTS
 from parity_cli.numerics.measurement import Closeness
 from parity_cli.numerics.request import Request
 from parity_cli.numerics.rows import RATIO_METRICS, ROW_METRICS
@@ -32,6 +33,7 @@ Gate = Callable[[Pair], TensorLimit | None]
 
 _COUNTER = re.compile(r"(.*\.)?step")  # torch's optimizers count in float32
 _COUNTS_ARE_EXACT = each_element(Tolerance(source="integers and step counts are exact"))
+_EMPTY_AGREE = each_element(Tolerance(source="empty tensors"))
 _dtype_limit = cache(dtype_limit)
 
 
@@ -69,14 +71,16 @@ class Standards:
     def of(self, pair: Pair) -> Standard:
         names = {pair.name, pair.baseline_name}
         rule = next((r for r in self._by_rule if any(matches(n, r.match) for n in names)), None)
-        declared = self._quick or (self.gate and self.gate(pair)) or (rule and self._by_rule[rule])
+        gated = self.gate(pair) if self.gate and not self._quick else None
+        declared = self._quick or gated or (rule and self._by_rule[rule])
         limit = declared or self._acceptance
+        if limit.bounds and not gated and not pair.baseline.elements:
+            limit = _EMPTY_AGREE  # no metric is defined, which fails only a gate on that very name
         if not declared and self.settings.preset:
             limit = _dtype_limit(pair.baseline.dtype, pair.candidate.dtype)
         if holds_counts(pair) and limit is not EXACT_LIMIT:
             limit = _for_counts(limit) if declared else _COUNTS_ARE_EXACT
-        elif pair.is_number and "param_groups" in pair.name and limit.elements:
-            # A learning rate or an epsilon is smaller than any atol that was meant for weights.
+        elif is_setting(pair) and limit.elements and limit.elements.atol:
             limit = replace(limit, elements=replace(limit.elements, atol=None))
         allow_cast, equal_nan = (rule.allow_cast, rule.equal_nan) if rule else (None, None)
         return Standard(
@@ -96,6 +100,11 @@ def holds_counts(pair: Pair) -> bool:
     return pair.baseline.elements == 1 and _COUNTER.fullmatch(pair.name) is not None
 
 
+def is_setting(pair: Pair) -> bool:
+    """A learning rate or an epsilon is smaller than any atol that was meant for weights."""
+    return pair.baseline.elements == 1 and "param_groups" in pair.name
+
+
 def _for_counts(limit: TensorLimit) -> TensorLimit:
     """Rounding cannot move an integer, so only declared metrics may let one differ."""
     if limit.elements is None or limit.elements.exact:
@@ -109,12 +118,19 @@ def request_for(pair: Pair, standard: Standard) -> Request:
     if not limit.bounds:
         return Request(pair.baseline, pair.candidate, closeness)
     ratios = tuple(bound.metric for bound in limit.bounds if bound.metric in RATIO_METRICS)
-    axes = max(1, len(pair.baseline.shape))
-    if any(name in ROW_METRICS for name in ratios) and not -axes <= limit.axis < axes:
-        shape = list(pair.baseline.shape)
-        raise UsageError(f"{limit.source}: {pair.name} of shape {shape} has no axis {limit.axis}.")
+    if any(name in ROW_METRICS for name in ratios):
+        _require_rows(pair, limit)
     mask = _mask(pair, limit)
     return Request(pair.baseline, pair.candidate, closeness, ratios, limit.axis, limit.top_k, mask)
+
+
+def _require_rows(pair: Pair, limit: TensorLimit) -> None:
+    shape = pair.baseline.shape or (1,)
+    described = f"{limit.source}: {pair.name} of shape {list(pair.baseline.shape)}"
+    if not -len(shape) <= limit.axis < len(shape):
+        raise UsageError(f"{described} has no axis {limit.axis}.")
+    if shape[limit.axis] > LOADED_ELEMENTS:
+        raise UsageError(f"{described} has over {LOADED_ELEMENTS:,} classes. Name their axis.")
 
 
 def _mask(pair: Pair, limit: TensorLimit) -> StoredTensor | None:

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
 
 from parity_cli.model.errors import UsageError
 from parity_cli.model.wording import count
@@ -88,7 +89,7 @@ def _tokens(name: str) -> list[str]:
 
 
 def _edit(old: str, new: str) -> tuple[str, str]:
-    """The rename that swaps the differing middle of two names."""
+    """The rename that swaps the differing middle of two names, in every layer."""
     first, second = _tokens(old), _tokens(new)
     lead = 0
     while first[lead:] and second[lead:] and first[lead] == second[lead]:
@@ -99,7 +100,18 @@ def _edit(old: str, new: str) -> tuple[str, str]:
         lead -= 1
     start = r"\b" if lead else "^"
     end = "$" if len(first) == len(_tokens(old)) else ""
-    return start + re.escape("".join(first[lead:])) + end, "".join(second[lead:])
+    numbers = [token for token in first[lead:] if token[:-1].isdigit() and token in second[lead:]]
+    pattern = (
+        rf"(\d+){re.escape(token[-1])}" if token in numbers else re.escape(token)
+        for token in first[lead:]
+    )
+    to = (
+        f"\\{numbers.index(token) + 1}{token[-1]}"
+        if token in numbers
+        else token.replace("\\", r"\\")
+        for token in second[lead:]
+    )
+    return start + "".join(pattern) + end, "".join(to)
 
 
 def likely_renames(
@@ -114,16 +126,14 @@ def likely_renames(
         rivals[shape].append(name)
     missing, extra = dict(missing), dict(extra)
     found: dict[str, tuple[str, str]] = {}
-    for name in list(extra)[:_SAMPLED_NAMES]:
-        if name in found:
-            continue
+    for name in islice((name for name in extra if name not in found), _SAMPLED_NAMES):
         options = [rival for rival in rivals[extra[name]] if rival not in found]
         if not options:
             continue
         pattern, to = _edit(name, _closest(name, options))
         flag = "--rename " + shlex.quote(f"{pattern}={to}")
         for old in extra:
-            new = re.sub(pattern, to.replace("\\", r"\\"), old)
+            new = re.sub(pattern, to, old)
             if new in missing and old not in found and new not in found:
                 found[old], found[new] = (new, flag), (old, flag)
     return found

@@ -26,15 +26,18 @@ _USUAL_ORDER = [
     r"lm_head|head|output|out|classifier|logits|embed_out",
     r"loss",
 ]
+_UNUSUAL = _USUAL_ORDER.index(None)
 _LAST = (len(_USUAL_ORDER), ())
 
 
 @lru_cache(maxsize=4096)
 def _part_key(part: str) -> tuple[int, tuple[str | int, ...]]:
+    if part.isascii() and part.isdigit() and len(part) <= 18:
+        return _UNUSUAL, ("", int(part), "")
     ranks = (r for r, usual in enumerate(_USUAL_ORDER) if usual and re.fullmatch(usual, part))
     runs = re.split(r"([0-9]{1,18})", part)
     natural = tuple(int(run) if at % 2 else run for at, run in enumerate(runs))
-    return max(ranks, default=_USUAL_ORDER.index(None)), natural
+    return max(ranks, default=_UNUSUAL), natural
 
 
 def _usual_key(path: str) -> list[tuple[int, tuple[str | int, ...]]]:

@@ -4,6 +4,7 @@ import reprlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 from parity_cli.checks.tensors.evidence import Pair, SetPair
@@ -155,7 +156,7 @@ def _set_aside_unreadable(baseline: _Side, candidate: _Side, pairing: Pairing) -
     lost = {name for names in affected.values() for name in names}
 
     def is_lost(name: str) -> bool:  # what one side holds inside the other's unread object, too
-        return name in lost or ("." in name and is_lost(name.rpartition(".")[0]))
+        return not lost.isdisjoint(accumulate(name.split("."), "{}.{}".format))
 
     for side in (baseline, candidate) if lost else ():
         side.leaves = {name: leaf for name, leaf in side.leaves.items() if not is_lost(name)}

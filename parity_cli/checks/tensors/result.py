@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from parity_cli.checks.tensors.evidence import ComparedPair, Pair
 from parity_cli.checks.tensors.judging import Judgement, judge, tensor_row
-from parity_cli.checks.tensors.limits import Standard, holds_counts
+from parity_cli.checks.tensors.limits import Standard, holds_counts, is_setting
 from parity_cli.checks.tensors.pairing import Pairing, not_read
 from parity_cli.checks.tensors.wording import finding_on, passing_tolerance
 from parity_cli.model.errors import EvidenceError
@@ -78,7 +78,9 @@ def _findings(judged: list[_Judged]) -> tuple[list[Finding], int]:
     differing = [
         (j.pair, j.measured.whole) for j in judged if j.measured and j.measured.whole.differing
     ]
-    curable = not any(holds_counts(pair) or whole.unmatched for pair, whole in differing)
+    curable = not any(
+        holds_counts(pair) or is_setting(pair) or whole.unmatched for pair, whole in differing
+    )
     findings: list[Finding] = []
     seen: Counter[Verdict | None] = Counter()
     passes = passing_tolerance([whole for _, whole in differing]) if curable else ""

@@ -1,0 +1,144 @@
+"""Files and folders, through the commands."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+W = np.arange(12, dtype="f4").reshape(3, 4)
+
+
+def write(root, files):
+    for path, tensors in files.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        if path.endswith(".npz"):
+            np.savez(root / path, **tensors)
+        else:
+            save_file(tensors, root / path)
+
+
+@pytest.fixture
+def run(parity, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def compare(command, files, *arguments):
+        write(tmp_path, files)
+        return parity(command, *arguments, "--json", "-").json
+
+    return compare
+
+
+def verdicts(report):
+    return {check["name"]: check["verdict"] for check in report["checks"]}
+
+
+def skipped(report):
+    return [item["name"] for check in report["checks"] for item in check["not_checked"]]
+
+
+@pytest.mark.parametrize("command", ["compare", "compare-tensors", "compare-checkpoints"])
+@pytest.mark.parametrize("suffix", ["npz", "safetensors"])
+def test_two_files_are_compared_once_by_every_command(run, command, suffix):
+    changed = W.copy()
+    changed[2, 1] = 10
+    report = run(
+        command, {"a.npz": {"w": W}, f"b.{suffix}": {"w": changed}}, "a.npz", f"b.{suffix}"
+    )
+    (check,) = report["checks"]
+    assert (report["verdict"], report["first_divergence"]["name"]) == ("FAIL", "w")
+    assert (check["tensors"][0]["max_abs"], check["tensors"][0]["worst_index"]) == (1, [2, 1])
+
+
+def test_weights_pair_across_names_and_other_files_by_name(run):
+    files = {
+        "a/model.safetensors": {"w": W},
+        "b/weights.safetensors": {"w": W},
+        "a/taps.npz": {"x": W},
+        "b/taps.safetensors": {"x": W + 1},
+        "a/checkpoint-5/model.safetensors": {"w": W},
+        "b/checkpoint-5/model.safetensors": {"w": W + 1},
+    }
+    report = run("compare", files, "a", "b")
+    assert verdicts(report) == {"checkpoints": "PASS", "tensors": "FAIL"}
+    assert skipped(report) == ["checkpoint-5"]
+    assert verdicts(run("compare", {}, "a", "b", "--values"))["checkpoints"] == "FAIL"
+    assert run("compare-checkpoints", {}, "a", "b")["verdict"] == "FAIL"
+    assert run("compare-checkpoints", {}, "a", "b", "--ignore", "taps.*")["verdict"] == "PASS"
+    against_file = run("compare", {}, "a", "b/weights.safetensors")
+    assert against_file["verdict"] == "PASS" and "taps.npz" in skipped(against_file)
+
+
+@pytest.mark.parametrize("command", ["compare", "compare-tensors"])
+@pytest.mark.parametrize("also", [[], ["b/step1.npz"]])
+def test_a_step_on_one_side_only_is_blocked(run, command, also):
+    files = dict.fromkeys(["a/step1.npz", "b/step2.npz", *also], {"w": W})
+    assert run(command, files, "a", "b")["verdict"] == "BLOCKED"
+
+
+def test_steps_are_in_order_of_time_and_weights_come_last(run):
+    files = {}
+    for side, gap in (("a", 0), ("b", 1)):
+        files[f"{side}/model.safetensors"] = {"w": W + gap}
+        files[f"{side}/step10.npz"] = {"act/x": W + gap, "grad/x.weight": W + gap}
+        files[f"{side}/step2.npz"] = {"act/x": W, "grad/x.weight": W + gap}
+    first = run("compare", files, "a", "b")["first_divergence"]
+    assert (first["step"], first["stage"], first["name"]) == (2, "backward", "grad/x.weight")
+
+
+def test_checkpoints_with_no_shared_name_fail_with_the_rename(run):
+    files = {"a.safetensors": {"w": W}, "b.safetensors": {"model.w": W}}
+    report = run("compare-checkpoints", files, *files)
+    assert report["verdict"] == "FAIL"
+    assert "--rename" in report["checks"][0]["findings"][0]["details"]["next"]
+
+
+def test_a_lost_shard_is_blocked_and_the_rest_is_still_judged(run, tmp_path):
+    write(tmp_path, {"a.npz": {"x": W, "y": W}, "b/one.safetensors": {"x": W}})
+    index = {"weight_map": {"x": "one.safetensors", "y": "two.safetensors"}}
+    (tmp_path / "b/model.safetensors.index.json").write_text(json.dumps(index))
+    (check,) = run("compare-checkpoints", {}, "a.npz", "b")["checks"]
+    assert (check["verdict"], check["compared"]) == ("BLOCKED", 1)
+    assert ["two.safetensors" in found["message"] for found in check["findings"]] == [True]
+    failed = run("compare-checkpoints", {"b/one.safetensors": {"x": W + 1}}, "a.npz", "b")
+    assert [found["verdict"] for found in failed["checks"][0]["findings"]] == ["FAIL", "BLOCKED"]
+
+
+@pytest.mark.parametrize("command", ["compare-tensors", "compare-checkpoints"])
+def test_a_file_of_another_kind_is_blocked_by_name(run, tmp_path, command):
+    (tmp_path / "notes.txt").write_text("not tensors")
+    report = run(command, {"a.npz": {"w": W}}, "a.npz", "notes.txt")
+    assert report["verdict"] == "BLOCKED"
+    assert report["checks"][0]["findings"][0]["file"] == "notes.txt"
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_dropped_tied_weight_is_resolved(run, tmp_path, recorded, tied):
+    import torch
+
+    embed = torch.from_numpy(W)
+    torch.save({"embed": embed, "head": embed if tied else embed + 1}, tmp_path / "a.pt")
+    save_file({"embed": W}, tmp_path / "b.safetensors", {"head": "embed"} if recorded else None)
+    for sides in (("a.pt", "b.safetensors"), ("b.safetensors", "a.pt")):
+        (check,) = run("compare-checkpoints", {}, *sides)["checks"]
+        assert check["verdict"] == ("PASS" if tied else "FAIL")
+        assert "head" in (check["notes"][0] if tied else check["findings"][0]["name"])
+
+
+def test_inspect_lists_tensors(run):
+    found = run("inspect", {"a/model.safetensors": {"w": W}, "a/taps.npz": {"x": W}}, "a")
+    described = {"shape": [3, 4], "dtype": "float32"}
+    assert found["tensors"] == {"w": described, "taps.npz:x": described}
+
+
+def test_comparing_imports_no_torch(tmp_path):
+    write(tmp_path, {"a.safetensors": {"w": W}})
+    script = (
+        "import sys, parity_cli; report = parity_cli.compare('a.safetensors', 'a.safetensors');"
+        "print(report.verdict, 'torch' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed == "PASS False\n"
