@@ -12,6 +12,7 @@ PARITY = str(Path(PYTHON).with_name("parity"))
 # A child starts with its parent's peak memory, so a small process stands between.
 _LAUNCHER = """
 import os, sys, time
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 started = time.perf_counter()
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
 child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
