@@ -1,0 +1,112 @@
+"""Recording a run of the Hugging Face Trainer."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from transformers import TrainerCallback
+
+from parity_cli.capture.recorder.recorder import Recorder
+from parity_cli.model.errors import UsageError
+
+# The arguments that decide the mathematics, whatever the number of devices.
+_SETTINGS = (
+    "adam_beta1",
+    "adam_beta2",
+    "adam_epsilon",
+    "data_seed",
+    "label_smoothing_factor",
+    "learning_rate",
+    "lr_scheduler_kwargs",
+    "lr_scheduler_type",
+    "max_grad_norm",
+    "seed",
+    "warmup_ratio",
+    "warmup_steps",
+    "weight_decay",
+)
+
+
+class RecorderCallback(TrainerCallback):  # type: ignore[misc]
+    """`trainer.add_callback(RecorderCallback(trainer, "runs/a"))`.
+
+    It needs the trainer, because callbacks are shown neither batches nor unclipped gradients.
+    `options` are those of `Recorder`.
+    """
+
+    def __init__(self, trainer: Any, path: str | os.PathLike[str], **options: Any) -> None:
+        self._trainer, self._path, self._options = trainer, path, options
+        self._recorder: Recorder | None = None
+        self._loss: Any = 0.0
+        self._cleanup = ExitStack()
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        trainer = self._trainer
+        if trainer.is_deepspeed_enabled:
+            raise UsageError("DeepSpeed keeps gradients where the Recorder cannot read them")
+        self._cleanup.close()  # after a `train()` that raised
+        options = {"config": _config(trainer), "start_step": state.global_step + 1} | self._options
+        recorder = Recorder(self._path, trainer.model, trainer.optimizer, **options)
+        self._recorder, self._loss = recorder, 0.0
+        self._cleanup.callback(recorder.close, complete=False)
+        self._wrap(trainer, "training_step", partial(self._training_step, recorder))
+        # Accelerate unscales as the first thing when it clips, whether or not there is a scale.
+        self._wrap(trainer.accelerator, "unscale_gradients", partial(_read_after, recorder))
+        self._wrap(trainer, "_mixed_mesh_grad_norm", partial(_read_before, recorder))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._recorder is not None:
+            self._recorder.step(loss=self._loss)
+        self._loss = 0.0
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._recorder is not None:
+            self._recorder.close()
+        self._cleanup.close()
+
+    def _training_step(
+        self,
+        recorder: Recorder,
+        run: Callable[..., Any],
+        model: Any,
+        inputs: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        recorder.batch(inputs)
+        loss = run(model, inputs, *args, **kwargs)
+        self._loss = self._loss + loss.detach()
+        return loss
+
+    def _wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+        """Until training ends, `wrapper` is called instead, with the method as first argument."""
+        if (method := getattr(owner, name, None)) is not None:
+            setattr(owner, name, partial(wrapper, method))
+            self._cleanup.callback(setattr, owner, name, method)
+
+
+def _read_before(recorder: Recorder, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    recorder.before_clip()
+    return run(*args, **kwargs)
+
+
+def _read_after(recorder: Recorder, run: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    run(*args, **kwargs)
+    recorder.before_clip()
+
+
+def _config(trainer: Any) -> dict[str, Any]:
+    args = trainer.args
+    config = {name: getattr(args, name) for name in _SETTINGS if hasattr(args, name)}
+    copies = args.gradient_accumulation_steps * args.world_size
+    config["global_batch_size"] = args.train_batch_size * copies
+    if hasattr(model_config := getattr(trainer.model, "config", None), "to_dict"):
+        settings = model_config.to_dict().items()  # type: ignore[union-attr]
+        config["model"] = {
+            key: value
+            for key, value in settings
+            if not key.startswith("_") and key not in ("transformers_version", "use_cache")
+        }
+    return config
