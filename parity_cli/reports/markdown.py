@@ -48,7 +48,8 @@ def _escape(text: str) -> str:
 def _preformatted(text: str) -> str:
     """Unlike a fence, this cannot be closed by what it holds."""
     lines = "\n".join(printable(clipped(line)) for line in text.splitlines())
-    return f"<pre>\n{html.escape(lines, quote=False)}\n</pre>" if lines else ""
+    inert = html.escape(lines, quote=False).replace("|", "&#124;").replace("`", "&#96;")
+    return f"<pre>\n{inert}\n</pre>" if lines else ""
 
 
 def _badge(verdict: Verdict | None) -> str:

@@ -14,8 +14,8 @@ from parity_cli.reports.text import clipped, printable
 
 _CURVE_POINTS = 12_000
 _POINTS_OF_A_CURVE = range(100, 3_000)
-_TENSOR_BYTES = 3_300_000
-_MAP_CELLS = 30_000
+_TENSOR_BYTES = 3_200_000
+_MAP_CELLS = 16_000
 _LISTED_ROWS = 400
 _FEWEST_LISTED_ROWS = 3
 

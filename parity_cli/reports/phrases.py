@@ -88,7 +88,7 @@ def where(place: Place) -> str:
         place.name,
         None if place.rank is None else f"rank {place.rank}",
     ]
-    return ", ".join(filter(None, parts))
+    return ", ".join(dict.fromkeys(filter(None, parts)))
 
 
 def conclusions(report: Report, *, most_causes: int | None = None) -> list[tuple[str, str]]:
@@ -96,7 +96,8 @@ def conclusions(report: Report, *, most_causes: int | None = None) -> list[tuple
     lines: list[tuple[str, str]] = []
     first = report.first_divergence
     if first:
-        lines.append(("first divergence", f"{where(first) or first.check} ({first.check})"))
+        seen_in = f" ({first.check})" if len(report.checks) > 1 else ""
+        lines.append(("first divergence", where(first) + seen_in if where(first) else first.check))
         lines.append(("what differs", first.message))
         if first.last_agreed and where(first.last_agreed):
             lines.append(("last agreement", where(first.last_agreed)))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from parity_cli.model.exhibits import CurvePlot
+from parity_cli.model.exhibits import CurvePlot, ErrorCell
 from parity_cli.model.report import CheckResult
 from parity_cli.reports.folding import error_cells, layer_of, size
 from parity_cli.reports.phrases import number, times_limit
@@ -80,7 +80,9 @@ def _log_heights(values: Sequence[float], low: float, top: float, limit: float) 
             return 0.0
         if value >= top:
             return 1.0
-        return max((math.log(value) - math.log(low)) / (math.log(top) - math.log(low)), 1e-9)
+        # At least a decade, or rounding alone would give equal gaps unequal bars.
+        decades = max(math.log10(top) - math.log10(low), 1)
+        return max(1 - (math.log10(top) - math.log10(value)) / decades, 1e-9)
 
     return [height(value) for value in values]
 
@@ -123,6 +125,12 @@ def _layer_errors(check: CheckResult) -> dict[str, dict[int, float]]:
     for cell in check.error_map or error_cells(check.tensors):
         if place := layer_of(cell.name):
             errors = stacks.setdefault(place[0], {})
-            error = size(cell.rel_l2 or cell.over_limit) if size(cell.over_limit) > 1 else 0.0
-            errors[place[1]] = max(error, errors.get(place[1], 0.0))
+            errors[place[1]] = max(_failing_error(cell), errors.get(place[1], 0.0))
     return stacks
+
+
+def _failing_error(cell: ErrorCell) -> float:
+    ratio = size(cell.over_limit)
+    if ratio == math.inf:  # the limit is equality, so only the error itself ranks layers
+        return size(cell.rel_l2) or math.inf
+    return ratio if ratio > 1 else 0.0

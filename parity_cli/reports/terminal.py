@@ -105,8 +105,9 @@ def _check_lines(check: CheckResult, room: _Room) -> Iterator[Line]:
     if room is _EVERYTHING or not any("limit" in finding.details for finding in explained):
         yield from _remarks("limit", check.limits, room.remarks)
     caveats = phrases.caveats(check, most_names=room.names)
-    remarks = [text if label == "note" else f"{label}: {text}" for label, text in caveats]
-    yield from _remarks("note", remarks, room.remarks)
+    omitted = [f"{label}: {text}" for label, text in caveats if label != "note"]
+    yield from _remarks("note", omitted, room.remarks)
+    yield from _remarks("note", check.notes, room.remarks)
 
 
 def _distinct_findings(check: CheckResult, room: _Room) -> list[Finding]:
@@ -177,6 +178,8 @@ def _closing_lines(report: Report, verbose: bool) -> Iterator[Line]:
     for cause in report.causes[:most_causes]:
         rule = (cause.rule or "").strip().splitlines()
         rows += [("" if index else "policy rule", line) for index, line in enumerate(rule)]
+    if report.cases:
+        rows.append(("policy", report.policy_source or "none"))
     rows += phrases.caveats(report)
     if verbose and report.command:
         rows.append(("command", report.command))

@@ -5,6 +5,8 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
@@ -160,6 +162,23 @@ def test_markdown_fits_a_comment_and_says_when_it_was_cut():
 
     assert len(text) <= 65_536
     assert b"300 FAIL" in text and b"Cut short" in text
+
+
+@settings(max_examples=20)
+@given(st.lists(st.tuples(st.floats(), st.floats(min_value=0)), max_size=8))
+@example([(1e-5, 0.0), (math.nextafter(1e-5, 1), 0.0), (5e-324, 0.0)])
+@example([(1e-5, 0.0), (math.nextafter(1e-5, 1), 0.0)])
+def test_any_numbers_render_in_every_format(pairs):
+    errors, limits = [error for error, _ in pairs], [limit for _, limit in pairs]
+    curve = replace(samples.curve(steps=len(pairs), bad_from=1), gap=errors, allowed=limits)
+    tensors = samples.tensors_check(layers=8, bad_from=0)
+    rows = [
+        replace(row, rel_l2=error, max_abs=error, over_limit=limit)
+        for row, (error, limit) in zip(tensors.tensors[2::4], pairs, strict=False)
+    ]
+    report = samples.report_of(replace(tensors, curves=[curve], tensors=rows, error_map=[]))
+
+    assert all(b"FAIL" in render(report, format) for format in FORMATS)
 
 
 def test_a_crowded_map_merges_cells_and_keeps_the_one_failure():

@@ -71,3 +71,13 @@ def test_installed_completion_offers_commands_flags_and_choices(tmp_path):
 
     # Where nothing is offered, bash completes file names.
     assert run.stdout.splitlines() == ["compare-curves", "--junit", "cross", ""]
+
+
+def test_fish_is_told_quietly_to_offer_file_names(parity, monkeypatch):
+    monkeypatch.setenv("_PARITY_COMPLETE", "complete_fish")
+    monkeypatch.setenv("_TYPER_COMPLETE_FISH_ACTION", "is-args")
+    monkeypatch.setenv("_TYPER_COMPLETE_ARGS", "parity compare ru")
+
+    run = parity()
+
+    assert run.code != 0 and run.err == ""

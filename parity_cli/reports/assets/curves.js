@@ -108,7 +108,7 @@ function chart(curve, pane, group, { title, lines, data, scale = {}, axis }) {
     title,
     width: pane.clientWidth,
     height: CHART_HEIGHT,
-    padding: [10, 24, 0, 0],
+    padding: [10, 34, 0, 0],
     scales: { x: { time: false }, y: scale },
     series: [series("step", curve.steps), ...lines],
     axes: [
