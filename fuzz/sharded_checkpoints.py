@@ -3,10 +3,11 @@
 import json
 import tempfile
 import warnings
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fuzz._tensor_files import check, training_state, written
-from parity_cli.readers.local import LocalLocation
+from parity_cli.readers.local import MemoryLocation
 from parity_cli.readers.tensors import read_tensors
 
 SEPARATOR = b"<shard follows>"
@@ -29,10 +30,30 @@ def seeds():
     return inputs
 
 
+@dataclass(frozen=True)
+class Stored(MemoryLocation):
+    """A folder in memory where the label is empty, and otherwise one of its files."""
+
+    files: dict = field(hash=False)
+
+    def __truediv__(self, name):
+        return Stored(name, self.files.get(name, b""), self.files)
+
+    @property
+    def parent(self):
+        return self / ""
+
+    def is_dir(self):
+        return not self.label
+
+    def is_file(self):
+        return self.label in self.files
+
+    def children(self):
+        return [self / name for name in sorted(self.files)] if self.is_dir() else []
+
+
 def parse(data):
     listing, _, shard = data.partition(SEPARATOR)
-    with tempfile.TemporaryDirectory() as folder:
-        name = "model.safetensors.index.json" if listing.startswith(b"{") else ".metadata"
-        Path(folder, name).write_bytes(listing)
-        Path(folder, SHARD).write_bytes(shard)
-        check(read_tensors(LocalLocation(Path(folder))))
+    name = "model.safetensors.index.json" if listing.startswith(b"{") else ".metadata"
+    check(read_tensors(Stored("", b"", {name: listing, SHARD: shard})))

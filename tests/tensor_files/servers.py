@@ -24,6 +24,8 @@ class _Handler(SimpleHTTPRequestHandler):
         fault = server.fault(self.path)
         if fault == "silence":
             server.closing.wait()
+        elif isinstance(fault, bytes):
+            self._send(200, fault, {"Content-Type": "application/json"})
         elif fault:
             self.send_error(fault)
         elif server.ranges and "Range" in self.headers and self._file().is_file():
@@ -42,17 +44,20 @@ class _Handler(SimpleHTTPRequestHandler):
         if not body:
             self.send_error(416)
             return
+        span = f"bytes {first}-{first + len(body) - 1}/{self._file().stat().st_size}"
+        self._send(206, body, {"Content-Range": span})
+
+    def _send(self, status, body, headers):
         self.server.sent.append(len(body))
-        self.send_response(206)
-        size = self._file().stat().st_size
-        self.send_header("Content-Range", f"bytes {first}-{first + len(body) - 1}/{size}")
-        self.send_header("Content-Length", str(len(body)))
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": str(len(body))}.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
 
 
 class WebServer(ThreadingHTTPServer):
-    """`fault(path)` may give a status to answer with, or "silence"."""
+    """`fault(path)` may give a status or a JSON body to answer with, or "silence"."""
 
     request_queue_size = 64
 

@@ -168,6 +168,15 @@ def test_a_view_must_stay_inside_its_storage(view, fits, tmp_path):
     assert (complaints(file) == "") == fits
 
 
+def test_a_state_dict_as_python_2_wrote_it(tmp_path):
+    pair = b"](U\x01w" + tensor_operations(0, (2,), (1,)) + b"e"
+    file = write_torch_zip(
+        tmp_path / "a.pt", b"ccollections\nOrderedDict\n]" + pair + b"a\x85R", b"ab"
+    )
+
+    assert content(read(file)) == {"w": ("uint8", (2,), b"ab")}
+
+
 @pytest.fixture
 def model(tmp_path):
     folder = tmp_path / "model"

@@ -5,7 +5,10 @@ import json
 import os
 import pickle
 import shutil
+import signal
+import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -19,6 +22,7 @@ from parity_cli.readers import limits
 from parity_cli.readers.locate import locate
 from parity_cli.readers.remote import ATTEMPTS
 from parity_cli.readers.text import read_text
+from tests.command import run_process
 from tests.tensor_files.loading import content, read
 from tests.tensor_files.servers import s3_environment, s3_server, web_server
 
@@ -75,6 +79,11 @@ def impatient(monkeypatch):
     monkeypatch.setenv("PARITY_REMOTE_TIMEOUT", "0.2")
 
 
+@pytest.fixture
+def no_pauses(monkeypatch):
+    monkeypatch.setattr("parity_cli.readers.remote._FIRST_PAUSE", 0)
+
+
 def measured(run):
     [check] = run.json["checks"]
     return run.code, check["compared"], check["tensors"], run.json["first_divergence"]["name"]
@@ -92,6 +101,30 @@ def test_a_url_gives_the_local_result_and_fetches_each_byte_once(name, store, ru
     assert (remote.code, remote.json["first_divergence"]["name"]) == (1, "b")
     files = [runs / name, *(runs / name).glob("*")]
     assert sum(server.sent) < 1.1 * sum(file.stat().st_size for file in files if file.is_file())
+
+
+def test_a_hub_repository_is_read_by_range(runs, tmp_path):
+    """The real driver, against a stand-in for the Hub's two listing calls."""
+    files = list(shutil.copytree(runs / "model", tmp_path / "org/model/resolve/main").iterdir())
+    tree = [{"type": "file", "path": f.name, "size": f.stat().st_size, "oid": "0"} for f in files]
+
+    def api(path):
+        if path.startswith("/api/models/org/model"):
+            return json.dumps(tree if "/tree/" in path else {"id": "org/model"}).encode()
+        return None
+
+    with web_server(tmp_path) as server:
+        server.fault = api
+        hub = {"HF_ENDPOINT": server.url, "HF_HUB_OFFLINE": "0", "HF_HOME": str(tmp_path / "home")}
+        quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_TOKEN": "", "no_proxy": "127.0.0.1"}
+
+        run = run_process(
+            "compare", "hf://org/model@main", runs / "flipped", env=os.environ | hub | quiet
+        )
+
+    assert (run.code, run.err) == (1, "")
+    assert "[200, 3]" in run.out
+    assert sum(server.sent) < 1.1 * sum(file.stat().st_size for file in files)
 
 
 def test_pieces_can_be_sent_to_another_process(store, runs):
@@ -130,7 +163,7 @@ def test_a_failed_read_is_blocked_and_never_absence(fault, failing, web, runs, p
     assert "cannot be read" in run.out
 
 
-def test_a_file_whose_kind_could_not_be_told_blocks(runs, tmp_path, parity, impatient):
+def test_a_file_whose_kind_could_not_be_told_blocks(runs, tmp_path, parity, no_pauses):
     shutil.copytree(runs / "model", tmp_path / "model")
     (tmp_path / "model/train.log").write_text("starting\n")
     with web_server(tmp_path) as server:
@@ -155,8 +188,25 @@ def test_an_s3_server_that_stops_answering_is_blocked(web, runs, parity, monkeyp
     assert "stopped answering" in run.out + run.err
 
 
-def test_retries_ride_out_a_hiccup_and_are_bounded(web, monkeypatch):
-    monkeypatch.setattr("parity_cli.readers.remote._FIRST_PAUSE", 0)
+def test_ctrl_c_does_not_wait_for_a_silent_server(web, runs):
+    stuck = threading.Event()
+    web.fault = lambda path: (stuck.set() or "silence") if "shard-b" in path else None
+    index = f"{web.url}/model/model.safetensors.index.json"
+    process = subprocess.Popen(
+        [sys.executable, "-m", "parity_cli", "compare-checkpoints", index, runs / "model"],
+        env=os.environ | {"PARITY_REMOTE_TIMEOUT": "3600"},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    try:
+        assert stuck.wait(120)
+        process.send_signal(signal.SIGINT)
+
+        assert process.wait(120) == 130
+    finally:
+        process.kill()
+
+
+def test_retries_ride_out_a_hiccup_and_are_bounded(web, no_pauses):
     file = locate(f"{web.url}/state.pt")
     answers = iter([503] * (ATTEMPTS - 1) + [None] + [503] * ATTEMPTS + [None])
     web.fault = lambda path: next(answers)

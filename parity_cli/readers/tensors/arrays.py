@@ -36,6 +36,7 @@ def from_array(
     """Describe a NumPy array, a torch tensor, or anything that NumPy reads as numbers.
 
     Without `copy` the result may share the value's memory, and change when it does.
+    A DTensor is gathered, so every rank must make the call.
     """
     is_torch = hasattr(value, "detach") and hasattr(value, "resolve_conj")
     dtype, shape, content = _torch_bytes(value, label) if is_torch else _numpy_bytes(value, label)

@@ -55,6 +55,8 @@ def _as_container(call: Call) -> Any:
                 return call.items or {}
             case (dict(initial),):
                 return initial | (call.items or {})
+            case (list(pairs),) if not call.items and all(map(_is_named_pair, pairs)):
+                return dict(pairs)  # as Python 2 wrote it
     match call.name, call.args:
         case name, () if name in _RECORDS:
             return fields_of(call) or {}
@@ -69,6 +71,10 @@ def _as_container(call: Call) -> Any:
             if all(isinstance(member, SCALARS) for member in members):
                 return sorted(members, key=lambda member: (type(member).__name__, member))
     return None
+
+
+def _is_named_pair(pair: Any) -> bool:
+    return isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], str)
 
 
 def _as_scalar(call: Call) -> Any:

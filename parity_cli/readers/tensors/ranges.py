@@ -1,5 +1,7 @@
 """Reading headers with few requests, since a source may be far away."""
 
+import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -27,13 +29,33 @@ def attempt_each(
     items = list(items)
     if source.concurrency == 1 or len(items) < 2:
         return [attempt(item) for item in items]
-    from concurrent.futures import ThreadPoolExecutor
+    return _concurrently(attempt, items, source.concurrency)
 
-    pool = ThreadPoolExecutor(source.concurrency)
+
+def _concurrently(work: Callable[[Item], Result], items: list[Item], threads: int) -> list[Result]:
+    """On daemon threads, unlike an executor's, so that Ctrl-C does not wait for a stuck read."""
+    from concurrent.futures import Future
+
+    outcomes: list[Future[Result]] = [Future() for _ in items]
+    pending = deque(zip(items, outcomes, strict=True))
+
+    def drain() -> None:
+        while True:
+            try:
+                item, outcome = pending.popleft()
+            except IndexError:
+                return
+            try:
+                outcome.set_result(work(item))
+            except Exception as error:
+                outcome.set_exception(error)
+
     try:
-        return list(pool.map(attempt, items))
+        for _ in range(min(threads, len(items))):
+            threading.Thread(target=drain, daemon=True).start()
+        return [outcome.result() for outcome in outcomes]
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        pending.clear()
 
 
 class Window(ByteSource):
