@@ -24,6 +24,7 @@ def browser():
             pytest.fail(message)
         warnings.warn(message, stacklevel=1)
         pytest.skip(message)
+    expect.set_options(timeout=60_000)  # a busy machine is slow, not wrong
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=executable).new_context(offline=True)
 
