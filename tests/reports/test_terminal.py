@@ -71,7 +71,7 @@ def test_repeated_layers_fold_with_the_worst_first():
 
     folded = [line.split()[-1] for line in lines if line.startswith("  7/12")]
     assert folded == ["model.layers.11.mlp.down.weight", "model.layers.11.mlp.up.weight"]
-    assert "  layers  0 ·····▆▇▇▇███ 11" in lines
+    assert "  layers  0 ·····▆▇▇████ 11" in lines
 
 
 @pytest.mark.parametrize("allowed", [1e-3, 0.0], ids=["bounded", "exact"])
