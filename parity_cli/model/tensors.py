@@ -1,6 +1,7 @@
 """Tensors as readers describe them: where the bytes are, not the bytes."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -21,6 +22,19 @@ DTYPE_BITS = {
     **{f"float8_{kind}": 8 for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")},
     "float4_e2m1fn": 4,
 }
+
+
+def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    """The strides of elements that lie in order."""
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """Elements from a box's first to its last."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 class Piece(Struct, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from parity_cli.model.source import ByteSource
-from parity_cli.model.tensors import DTYPE_BITS, Piece, StoredTensor
+from parity_cli.model.tensors import DTYPE_BITS, Piece, StoredTensor, row_major
 from parity_cli.numerics.dtypes import Array, decode, item_bytes, storage
 from parity_cli.numerics.measurement import Index
 from parity_cli.numerics.views import (
@@ -17,7 +17,6 @@ from parity_cli.numerics.views import (
     crop,
     cut,
     is_plain,
-    row_major,
     with_axis,
 )
 

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from parity_cli.model.source import ByteSource
-from parity_cli.model.tensors import DTYPE_BITS, Piece, StoredTensor
+from parity_cli.model.tensors import DTYPE_BITS, Piece, StoredTensor, row_major, span
 from parity_cli.numerics.dtypes import item_bytes
 from parity_cli.numerics.measurement import Index
 
@@ -62,18 +62,6 @@ def bytewise(tensor: StoredTensor) -> StoredTensor:
         for piece in tensor.pieces
     )
     return replace(tensor, pieces=pieces)
-
-
-def row_major(shape: Sequence[int]) -> Index:
-    strides = [1] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * shape[axis]
-    return tuple(strides)
-
-
-def span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """Elements from a box's first to its last."""
-    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 def is_plain(piece: Piece) -> bool:

@@ -1,11 +1,10 @@
 """Describing stored tensors, with every shape, stride and offset checked against the file."""
 
 import math
-from collections.abc import Sequence
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import ByteSource
-from parity_cli.model.tensors import DTYPE_BITS, Piece, StoredTensor
+from parity_cli.model.tensors import DTYPE_BITS, Piece, StoredTensor, row_major, span
 from parity_cli.readers import limits
 
 Shape = tuple[int, ...]
@@ -42,13 +41,6 @@ def element_count(shape: Shape, file: object) -> int:
     return math.prod(shape)
 
 
-def row_major(shape: Sequence[int]) -> Shape:
-    strides = [1] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * shape[axis]
-    return tuple(strides)
-
-
 def one_piece(
     source: ByteSource,
     offset: int,
@@ -58,17 +50,17 @@ def one_piece(
     **flags: bool,
 ) -> StoredTensor:
     """A tensor that lies in one place. The caller checks that it ends inside its bounds."""
-    span = elements = element_count(shape, source)
+    reach = elements = element_count(shape, source)
     if strides is None or not elements:
         strides = row_major(shape)
     else:
-        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        if span < elements:
+        reach = span(shape, strides)
+        if reach < elements:
             limits.EXPANDED_ELEMENTS.enforce(elements, source)
     piece = Piece(
         source=source,
         offset=offset,
-        length=-(-span * DTYPE_BITS[dtype] // 8),
+        length=-(-reach * DTYPE_BITS[dtype] // 8),
         corner=(0,) * len(shape),
         shape=shape,
         strides=strides,
