@@ -104,7 +104,8 @@ def check_export(
     session.findings += capture.failures
     session.not_checked += capture.not_checked
     with private.compiling_faithfully() if capture.compiles else nullcontext():
-        if capture.function and (case := session.check_example(capture, example, eager)):
+        runs = capture.function is not None
+        if runs and (case := session.check_example(capture, example, eager)):
             for dimension in dimensions:
                 session.check_dimension(capture, case, dimension)
     expected = _set_aside_expected(session, expectations)

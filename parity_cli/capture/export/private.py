@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -66,13 +67,24 @@ def is_bad_request(error: Exception) -> bool:
 @contextmanager
 def quietly() -> Iterator[None]:
     """torch logs and prints whole graphs about the failures that become our findings."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
-            yield
-    finally:
-        logging.disable(disabled)
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    # Only the handlers that print: a draft collects its failures through another one.
+    names = [name for name in logging.root.manager.loggerDict if name.split(".")[0] == "torch"]
+    handlers = {handler for name in names for handler in logging.getLogger(name).handlers}
+    stderr = sys.stderr
+    with (
+        ExitStack() as stack,
+        warnings.catch_warnings(action="ignore"),
+        redirect_stderr(StringIO()),
+    ):
+        for handler in handlers:
+            if getattr(handler, "stream", None) in (sys.__stderr__, stderr):
+                handler.addFilter(drop)
+                stack.callback(handler.removeFilter, drop)
+        yield
 
 
 def find_backend(backend: str | Backend) -> Backend:

@@ -168,7 +168,10 @@ class Session:
             )
         if located:
             place, self._operators = located
-            source = failures.located(place.details.get("source"))
+            # Eager knows the innermost line. A graph only knows lines of `forward` methods.
+            source = failures.located(
+                place.data.get("baseline_source", place.details.get("source"))
+            )
             source["details"] = {"cause": place.message, **source["details"], **first.details}
             findings[0] = structs.replace(
                 first,

@@ -39,7 +39,7 @@ def log_digests(model: Model | None = None) -> Iterator[None]:
 
     def before(operator: Any, types: Any, args: Any, kwargs: Any, entry: Any) -> None:
         usage = usage_of(operator)
-        kind: Kind = "subclass" if types else usage.kind
+        kind: Kind = "subclass" if private.has_wrappers(types) else usage.kind
         with private.unobserved():
             begun.append(observer.begin(usage, named_arguments(usage, args, kwargs), kind))
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from parity_cli.capture.ops import private
-from parity_cli.capture.ops.memory import Memory, storage_of
+from parity_cli.capture.ops.memory import Memory, is_dense, storage_of
 from parity_cli.capture.ops.roles import Role, Usage
 from parity_cli.capture.ops.sites import Sites
 from parity_cli.capture.ops.tensors import dtype_name, measure, measure_number
@@ -181,7 +181,8 @@ class Observer:
         """False where the call made a copy after all, as `to` and `reshape` may."""
         base = call.arguments[0][1]
         views = [(path, leaf) for path, leaf in returned if isinstance(leaf, torch.Tensor)]
-        if any(storage_of(view) is not storage_of(base) for _, view in views):
+        plain = [view for _, view in views if not private.is_wrapper(view)]
+        if any(storage_of(view) is not storage_of(base) for view in plain):
             call.entry.kind = "op"
             self._read_inputs(call)
             return False
@@ -189,7 +190,7 @@ class Observer:
             self._memory.allocated(base)
         outputs = [self.describe(path, view) for path, view in views]
         for record, (_, view) in zip(outputs, views, strict=True):
-            if storage_of(view) is not None:
+            if is_dense(view):
                 offset = view.storage_offset() - base.storage_offset()
                 strides = [
                     step * (size > 1) for step, size in zip(view.stride(), view.shape, strict=True)

@@ -78,6 +78,11 @@ def is_wrapper(tensor: torch.Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH
 
 
+def has_wrappers(types: Any) -> bool:
+    """For `detach`, torch also lists plain tensors among the types to dispatch on."""
+    return any(kind.__torch_dispatch__ is not _PLAIN_DISPATCH for kind in types)
+
+
 def local_tensor(tensor: torch.Tensor) -> torch.Tensor:
     return getattr(tensor, "_local_tensor", tensor)
 

@@ -22,7 +22,7 @@ from parity_cli.policy.rules import matches
 
 Hook = Callable[..., Mapping[str, Any] | None]
 
-_BOOKKEEPING = ("prim::", "profiler::", "aten::sym_", "debug_mode_ops::")
+_BOOKKEEPING = ("prim::", "profiler::", "aten::sym_", "aten::_assert_", "debug_mode_ops::")
 _ANNOTATIONS = ("profiler::_record_function_enter", "debug_mode_ops::annotate")
 # Ranges that compilers open only when they compile, or name after a cache key.
 _COMPILER_RANGES = ("CachingAutotuner.", "InductorBenchmarker.", "compile_fx.", "## Call ")
@@ -111,12 +111,12 @@ class OpTracer:
         if usage.name.startswith(_BOOKKEEPING) or private.is_faking():
             return operator(*args, **kwargs)
         with private.unobserved():
-            kind: Kind = "subclass" if types else usage.kind
+            kind: Kind = "subclass" if private.has_wrappers(types) else usage.kind
             call = self._observer.begin(usage, named_arguments(usage, args, kwargs), kind)
         if call is None:
             return operator(*args, **kwargs)
         self._calls += 1
-        if types:
+        if kind == "subclass":
             return self._run_on_wrappers(call, observed)
         _run_hooks(self._pre_hooks, call, operator, args, kwargs)
         result = operator(*args, **kwargs)

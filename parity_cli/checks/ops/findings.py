@@ -154,6 +154,8 @@ def _at(row: Row, rank: int, code: str, text: str, sighting: Sighting | None = N
     if entry.source:
         details["source"] = entry.source
     data: dict[str, Any] = {"operator": entry.name, "module": entry.module, "index": entry.index}
+    if row.baseline and row.baseline.source:
+        data["baseline_source"] = row.baseline.source
     name = place.name
     if mismatch := sighting and sighting.mismatch:
         tensor = mismatch.candidate
