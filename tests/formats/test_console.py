@@ -106,6 +106,17 @@ def test_other_figures_come_in_their_units(form, expected):
     assert {r: points(found, r)[1] * found.scales.get(r, 1) for r in expected} == expected
 
 
+def test_a_short_value_in_a_log_is_not_taken_as_rounded():
+    found = read(log("iteration {step}/12 | lr: 0.0001 | reduced_train_loss: {loss:.4g}"))
+
+    assert resolution(found, "lr") == ("exact", 0)
+
+
+@pytest.mark.parametrize("tail", ["iter 13: loss 4.1NCCL WARN\n", "\0" * 40])
+def test_a_garbled_line_is_placed(tail):
+    assert read(log(NANOGPT) + tail).problems[0].line == 13
+
+
 def test_pipeline_stages_without_a_loss_are_left_out():
     last, first = log("[rank1]:" + TORCHTITAN), log("[rank0]:" + TORCHTITAN, [-1] * 12)
 

@@ -59,6 +59,7 @@ def test_however_a_file_is_saved_it_reads_the_same(sample, saving):
         pytest.param("sep=;\n" + CSV.replace(",", ";").replace(".", ","), id="decimal commas"),
         pytest.param(lines('{},"{}"', "step,loss\n").replace(".", ","), id="quoted commas"),
         pytest.param("Run 7,\nExported today,\n,\n" + CSV, id="title rows"),
+        pytest.param(lines("{},{}", "step,loss\n-,-\n"), id="units row"),
         pytest.param(CSV.upper(), id="upper case"),
         pytest.param(CSV.replace("\n", ",,\n"), id="empty columns"),
         pytest.param(CSV + CSV, id="written twice"),
@@ -106,7 +107,9 @@ def test_null_is_not_logged_and_says_so():
         (CSV + "Total,30\n", 14, "no whole step"),
         (CSV + "13.5,1\n", 14, "no whole step"),
         (CSV + "13,1,2\n", 14, "3 cells"),
+        (lines("{},{}", "step,loss\n0\n"), 2, "1 cell "),
         (CSV + '13,"1\n', 14, "not valid CSV"),
+        (CSV + "\0" * 500, 14, "ends in the middle"),
         (CSV[:-12], 13, "ends in the middle"),
         (SAMPLES["loss text"][:-12], 12, "ends in the middle"),
         (SAMPLES["loss text"] + "Killed\n", 13, "'Killed' is not a step and a loss"),
@@ -167,6 +170,16 @@ def test_an_export_of_several_runs_lists_them_until_one_is_chosen():
         read(EXPORT, run="b")
 
 
+def test_an_export_says_when_its_points_are_averages():
+    assert not read(EXPORT, run="a").notes
+    assert "averaged" in read(EXPORT.replace('"3","3","3"', '"3","2","4"'), run="a").notes[0]
+
+
+def test_two_tables_side_by_side_cannot_share_a_step_column():
+    assert not read("step,loss,step,lr\n1,2.5,1,0.1\n").problems
+    assert "two columns named 'step'" in str(read("step,loss,step,lr\n1,2.5,5,0.1\n").problems[0])
+
+
 def test_ranks_are_one_run_only_while_they_agree():
     rows = [{**row, "rank": rank, "memory": rank} for row in ROWS for rank in (0, 1)]
     assert points(read(jsonl(*rows))) == EXPECTED
@@ -201,7 +214,13 @@ def test_an_mlflow_file_keeps_the_folders_of_its_key(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "seen"),
-    [(b"", "empty"), (b"Dear reader,\n", "'Dear reader,'"), (bytes(64), "binary"), (b"{}", "'{}'")],
+    [
+        (b"", "empty"),
+        (b"1,2.5\n", "need a header"),
+        (b"Dear reader,\n", "'Dear reader,'"),
+        (bytes(64), "binary"),
+        (b"{}", "'{}'"),
+    ],
 )
 def test_an_unknown_format_says_what_was_seen_and_what_is_supported(content, seen):
     with pytest.raises(EvidenceError) as caught:

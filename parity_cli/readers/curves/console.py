@@ -99,6 +99,8 @@ def _records(number: int, line: str, find: Finder) -> list[_Record]:
 
 def _is_cut(line: str, records: list[_Record], recent: Sequence[_Record]) -> bool:
     """Whether a last line with no line end is only the beginning of one like those before."""
+    if "\0" in line:
+        return True
     line = line.rpartition("\r")[2].partition("\x1b")[0]
     if not line.strip() or "%|" in line:
         return False

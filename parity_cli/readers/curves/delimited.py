@@ -8,6 +8,7 @@ from itertools import islice
 
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.source import Location
+from parity_cli.model.wording import count
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.assembly import RUN_SEPARATOR, Reading
 from parity_cli.readers.curves.header import Header, find_header
@@ -44,11 +45,25 @@ def read(file: Location, run: str | None) -> CurveSet:
             for key, column in zip(keys, columns, strict=False)
             if key
         }
+        _check_twins(header, columns, reading)
         table.add_columns(cells, [line for line, _ in batch])
     tabular = Tabular(table, reading)
     if _is_wandb_export(header):
         return reading.finish_runs(_runs_of_export(tabular.curves()), run)
     return tabular.curve_set(run)
+
+
+def _check_twins(header: Header, columns: Sequence[Sequence[str]], reading: Reading) -> None:
+    """Columns that are not read because they should only repeat another."""
+    first: dict[str, Sequence[str]] = {}
+    for name, column in zip(header.names, columns, strict=False):
+        metric = name.removesuffix("__MIN").removesuffix("__MAX")
+        if first.setdefault(metric, column) == column:
+            continue
+        if metric != name:
+            reading.notes.append(f"{metric}: W&B averaged several points into one in this export")
+        elif names.step_keys([name]):
+            reading.damage(f"two columns named {name!r} differ; keep one table", header.line)
 
 
 def _is_wandb_export(header: Header) -> bool:
@@ -98,7 +113,9 @@ def _rows(file: Location, header: Header, reading: Reading) -> Iterator[Row]:
         if not ended and (len(cells) < width or looks_cut(cells[-1], last_cells)):
             reading.damage(CUT_SHORT, line)
         elif len(cells) < width or "".join(cells[width:]).strip():
-            reading.damage(f"the row has {len(cells)} cells and the header has {width}", line)
+            reading.damage(
+                f"the row has {count(len(cells), 'cell')} and the header has {width}", line
+            )
         else:
             last_cells.append(cells[-1])
             yield line, cells

@@ -22,6 +22,7 @@ SUPPORTED = (
     "Megatron-LM, torchtitan, the Hugging Face Trainer, nanoGPT and llm.c"
 )
 WANDB_MAGIC = b":W&B\xe1\xbe"
+_EVENT_FIELDS = b"\x09\x10\x1a\x2a"  # wall time, step, file version, summary
 _LINES_SEARCHED, _LINES_SAMPLED = 200, 20
 _MLFLOW_ROW = re.compile(r"\d{12,14} +\S+ +-?\d+( .*)?")
 _LOSS_ROW = re.compile(rf"\d{{1,11}}\s+(?:{NUMBER.pattern})", re.IGNORECASE)
@@ -60,13 +61,16 @@ def is_binary(file: Location) -> bool:
     if start.startswith((b"PK\x03\x04", b"GGUF", b"\x80")) or is_tensor_file(file):
         return True
     sample = next(utf8_blocks(file), b"")[:1024]
-    return b"\0" in sample[:16] or 10 * len(re.findall(rb"[\0-\7\16-\32]", sample)) > len(sample)
+    if b"\0" in sample[:16]:
+        return True
+    sample = sample.rstrip(b"\0")  # a crash may leave zeros where the last lines would be
+    return 10 * len(re.findall(rb"[\0-\7\16-\32]", sample)) > len(sample)
 
 
 def _starts_like_events(start: bytes) -> bool:
-    """A short record's length and checksum, then an Event's wall time or step."""
-    short = len(start) > 12 and start[0] > 0 and not any(start[3:8])
-    return short and start[12] in (0x09, 0x10) and start[8:10] != b'{"'
+    """A short record's length and checksum, then a field of an Event."""
+    short = len(start) > 12 and any(start[:3]) and not any(start[3:8])
+    return short and start[12] in _EVENT_FIELDS and start[8:10] != b'{"'  # safetensors
 
 
 def _structured(text: str, name: str) -> Format | None:
@@ -127,7 +131,10 @@ def unknown_format(file: Location) -> EvidenceError:
         seen = f"it is binary, and starts with {first_bytes(file)[:12]!r}"
     else:
         text = opening(file).strip()
-        seen = f"it is text, and starts with {text[:80]!r}" if text else "the file is blank"
+        what = "text, and starts with" if "\n" in text else "a single line,"
+        seen = f"it is {what} {text[:80]!r}" if text else "the file is blank"
+        if text and all(map(NUMBER.fullmatch, re.split(r"[\s;,]+", text.partition("\n")[0]))):
+            seen += "; columns of numbers need a header row, such as step,loss"
     return EvidenceError(
         file,
         f"holds no curves in a known format: {seen}",

@@ -24,11 +24,13 @@ def _pairs(pattern: str) -> Callable[[str], Fields]:
 
 
 _between_bars = _pairs(r"\| *([^|:]+): *([^|\s]+) *(?=\||$)")
-_after_colons = _pairs(rf"(?<![\w/])([A-Za-z_][\w/]*): *({_NUMBER}(?:GiB|%|ms)?(?![^\s(])|\S+)")
+# A unit may follow the number. Anything else is kept whole, to be reported.
+_after_colons = _pairs(rf"(?<![\w/])([A-Za-z_][\w/]*): *({_NUMBER}(?=(?:GiB|%|ms)?(?![^\s(]))|\S+)")
 _after_words = _pairs(
     rf"\b((?:train |val )?loss|norm|lr|time|mfu|dt|tok/sec):? +({_NUMBER}(?=ms|[%,|\s]|$)|[^\s,]+)"
 )
 _before_units = re.compile(rf"({_NUMBER}) (ms|tok/s)\b").findall
+_VALIDATING = re.compile(r"\b(valid|eval)\w*\W*$", re.IGNORECASE)
 _in_dict = re.compile(r"'([^']+)': *((?:tensor|np\.float\d+)\([^)]*\)|[^,}]+)").findall
 
 
@@ -37,9 +39,8 @@ def _megatron(start: re.Match[str], rest: str) -> Fields:
 
 
 def _torchtitan(start: re.Match[str], rest: str) -> Fields:
-    fields = {key: re.sub("(GiB|%|ms)$", "", cell) for key, cell in _after_colons(rest).items()}
-    before = start.string[max(start.start() - 20, 0) : start.start()]
-    if re.search(r"(?i)\b(valid|eval)\w*\W*$", before):
+    fields = _after_colons(rest)
+    if _VALIDATING.search(start.string, max(start.start() - 20, 0), start.start()):
         fields = {f"validation/{key}": cell for key, cell in fields.items()}
     return {"step": start["step"], **fields}
 

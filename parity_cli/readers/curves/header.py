@@ -9,6 +9,7 @@ from parity_cli.readers.curves import names
 NUMBER = re.compile(r"[-+]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 _DELIMITERS = (",", "\t", ";", "|", None)  # None is any white space
 _LINES_SEARCHED = 60
+_ROWS_TO_NUMBERS = 3
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Header:
     delimiter: str | None
     names: list[str]
     titles: bool  # there is text above it
+    gap: int  # rows between it and the first numbers, such as a row of units
 
     def is_repeated_by(self, cells: list[str]) -> bool:
         width = len(self.names)
@@ -32,7 +34,7 @@ def find_header(text: str, *, any_names: bool = False) -> Header | None:
     """
     lines = text.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED]
     headers = [header for delimiter in _DELIMITERS for header in _headers(lines, delimiter)]
-    headers.sort(key=lambda header: (-min(len(header.names), 2), header.line, -len(header.names)))
+    headers.sort(key=lambda h: (len(h.names) < 2, h.gap, h.line, -len(h.names)))
     for header in headers:
         steps = names.step_keys(header.names)
         named = header.delimiter is not None and any(map(names.names_a_role, header.names))
@@ -47,13 +49,14 @@ def _headers(lines: list[str], delimiter: str | None) -> list[Header]:
     rows = [(number, cells) for number, cells in split if any(cells)]
     headers = []
     for index, (number, cells) in enumerate(rows[:-1]):
-        below = rows[index + 1][1]
         while not cells[-1]:
             cells = cells[:-1]
         if cells[0].startswith("#"):  # as NumPy writes a header
             cells = [name for name in (cells[0].lstrip("# "), *cells[1:]) if name or delimiter]
-        if cells and _heads(cells, below, delimiter):
-            headers.append(Header(number, delimiter, cells, titles=index > 0))
+        below = (row for _, row in rows[index + 1 : index + 1 + _ROWS_TO_NUMBERS])
+        heads = [bool(cells) and _heads(cells, row, delimiter) for row in below]
+        if any(heads):
+            headers.append(Header(number, delimiter, cells, index > 0, gap=heads.index(True)))
     return headers
 
 

@@ -6,13 +6,12 @@ import msgspec
 import numpy as np
 
 from parity_cli.model.curves import Curve, CurveSet
-from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.model.wording import count, some
 from parity_cli.readers.curves.assembly import Reading, make_curve
 from parity_cli.readers.curves.precision import rounded_or_inferred
 from parity_cli.readers.curves.table import to_number
-from parity_cli.readers.json_text import as_record, read_json
+from parity_cli.readers.json_text import read_json
 
 _DECIMALS = 5
 _NOT_LOGGED = "nan"  # the string; a bare NaN is a value
@@ -33,9 +32,9 @@ def read(file: Location, run: str | None) -> CurveSet:
             others.append(key)
             continue
         try:
-            curves.append(_curve(key, as_record(entry, _Metric, file), reading))
-        except EvidenceError as error:
-            reading.damage(f"{key}: {error.problem}")
+            curves.append(_curve(key, msgspec.convert(entry, _Metric, strict=False), reading))
+        except (msgspec.ValidationError, UnicodeError, OverflowError) as error:
+            reading.damage(f"{key} is not a valid metric: {error}")
     if others:
         reading.notes.append(f"not curves, so not read: {some(others)}")
     return reading.finish(curves)

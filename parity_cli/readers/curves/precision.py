@@ -19,6 +19,7 @@ EXACT = Precision()
 
 _WITNESSES = 3  # distinct values that must use the last digit
 _WITNESSES_OF_FEW_DIGITS = 10
+_TELLING_DIGITS = 3  # fewer significant digits look chosen, not rounded
 _SAMPLE = 256
 _FLOAT64_DIGITS = 15
 _FLOAT32_DIGITS = 7
@@ -33,6 +34,7 @@ class Printing:
     shapes: set[Precision] = field(default_factory=set)
     cells: int = 0
     padded: bool = False  # a final zero that only a fixed format would print
+    longest: int = 0  # in significant digits
 
     def watch(self, cells: Iterable[object]) -> None:
         for cell in cells:
@@ -44,6 +46,7 @@ class Printing:
                 whole, fraction, exponent = match.groups()
                 self.shapes.add(_shape(len(whole), len(fraction), bool(exponent)))
                 self.padded |= len(fraction) > 1 and fraction.endswith("0")
+                self.longest = max(self.longest, len((whole + fraction).lstrip("0")))
                 self.cells += 1
             elif not _NOT_FINITE.fullmatch(cell):
                 self.shapes.add(EXACT)
@@ -53,8 +56,10 @@ class Printing:
         if len(self.shapes) != 1:
             return None
         (shape,) = self.shapes
+        # A lone `0.0001` may be `%g`, even from a writer that prints its loss with `%f`.
+        declared = fixed_format and (self.padded or self.longest >= _TELLING_DIGITS)
         shown = self.padded and self.cells >= _WITNESSES
-        return shape if shape.digits > 1 and (shown or fixed_format) else None
+        return shape if shape.digits > 1 and (declared or shown) else None
 
 
 @cache
@@ -111,9 +116,10 @@ def shortest_decimals(values: NDArray[np.float32]) -> Values:
 def _digits_shown(distinct: Values, decimals: list[int], significant: list[int]) -> Precision:
     most_decimals, most_significant = max(decimals), max(significant)
     by_decimals, by_significant = decimals.count(most_decimals), significant.count(most_significant)
-    few_digits = most_decimals < 3 or most_significant < 4
+    few_digits = most_decimals < _TELLING_DIGITS or most_significant == _TELLING_DIGITS
     needed = max(_WITNESSES_OF_FEW_DIGITS if few_digits else _WITNESSES, len(decimals) / 2)
-    if most_decimals < 2 or most_significant < 3 or max(by_decimals, by_significant) < needed:
+    too_short = most_decimals < 2 or most_significant < _TELLING_DIGITS
+    if too_short or max(by_decimals, by_significant) < needed:
         return EXACT
     if by_decimals >= by_significant:
         fits = most_decimals <= _FLOAT64_DIGITS and has_decimals(distinct, most_decimals)
