@@ -4,13 +4,8 @@ from typing import Any
 
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
-from parity_cli.api.tensor_files import (
-    compare_matches,
-    describe_items,
-    match_sides,
-    presence_of,
-    run_alone,
-)
+from parity_cli.api.tensor_files import compare_matches, describe_items, run_alone
+from parity_cli.api.tensor_matching import match_sides, presence_of
 from parity_cli.readers.tensors import find_tensor_files
 
 

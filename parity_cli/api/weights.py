@@ -5,15 +5,8 @@ from typing import Any
 
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
-from parity_cli.api.tensor_files import (
-    Match,
-    compare_matches,
-    describe_items,
-    match_folders,
-    match_sides,
-    presence_of,
-    run_alone,
-)
+from parity_cli.api.tensor_files import compare_matches, describe_items, run_alone
+from parity_cli.api.tensor_matching import Match, match_folders, match_sides, presence_of
 from parity_cli.model.source import Location
 from parity_cli.readers.tensors import find_tensor_files
 

@@ -22,6 +22,7 @@
 #define TARGET __attribute__((target("avx2,f16c")))
 #define VECTOR_BYTES 32
 #define MAX_INTS(a, b) _mm256_max_epi32((__m256i)(a), (__m256i)(b))
+#define MIN_INTS(a, b) _mm256_min_epi32((__m256i)(a), (__m256i)(b))
 #define MAX_DOUBLES(a, b) _mm256_max_pd((__m256d)(a), (__m256d)(b))
 #define WIDEN_HALVES(halves) _mm256_cvtepu16_epi32((__m128i)(halves))
 #define WIDEN_FLOAT16(halves) _mm256_cvtph_ps((__m128i)(halves))
@@ -31,6 +32,7 @@
 #define TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl")))
 #define VECTOR_BYTES 64
 #define MAX_INTS(a, b) _mm512_max_epi32((__m512i)(a), (__m512i)(b))
+#define MIN_INTS(a, b) _mm512_min_epi32((__m512i)(a), (__m512i)(b))
 #define MAX_DOUBLES(a, b) _mm512_max_pd((__m512d)(a), (__m512d)(b))
 #define WIDEN_HALVES(halves) _mm512_cvtepu16_epi32((__m256i)(halves))
 #define WIDEN_FLOAT16(halves) _mm512_cvtph_ps((__m256i)(halves))
@@ -120,7 +122,8 @@ static bool describe(Argument *given, int64_t count, Array *array) {
 
 static PyObject *element(Element found) {
     if (found.index < 0) Py_RETURN_NONE;
-    return Py_BuildValue("Lddd", (long long)found.index, found.baseline, found.candidate, found.score);
+    return Py_BuildValue("Lddd", (long long)found.index, found.baseline, found.candidate,
+                         found.score);
 }
 
 static PyObject *run(Loop *loop, const Scan *scan) {
@@ -134,11 +137,11 @@ static PyObject *run(Loop *loop, const Scan *scan) {
     end_guard();
     if (!finished) return PyErr_Format(PyExc_OSError, "a mapped page could not be read");
     Moments m = t.moments;
-    return Py_BuildValue("(LLLL)(ddd)(ddddd)(dd)(NNNN)", (long long)t.differing, (long long)t.outside,
-                         (long long)t.non_finite, (long long)t.unmatched, t.gap_sum, t.gap_squares,
-                         t.max_rel, m.mean_b, m.mean_c, m.bb, m.cc, m.bc, t.largest_b, t.largest_c,
-                         element(t.first), element(t.first_unmatched), element(t.worst),
-                         element(t.furthest));
+    return Py_BuildValue("(LLLL)(ddd)(ddddd)(dd)(NNNN)", (long long)t.differing,
+                         (long long)t.outside, (long long)t.non_finite, (long long)t.unmatched,
+                         t.gap_sum, t.gap_squares, t.max_rel, m.mean_b, m.mean_c, m.bb, m.cc, m.bc,
+                         t.largest_b, t.largest_c, element(t.first), element(t.first_unmatched),
+                         element(t.worst), element(t.furthest));
 }
 
 static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -146,15 +149,17 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Scan request;
     long long count;
     int variant, equal_nan;
-    if (!PyArg_ParseTuple(arguments, "iLy*iy*y*iy*ddp", &variant, &count, &b.data, &b.kind, &b.table,
-                          &c.data, &c.kind, &c.table, &request.atol, &request.rtol, &equal_nan))
+    if (!PyArg_ParseTuple(arguments, "iLy*iy*y*iy*ddp", &variant, &count, &b.data, &b.kind,
+                          &b.table, &c.data, &c.kind, &c.table, &request.atol, &request.rtol,
+                          &equal_nan))
         return NULL;
     request.count = count;
     request.equal_nan = equal_nan;
-    bool valid = variant >= 0 && variant < variant_count && describe(&b, count, &request.baseline) &&
-                 describe(&c, count, &request.candidate);
-    PyObject *result = valid ? run(variants[variant].loop, &request)
-                             : PyErr_Format(PyExc_ValueError, "the arrays do not fit their description");
+    bool valid = variant >= 0 && variant < variant_count &&
+                 describe(&b, count, &request.baseline) && describe(&c, count, &request.candidate);
+    PyObject *result =
+        valid ? run(variants[variant].loop, &request)
+              : PyErr_Format(PyExc_ValueError, "the arrays do not fit their description");
     Py_buffer *held[] = {&b.data, &b.table, &c.data, &c.table};
     for (int i = 0; i < 4; i++) PyBuffer_Release(held[i]);
     return result;
@@ -171,7 +176,8 @@ static PyObject *list_variants(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
 
 static PyMethodDef methods[] = {
     {"scan", scan, METH_VARARGS, "Measure two arrays. Raises OSError if a mapped page is lost."},
-    {"variants", list_variants, METH_NOARGS, "The instruction sets that this CPU runs, slowest first."},
+    {"variants", list_variants, METH_NOARGS,
+     "The instruction sets that this CPU runs, slowest first."},
     {NULL, NULL, 0, NULL},
 };
 

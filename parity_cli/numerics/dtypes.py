@@ -37,12 +37,12 @@ def byte_values(dtype: str) -> NDArray[np.float32]:
     """The value of each of the 256 bytes, for a dtype of at most 8 bits."""
     codes = np.arange(256, dtype=np.uint8)
     if dtype == "bool":
-        return (codes != 0).astype(np.float32)
+        return codes.clip(max=1).astype(np.float32)
     if not _is_extended(dtype):
         return codes.view(dtype).astype(np.float32)
     import ml_dtypes
 
-    return codes.view(getattr(ml_dtypes, dtype)).astype(np.float32)
+    return np.asarray(codes.view(getattr(ml_dtypes, dtype)), np.float32)
 
 
 def decode(stored: Array, dtype: str) -> Array:

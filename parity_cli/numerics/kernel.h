@@ -27,6 +27,14 @@ typedef struct {
     bool equal_nan;
 } Scan;
 
+/* What a quick block must find out. Each case needs less work than the next. */
+typedef enum {
+    SAME,   /* the bytes are equal */
+    STRICT, /* there is no tolerance */
+    INSIDE, /* all is well inside the tolerance so far, so whatever is outside sets a record */
+    COUNTING
+} Mode;
+
 typedef struct {
     int64_t index; /* -1: none */
     double baseline, candidate, score;

@@ -1,7 +1,7 @@
 /* The loops of a scan. Included once for each instruction set, which defines
  *
- *   VARIANT(name), TARGET, VECTOR_BYTES, and optionally MAX_INTS, MAX_DOUBLES, WIDEN_HALVES and
- *   WIDEN_FLOAT16.
+ *   VARIANT(name), TARGET and VECTOR_BYTES, and optionally its own instructions for MAX_INTS,
+ *   MIN_INTS, MAX_DOUBLES, WIDEN_HALVES and WIDEN_FLOAT16.
  *
  * `exact_block` works in float64 and handles everything. `quick_block` works in float32 and
  * handles the common block: close values, of ordinary size, that set no record and lie clear of
@@ -27,6 +27,7 @@ typedef int64_t Longs __attribute__((vector_size(VECTOR_BYTES)));
 #define SELECT(Mask, mask, yes, no) (((mask) & (Mask)(yes)) | (~(mask) & (Mask)(no)))
 #ifndef MAX_INTS
 #define MAX_INTS(a, b) SELECT(Ints, (a) > (b), a, b)
+#define MIN_INTS(a, b) SELECT(Ints, (a) < (b), a, b)
 #define MAX_DOUBLES(a, b) SELECT(Longs, (a) > (b), a, b) /* b where a is NaN, as on x86 */
 #define WIDEN_HALVES(halves) __builtin_convertvector(halves, Bits)
 #endif
@@ -92,7 +93,8 @@ TARGET INLINE double VARIANT(sum_doubles)(Doubles lanes) {
 }
 
 TARGET INLINE double VARIANT(largest)(Doubles lanes, double largest) {
-    for (int lane = 0; lane < WIDE_LANES; lane++) largest = lanes[lane] > largest ? lanes[lane] : largest;
+    for (int lane = 0; lane < WIDE_LANES; lane++)
+        largest = lanes[lane] > largest ? lanes[lane] : largest;
     return largest;
 }
 
@@ -135,7 +137,8 @@ TARGET INLINE void VARIANT(exact_gaps)(const Scan *scan, Totals *totals, int64_t
         Element here = {start + i, bs[i], cs[i], gap};
         if (totals->first.index < 0 && gap > allowed) totals->first = here;
         if (gap > totals->worst.score) totals->worst = here;
-        if (tolerant && (here.score = gap / allowed) > totals->furthest.score) totals->furthest = here;
+        if (tolerant && (here.score = gap / allowed) > totals->furthest.score)
+            totals->furthest = here;
     }
 }
 
@@ -145,7 +148,8 @@ TARGET INLINE void VARIANT(exact_moments)(Totals *totals, int count, double *bs,
     for (int i = count; i % WIDE_LANES; i++) bs[i] = origin_b, cs[i] = origin_c;
     Doubles sum_b = {0}, sum_c = {0}, bb = {0}, cc = {0}, bc = {0};
     for (int i = 0; i < count; i += WIDE_LANES) {
-        Doubles b = VARIANT(doubles_at)(bs + i) - origin_b, c = VARIANT(doubles_at)(cs + i) - origin_c;
+        Doubles b = VARIANT(doubles_at)(bs + i) - origin_b,
+                c = VARIANT(doubles_at)(cs + i) - origin_c;
         sum_b += b, sum_c += c, bb += b * b, cc += c * c, bc += b * c;
     }
     double b = VARIANT(sum_doubles)(sum_b) / count, c = VARIANT(sum_doubles)(sum_c) / count;
@@ -159,7 +163,8 @@ TARGET INLINE void VARIANT(exact_moments)(Totals *totals, int count, double *bs,
     if (fabs(part.mean_b) <= FLT_MAX) totals->centre = (float)part.mean_b;
 }
 
-TARGET static void VARIANT(exact_block)(const Scan *scan, Totals *totals, int64_t start, int count) {
+TARGET static void VARIANT(exact_block)(const Scan *scan, Totals *totals, int64_t start,
+                                        int count) {
     double b[EXACT_BLOCK], c[EXACT_BLOCK];
     bool aside[EXACT_BLOCK];
     VARIANT(widen)(scan->baseline, start, count, b);
@@ -167,7 +172,8 @@ TARGET static void VARIANT(exact_block)(const Scan *scan, Totals *totals, int64_
     for (int i = count; i % WIDE_LANES; i++) b[i] = c[i] = 0;
     Longs special = {0};
     for (int i = 0; i < count; i += WIDE_LANES)
-        special |= ~(ABS_DOUBLES(VARIANT(doubles_at)(b + i) - VARIANT(doubles_at)(c + i)) <= DBL_MAX);
+        special |=
+            ~(ABS_DOUBLES(VARIANT(doubles_at)(b + i) - VARIANT(doubles_at)(c + i)) <= DBL_MAX);
     bool finite = true;
     for (int lane = 0; lane < WIDE_LANES; lane++) finite &= !special[lane];
     if (!finite) set_aside_non_finite(scan, totals, start, count, b, c, aside);
@@ -179,53 +185,60 @@ TARGET static void VARIANT(exact_block)(const Scan *scan, Totals *totals, int64_
 /* Whether float32 squares neither overflowed nor lost much to underflow. NaN is not in range. */
 TARGET INLINE bool VARIANT(in_range)(double squares) { return squares > 1e-33 && squares < 1e37; }
 
-/* `kind`, `same` and `tolerant` are constants, so each use compiles to a loop of its own. */
-TARGET INLINE bool VARIANT(quick_loop)(const Scan *scan, Totals *totals, Array baseline, Array candidate,
-                                       int64_t start, Kind kind, bool same, bool tolerant) {
+/* `kind` and `mode` are constants, so each use compiles to a loop of its own. */
+TARGET INLINE bool VARIANT(quick_loop)(const Scan *scan, Totals *totals, Array baseline,
+                                       Array candidate, int64_t start, Kind kind, Mode mode) {
     const double margin = 5e-7; /* more than the rounding of the float32 operations below */
-    const float centre = totals->centre, record_rel = (float)(totals->max_rel * (1 + margin));
-    const float record_ratio = (float)(totals->furthest.score * (1 + 2 * margin));
-    const float atol = (float)(scan->atol * (1 - margin)), rtol = (float)(scan->rtol * (1 - margin));
-    const float above = (float)(1 + 2 * margin);
+    const double ratio = totals->furthest.score * (1 + 2 * margin);
+    const double scale = (mode == INSIDE ? ratio : 1) * (1 - margin);
+    const float atol = (float)(scan->atol * scale), rtol = (float)(scan->rtol * scale);
+    const float record_rel = (float)(totals->max_rel * (1 + margin)), record_ratio = (float)ratio;
+    const float centre = totals->centre, above = (float)(1 + 2 * margin);
+    const uintptr_t ahead = BLOCK * ITEM_BYTES[kind];
     enum { U, UU, D, DD, UD, GAP, SUMS }; /* u = b - centre, d = c - b */
     Floats sums[SUMS] = {{0}};
-    Ints varied = {0}, differing = {0}, bound = {0}, record = {0}, maybe = {0}, surely = {0};
+    Ints varied = {0}, differing = {0}, bound = {0}, maybe = {0}, surely = {0};
+    Ints beats_rel = {0}, beats_ratio = {0}; /* in their sign bits */
     for (int64_t run = start; run < start + BLOCK; run += RUN * LANES) {
         Floats part[SUMS] = {{0}};
         for (int64_t i = run; i < run + RUN * LANES; i += LANES) {
+            /* The hardware stops prefetching at the end of each page. */
+            __builtin_prefetch((void *)((uintptr_t)baseline.data + i * ITEM_BYTES[kind] + ahead));
+            __builtin_prefetch((void *)((uintptr_t)candidate.data + i * ITEM_BYTES[kind] + ahead));
             Floats b = VARIANT(load)(baseline, kind, i), u = b - centre;
             part[U] += u, part[UU] += u * u, varied |= (Ints)u;
-            /* Hardware prefetching stops at each page's end. */
-            __builtin_prefetch((void *)((uintptr_t)baseline.data + (size_t)(i + BLOCK) * ITEM_BYTES[kind]));
-            __builtin_prefetch((void *)((uintptr_t)candidate.data + (size_t)(i + BLOCK) * ITEM_BYTES[kind]));
-            if (same) continue;
+            if (mode == SAME) continue;
             Floats d = VARIANT(load)(candidate, kind, i) - b;
             Floats gap = ABS_FLOATS(d), size = ABS_FLOATS(b);
             part[D] += d, part[DD] += d * d, part[UD] += u * d, part[GAP] += gap;
-            Ints differs = gap > 0;
-            differing -= differs;
+            Ints differs = (Ints)MIN_INTS((Ints)gap, (Ints){0} + 1);
+            differing += differs;
             /* A gap of up to half the value is exact. A larger one is under the next float. */
-            Ints upper = (Ints)((Bits)gap - (Bits)(gap + gap > size));
-            bound = (Ints)MAX_INTS(upper, bound);
-            record |= gap > record_rel * size;
-            if (!tolerant) continue;
+            bound = (Ints)MAX_INTS((Ints)((Bits)gap + ((Bits)(size - (gap + gap)) >> 31)), bound);
+            beats_rel |= (Ints)(record_rel * size - gap);
+            if (mode == STRICT) continue;
             Floats allowed = atol + rtol * size;
-            maybe -= (gap >= allowed) & differs;
-            surely -= gap > allowed * above + FLT_MIN;
-            record |= gap > record_ratio * allowed;
+            /* Negative where a gap reaches `allowed`, which underflow may have rounded up. */
+            Ints reaches = (Ints)((Bits)allowed - (Bits)gap - (Bits)differs);
+            beats_ratio |= mode == INSIDE ? reaches : (Ints)(record_ratio * allowed - gap);
+            if (mode == INSIDE) continue;
+            maybe -= reaches >> 31;
+            surely -= (Ints)(allowed * above + FLT_MIN - gap) >> 31;
         }
         for (int sum = 0; sum < SUMS; sum++) sums[sum] += part[sum];
     }
-    int32_t any_varied = 0, unsettled = 0, largest = 0, differs = 0, outside = 0;
+    int32_t any_varied = 0, unsure = 0, rel = 0, further = 0, largest = 0, differs = 0, outside = 0;
     for (int lane = 0; lane < LANES; lane++) {
         any_varied |= varied[lane] & INT32_MAX;
-        unsettled |= record[lane] | (maybe[lane] ^ surely[lane]);
+        unsure |= maybe[lane] ^ surely[lane];
+        rel |= beats_rel[lane], further |= beats_ratio[lane];
         largest = bound[lane] > largest ? bound[lane] : largest;
         differs += differing[lane];
-        outside += tolerant ? surely[lane] : differing[lane];
+        outside += mode == STRICT ? differing[lane] : surely[lane];
     }
-    if (unsettled || !(float_from_bits((uint32_t)largest) <= totals->worst.score)) return false;
-    if (outside && totals->first.index < 0) return false;
+    if (unsure || (outside && totals->first.index < 0)) return false;
+    if ((rel < 0 && totals->max_rel < INFINITY) || (further < 0 && ratio < INFINITY)) return false;
+    if (!(float_from_bits((uint32_t)largest) <= totals->worst.score)) return false;
 
     double u = VARIANT(sum_floats)(sums[U]) / BLOCK, uu = VARIANT(sum_floats)(sums[UU]);
     double d = VARIANT(sum_floats)(sums[D]) / BLOCK, dd = VARIANT(sum_floats)(sums[DD]);
@@ -245,16 +258,20 @@ TARGET INLINE bool VARIANT(quick_kind)(const Scan *scan, Totals *totals, Array b
                                        int64_t start, Kind kind) {
     size_t offset = (size_t)start * ITEM_BYTES[kind];
     if (!memcmp(b.data + offset, c.data + offset, BLOCK * ITEM_BYTES[kind]))
-        return VARIANT(quick_loop)(scan, totals, b, c, start, kind, true, false);
-    if (scan->atol > 0 || scan->rtol > 0)
-        return VARIANT(quick_loop)(scan, totals, b, c, start, kind, false, true);
-    return VARIANT(quick_loop)(scan, totals, b, c, start, kind, false, false);
+        return VARIANT(quick_loop)(scan, totals, b, c, start, kind, SAME);
+    if (scan->atol == 0 && scan->rtol == 0)
+        return VARIANT(quick_loop)(scan, totals, b, c, start, kind, STRICT);
+    if (totals->furthest.score < 0.99)
+        return VARIANT(quick_loop)(scan, totals, b, c, start, kind, INSIDE);
+    return VARIANT(quick_loop)(scan, totals, b, c, start, kind, COUNTING);
 }
 
 TARGET static bool VARIANT(quick_block)(const Scan *scan, Totals *totals, int64_t start) {
     Array b = scan->baseline, c = scan->candidate;
-    if (b.kind == c.kind && b.kind == BFLOAT16) return VARIANT(quick_kind)(scan, totals, b, c, start, BFLOAT16);
-    if (b.kind == c.kind && b.kind == FLOAT16) return VARIANT(quick_kind)(scan, totals, b, c, start, FLOAT16);
+    if (b.kind == c.kind && b.kind == BFLOAT16)
+        return VARIANT(quick_kind)(scan, totals, b, c, start, BFLOAT16);
+    if (b.kind == c.kind && b.kind == FLOAT16)
+        return VARIANT(quick_kind)(scan, totals, b, c, start, FLOAT16);
     float decoded_b[BLOCK], decoded_c[BLOCK];
     if (b.kind != FLOAT32 || c.kind != FLOAT32) {
         VARIANT(decode)(b, start, BLOCK, decoded_b);
@@ -270,9 +287,11 @@ TARGET static void VARIANT(scan)(const Scan *scan, Totals *totals) {
     for (int64_t start = 0; start < scan->count; start += BLOCK) {
         int64_t end = scan->count - start < BLOCK ? scan->count : start + BLOCK;
         /* The first block sets the centre and the records. */
-        if (quick && start && end - start == BLOCK && VARIANT(quick_block)(scan, totals, start)) continue;
+        if (quick && start && end - start == BLOCK && VARIANT(quick_block)(scan, totals, start))
+            continue;
         for (int64_t at = start; at < end; at += EXACT_BLOCK)
-            VARIANT(exact_block)(scan, totals, at, (int)(end - at < EXACT_BLOCK ? end - at : EXACT_BLOCK));
+            VARIANT(exact_block)(scan, totals, at,
+                                 (int)(end - at < EXACT_BLOCK ? end - at : EXACT_BLOCK));
     }
 }
 
@@ -280,6 +299,7 @@ TARGET static void VARIANT(scan)(const Scan *scan, Totals *totals) {
 #undef TARGET
 #undef VECTOR_BYTES
 #undef MAX_INTS
+#undef MIN_INTS
 #undef MAX_DOUBLES
 #undef WIDEN_HALVES
 #undef WIDEN_FLOAT16

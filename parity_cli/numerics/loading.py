@@ -48,8 +48,8 @@ def load(tensor: StoredTensor, read: Read = read_directly) -> Array:
         return np.frombuffer(content, storage(tensor.dtype)).reshape(tensor.shape)
     loaded = np.empty(tensor.shape, storage(tensor.dtype))
     for piece in pieces:
-        box = (slice(at, at + size) for at, size in zip(piece.corner, piece.shape, strict=True))
-        target = loaded[(*box, ...)]
+        box = tuple(slice(at, at + n) for at, n in zip(piece.corner, piece.shape, strict=True))
+        target = loaded[box] if box else loaded
         if target.size:
             _fill(target, replace(piece, corner=(0,) * target.ndim), read)
             _apply_flags(target, piece, tensor.dtype)

@@ -8,7 +8,7 @@ from safetensors.numpy import save_file
 
 import parity_cli
 from parity_cli.numerics import cluster as on_cluster
-from parity_cli.numerics import tiling
+from parity_cli.numerics import engine, tiling
 from tests.tensors.dask_cluster import dask_cluster
 
 
@@ -63,6 +63,19 @@ def test_losing_every_worker_is_blocked(cluster, compare, monkeypatch):
         scheduler=cluster.address, progress=lambda *_: [w.kill() for w in cluster.workers]
     )
     assert result.verdict == "BLOCKED" and "no workers" in result.findings[0].message
+
+
+def test_losing_the_scheduler_is_blocked(cluster, compare, monkeypatch):
+    def first_then_lose_it(*arguments):
+        batches = make_batches(*arguments)
+        yield next(batches)
+        cluster.scheduler.kill()
+        yield from batches
+
+    make_batches = engine._batches
+    monkeypatch.setattr(engine, "_batches", first_then_lose_it)
+    result = compare(scheduler=cluster.address)
+    assert (result.verdict, result.findings[0].code) == ("BLOCKED", "cluster")
 
 
 def test_a_scheduler_that_does_not_answer_is_blocked(compare, monkeypatch):

@@ -74,8 +74,17 @@ def test_weights_pair_across_names_and_other_files_by_name(run):
 @pytest.mark.parametrize("command", ["compare", "compare-tensors"])
 @pytest.mark.parametrize("also", [[], ["b/step1.npz"]])
 def test_a_step_on_one_side_only_is_blocked(run, command, also):
-    files = dict.fromkeys(["a/step1.npz", "b/step2.npz", *also], {"w": W})
+    files = {name: {"w": W} for name in ("a/step1.npz", "b/step2.npz", *also)}
     assert run(command, files, "a", "b")["verdict"] == "BLOCKED"
+
+
+@pytest.mark.parametrize("flags", [["--resume"], ["--steps", "2:"]])
+def test_earlier_steps_can_be_left_out(run, flags):
+    files = {name: {"w": W} for name in ("a/step1.npz", "a/step2.npz", "b/step2.npz")}
+    report = run("compare-tensors", files, "a", "b", *flags)
+    assert (report["verdict"], skipped(report)) == ("PASS", ["step1.npz"])
+    later = run("compare-tensors", {"a/step3.npz": {"w": W}}, "a", "b", *flags)
+    assert later["verdict"] == "BLOCKED"
 
 
 def test_steps_are_in_order_of_time_and_weights_come_last(run):

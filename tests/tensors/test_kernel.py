@@ -130,6 +130,19 @@ def test_the_tolerance_is_inclusive_to_the_last_bit(dtype, atol, outside):
     assert measure(b, c, atol=atol).outside == 2 + outside
 
 
+@given(seed=seeds, dtype=st.sampled_from(FLOATS[:3]), scale=st.sampled_from([1, 1e-5, 1e-38]))
+def test_a_lone_element_on_the_limit_is_judged_as_in_float64(seed, dtype, scale):
+    random = np.random.default_rng(seed)
+    b = random.normal(size=LONG).astype(dtype)
+    c, at = b.copy(), int(random.integers(4096, LONG))
+    b[0], c[0] = 2, 2.125
+    b[at], c[at] = b[at] * scale, b[at] * scale * 1.3
+    if b[at]:
+        on_it = abs(float(c[at]) - float(b[at])) / abs(float(b[at]))
+        for rtol in (math.nextafter(on_it, 0), on_it, math.nextafter(on_it, 9)):
+            assert_agrees(b, c, rtol=max(rtol, 0))
+
+
 def test_a_gap_that_float32_would_round_to_a_tie_still_wins():
     b = np.random.default_rng(0).normal(size=LONG).astype("f4") * 100
     c = b.copy()
