@@ -36,7 +36,9 @@ def run(*command, cwd, env=None, expect=0):
 
 def lowest_versions():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    return [requirement.replace(">=", "==") for requirement in project["dependencies"]]
+    return [
+        requirement.split(",")[0].replace(">=", "==") for requirement in project["dependencies"]
+    ]
 
 
 def check(label, folder, requirements, *, compiled, env=None):

@@ -63,7 +63,11 @@ def build_app() -> typer.Typer:
 def invoke(arguments: Sequence[str]) -> int:
     """Run a command. It returns its own exit code, because Typer's exit 1 has other causes."""
     codes: list[int | None] = []
-    command = typer.main.get_command(build_app())
+    app = build_app()
+    # Building the flags of every command would take a tenth of a small comparison.
+    if named := [found for found in app.registered_commands if found.name in arguments[:1]]:
+        app.registered_commands, app.registered_groups = named, []
+    command = typer.main.get_command(app)
     run_command = command.invoke
     command.invoke = lambda context: codes.append(run_command(context))  # type: ignore[method-assign,assignment]
     try:

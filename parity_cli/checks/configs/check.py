@@ -13,7 +13,7 @@ from parity_cli.model.exhibits import ConfigDifference
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.report import CheckResult, NotChecked, conclude
 from parity_cli.model.verdict import Verdict
-from parity_cli.model.wording import count, some
+from parity_cli.model.wording import some
 from parity_cli.policy.config_keys import belongs
 from parity_cli.policy.rules import matches
 from parity_cli.policy.terms import Terms
@@ -40,10 +40,6 @@ def compare_configs(
         _Comparison(baseline, candidate, terms, f"{name}: " if len(pairs) > 1 else "").run(tally)
     configs = [config for pair in pairs.values() for config in pair]
     tally.findings += _unmatched_invariants(configs, terms) if configs else ()
-    excused = [item.path for item in tally.differences if item.verdict is None]
-    if excused:
-        keys = count(len(excused), "key")
-        tally.notes.append(f"differing without changing the verdict, {keys}: {some(excused)}")
     tally.differences.sort(key=lambda item: item.verdict is None)
     of_cases = any(config.is_case for config in configs)
     return conclude(
