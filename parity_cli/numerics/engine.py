@@ -19,7 +19,7 @@ Results = Generator[tuple[Tile, Result], None, None]
 # Each thread holds two tiles, so this bounds the memory. --threads overrides it.
 _MOST_CORES = 8
 _BATCH_TILES = 512
-_CLUSTER_BATCH_BYTES = 512 << 20
+CLUSTER_BATCH_BYTES = 512 << 20
 _CLUSTER_BATCHES = 256  # small inputs are still spread over this many tasks
 
 
@@ -61,7 +61,7 @@ def _run(requests: Sequence[Request], workers: Workers, total: int, failed: set[
     if workers.scheduler and total:
         from parity_cli.numerics.cluster import measure_on_cluster
 
-        size = max(tiling.TILE_BYTES, min(_CLUSTER_BATCH_BYTES, total // _CLUSTER_BATCHES))
+        size = max(tiling.TILE_BYTES, min(CLUSTER_BATCH_BYTES, total // _CLUSTER_BATCHES))
         return measure_on_cluster(workers.scheduler, _batches(requests, failed, size))
     batches = _batches(requests, failed, tiling.TILE_BYTES)
     threads = workers.threads or _default_threads(requests)
