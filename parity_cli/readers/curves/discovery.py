@@ -10,6 +10,7 @@ from parity_cli.model.source import Location
 from parity_cli.readers.case import CHECKPOINT_FOLDERS, PHASE_FOLDERS, is_case
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.detection import detect
+from parity_cli.readers.ops import is_trace
 
 
 class Kind(IntEnum):
@@ -55,6 +56,7 @@ _LOG_FOLDERS = ("", "log/", "logs/", "files/")
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 _NOT_SEARCHED = re.compile(
     r"\..*|latest-run|artifacts|node_modules|__pycache__|venv|(global_)?step[-_]?\d+|iter_\d+"
+    r"|eval|evaluation|val|valid|validation"
     r"|.*\.(safetensors|distcp|bin|pt|pth|ckpt|np[yz]|json|jsonl|ya?ml|txt|log|py|png|jpg)"
 )
 _MAX_DEPTH = 5
@@ -99,7 +101,7 @@ def _plain_name(file: Location) -> str:
 
 def _holds_curves(file: Location) -> bool:
     try:
-        return detect(file) is not None
+        return detect(file) is not None and not is_trace(file)
     except EvidenceError:
         return False
 
@@ -154,7 +156,7 @@ def _is_mlflow(folder: Location, depth: int = 3) -> bool:
 
 
 def _subfolders(children: list[Location]) -> list[Location]:
-    """Those that may hold training curves. Keras keeps `validation` beside `train`."""
+    """Those that may hold training curves. A lone `test` is more likely the name of a run."""
     beside_training = any(child.name.lower() in ("train", "training") for child in children)
     return [
         child
