@@ -66,6 +66,7 @@ def test_other_evidence_is_not_taken_for_curves(tmp_path):
     files = {
         "prepare/metrics.csv": IN_ORDER["metrics.csv"],
         "performance.jsonl": '{"step": 1, "step_time_seconds": 1}\n' * 2,
+        "eval/events.out.tfevents.1": EVENTS,
         "notes.txt": "the loss looked fine\n",
     }
 

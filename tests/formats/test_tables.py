@@ -189,6 +189,10 @@ def test_ranks_are_one_run_only_while_they_agree():
     assert points(read(jsonl(*rows), run="rank0"))[3] == 9
 
 
+def test_a_measured_rank_is_a_scalar():
+    assert points(read("step,loss,rank\n1,2,7.5\n2,1,6\n"), "rank") == {1: 7.5, 2: 6}
+
+
 def test_golden_values_in_the_old_layout_with_placeholders():
     values = ["nan", 10.5, math.nan]
     found = read(

@@ -35,7 +35,7 @@ _MOST_LAYOUTS = 64
 
 class Points(NamedTuple):
     tag: str
-    events: Integers  # rows of the block
+    events: Integers  # which events hold them
     steps: Integers
     values: Values
     float32: bool

@@ -18,7 +18,7 @@ from parity_cli.readers import limits
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.assembly import Reading, make_curve
 from parity_cli.readers.curves.discovery import is_event_file
-from parity_cli.readers.curves.event_scalars import Integers, Points, read_scalars
+from parity_cli.readers.curves.event_scalars import Bytes, Integers, Points, read_scalars
 from parity_cli.readers.curves.precision import EXACT
 from parity_cli.readers.text import raw_blocks
 
@@ -119,22 +119,28 @@ class _Records:
             return
         content = np.frombuffer(data, np.uint8)
         bounds = np.array(edges, np.int64)
-        starts, ends = bounds[:-1] + _HEADER, bounds[1:] - _FOOTER
-        payloads = [data[a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)]
-        computed = masked(np.fromiter(map(google_crc32c.value, payloads), np.int64, len(payloads)))
-        sound = computed == sliding_window_view(content, _FOOTER)[ends].view("<u4")[:, 0]
-        for start in starts[~sound].tolist():
-            self._damage("fails its checksum", start - _HEADER)
-        starts, lengths = starts[sound], (ends - starts)[sound]
+        sizes = np.diff(bounds)
         by_tag: dict[str, list[Points]] = defaultdict(list)
-        for length in np.unique(lengths[lengths > 0]).tolist():
-            alike = starts[lengths == length]
-            malformed: list[int] = []
-            for points in read_scalars(sliding_window_view(content, length)[alike], malformed):
-                by_tag[points.tag].append(points._replace(events=alike[points.events]))
-            for row in malformed:
-                self._damage("is not an event", int(alike[row]) - _HEADER)
-        yield from map(_in_file_order, sorted(by_tag.values(), key=lambda p: p[0].events[0]))
+        for size in sorted(set(sizes[sizes > _HEADER + _FOOTER].tolist())):
+            starts = bounds[:-1][sizes == size]
+            for points in self._points_of(sliding_window_view(content, size)[starts], starts):
+                by_tag[points.tag].append(points)
+        yield from sorted(map(_in_file_order, by_tag.values()), key=lambda p: int(p.events[0]))
+
+    def _points_of(self, records: Bytes, starts: Integers) -> Iterator[Points]:
+        """Records of one size, one in each row."""
+        events = np.ascontiguousarray(records[:, _HEADER:-_FOOTER])
+        each = events.view(f"V{events.shape[1]}").ravel().tolist()
+        computed = masked(np.fromiter(map(google_crc32c.value, each), np.int64, len(each)))
+        sound = computed == records[:, -_FOOTER:].copy().view("<u4").ravel()
+        for start in starts[~sound].tolist():
+            self._damage("fails its checksum", start)
+        starts = starts[sound]
+        malformed: list[int] = []
+        for points in read_scalars(events[sound], malformed):
+            yield points._replace(events=starts[points.events])
+        for row in malformed:
+            self._damage("is not an event", int(starts[row]))
 
     def _damage(self, problem: str, position: int) -> None:
         place = f"the record at byte {self._offset + position:,}"

@@ -1,14 +1,24 @@
 """Choosing a run, and the reader for its format."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
-from importlib import import_module
 
 from parity_cli.model.curves import CurveSet
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.model.wording import some
-from parity_cli.readers.curves import bare_columns, console
+from parity_cli.readers.curves import (
+    bare_columns,
+    console,
+    delimited,
+    events,
+    json_table,
+    jsonl,
+    megatron_golden,
+    trainer_state,
+    wandb_run,
+)
 from parity_cli.readers.curves.assembly import keys_of, matching_runs, several_runs
 from parity_cli.readers.curves.detection import Format, detect, is_binary, unknown_format
 from parity_cli.readers.curves.dialects import Dialect
@@ -21,17 +31,16 @@ from parity_cli.readers.curves.discovery import (
     other_files,
 )
 
-# Imported when needed, as `module:function`.
-_READERS: dict[Format, str] = {
-    "events": "events:read_file",
-    "wandb": "wandb_run:read",
-    "trainer_state": "trainer_state:read",
-    "golden": "megatron_golden:read",
-    "jsonl": "jsonl:read",
-    "json": "json_table:read",
-    "csv": "delimited:read",
-    "loss_text": "bare_columns:read_loss_text",
-    "mlflow": "bare_columns:read_mlflow_file",
+_READERS: dict[Format, Callable[[Location, str | None], CurveSet]] = {
+    "events": events.read_file,
+    "wandb": wandb_run.read,
+    "trainer_state": trainer_state.read,
+    "golden": megatron_golden.read,
+    "jsonl": jsonl.read,
+    "json": json_table.read,
+    "csv": delimited.read,
+    "loss_text": bare_columns.read_loss_text,
+    "mlflow": bare_columns.read_mlflow_file,
 }
 
 
@@ -60,8 +69,7 @@ def _read_file(file: Location, run: str | None, regex: re.Pattern[str] | None = 
     if isinstance(kind, Dialect):
         found = console.read(file, run, kind)
     else:
-        module, function = _READERS[kind].split(":")
-        found = getattr(import_module(f"{__package__}.{module}"), function)(file, run)
+        found = _READERS[kind](file, run)
     return _noted(found, f"no line matches --pattern; read as {found.format}") if regex else found
 
 
@@ -82,9 +90,12 @@ def _read_matching_log(
         for source in other_files(folder)
         if (found := console.read_by_pattern(source.location, None, regex))
     }
-    chosen = (matching_runs(list(logs), run) if run else []) or list(logs)
+    named = matching_runs(list(logs), run) if run else []
+    chosen = named or list(logs)
     if len(chosen) > 1:
         raise several_runs(folder, chosen)
+    if chosen and run and not named:  # it may name a rank within the log
+        return console.read_by_pattern(folder / chosen[0], run, regex)
     return logs[chosen[0]] if chosen else None
 
 
@@ -116,8 +127,6 @@ def _may_hold_loss(source: Source) -> bool:
 
 def _read_source(source: Source, run: str | None) -> CurveSet:
     if source.kind is Kind.EVENTS:
-        from parity_cli.readers.curves import events
-
         return events.read_folder(source.location)
     if source.kind is Kind.MLFLOW:
         return bare_columns.read_mlflow_folder(source.location)

@@ -154,9 +154,7 @@ class Table:
         self.columns[key].add(rows, cells)
 
     def _take_runs(self, rows: Rows, cells: dict[str, Sequence[Any]]) -> None:
-        keys = [
-            key for key in cells if names.plain(key) in _RUN_NAMES and not _objects_in(cells[key])
-        ]
+        keys = [key for key in cells if names.plain(key) in _RUN_NAMES and _are_ids(cells[key])]
         labels = [
             [f"{RANK}{cell}" if RANK in key.lower() else str(cell) for cell in cells.pop(key)]
             for key in keys
@@ -181,6 +179,12 @@ class Table:
                 own = own if key in steps else prefix + own
                 self._add_column(own, rows[chosen], [column[index] for index in chosen], 0)
         return True
+
+
+def _are_ids(cells: Sequence[Any]) -> bool:
+    """As opposed to a measured `rank`, or a nested `run`."""
+    fractions = (number % 1 for number in map(to_number, cells) if number)
+    return not _objects_in(cells) and not any(fractions)
 
 
 def _labels_named(wanted: frozenset[str], cells: Mapping[str, Sequence[Any]]) -> str | None:
