@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import ByteSource, Location
-from parity_cli.model.tensors import DTYPE_BITS, StoredTensor, TensorSet, row_major, row_major
+from parity_cli.model.tensors import DTYPE_BITS, StoredTensor, TensorSet, row_major
 from parity_cli.readers import limits
 from parity_cli.readers.local import ended_early
 from parity_cli.readers.tensors.archive import Extent
