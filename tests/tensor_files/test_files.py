@@ -211,6 +211,17 @@ def test_a_lost_shard_is_a_problem_and_the_rest_is_read(with_index, replacement,
     assert (list(found.tensors), [error.code for error in found.problems]) == (["a"], [code])
 
 
+@pytest.mark.parametrize(("tied", "head", "code"), [(True, 0, 0), (True, 1, 1), (False, 0, 1)])
+def test_a_dropped_head_is_the_embedding_if_the_config_ties_it(tied, head, code, tmp_path, parity):
+    stored = {"model.embed_tokens.weight": GRID}
+    (tmp_path / "hub").mkdir()
+    save_file(stored, tmp_path / "hub/model.safetensors")
+    (tmp_path / "hub/config.json").write_text(json.dumps({"tie_word_embeddings": tied}))
+    np.savez(tmp_path / "full.npz", **stored, **{"lm_head.weight": GRID + head})
+
+    assert parity("compare-checkpoints", tmp_path / "hub", tmp_path / "full.npz").code == code
+
+
 def test_the_index_and_the_shards_must_agree(model):
     folder, shards = model
     save_file({"c": GRID}, folder / shards["b"])

@@ -60,6 +60,10 @@ class TensorItem:
             from parity_cli.readers.tensors.npy import read_npy_folder
 
             return read_npy_folder(self.location, self.members)
+        if _is_whole_model(self.location.name):
+            from parity_cli.readers.tensors.tied import with_tied_head
+
+            return with_tied_head(read_file(self.location), self.location.parent)
         return read_file(self.location)
 
 
@@ -96,7 +100,7 @@ def find_tensor_files(side: Location) -> TensorFiles:
 def read_tensors(location: Location) -> TensorSet:
     """A file of any format, or a folder's weights, or else the one item that it holds."""
     if not location.is_dir():
-        return read_file(location)
+        return TensorItem(location.name, location).read()
     found = find_tensor_files(location)
     items = [found.weights] if found.weights else list(found.others.values())
     if len(items) == 1:

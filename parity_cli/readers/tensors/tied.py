@@ -1,0 +1,32 @@
+"""The output layer that Hugging Face leaves out of a model folder, unremarked, if it is tied."""
+
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import Location
+from parity_cli.model.tensors import TensorSet
+from parity_cli.readers.json_text import read_json
+
+_HEAD = "lm_head.weight"
+_EMBEDDING = re.compile(r"(.*\.)?(embed_tokens|wte|word_embeddings|shared)\.weight")
+
+
+def with_tied_head(weights: TensorSet, folder: Location) -> TensorSet:
+    if _HEAD in weights.tensors or _HEAD in weights.unreadable or _HEAD in weights.aliases:
+        return weights
+    embeddings = list(filter(_EMBEDDING.fullmatch, weights.tensors))
+    if len(embeddings) != 1 or not _ties_embeddings(folder / "config.json"):
+        return weights
+    return replace(weights, aliases=weights.aliases | {_HEAD: embeddings[0]})
+
+
+def _ties_embeddings(file: Location) -> bool:
+    try:
+        config = read_json(file, dict[str, Any])
+    except EvidenceError:  # then the missing head stays a difference
+        return False
+    # A config leaves out what has its default value.
+    return config.get("tie_word_embeddings", "model_type" in config) is True
