@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -32,7 +31,6 @@ def write_events(path, steps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scalars", type=int, default=1_000_000)
-    parser.add_argument("--peer-python", default=PYTHON, help="a Python that has tensorboard")
     arguments = parser.parse_args()
     steps = arguments.scalars // len(TAGS)
     with tempfile.TemporaryDirectory() as folder:
@@ -41,11 +39,7 @@ def main():
         assert [len(c.steps) for c in read_curves(locate(path)).curves.values()] == [steps] * 4
         ours = measure(PARITY, "inspect", path)
         show(f"parity inspect, {steps * len(TAGS):,} scalars", ours)
-        probe = [arguments.peer_python, "-c", "import tensorboard"]
-        if subprocess.run(probe, capture_output=True).returncode:
-            show("EventAccumulator", "NOT MEASURED: install tensorboard, or give --peer-python")
-            return
-        peer = measure(arguments.peer_python, "-c", PEER, path, steps * len(TAGS), repeats=1)
+        peer = measure(PYTHON, "-c", PEER, path, steps * len(TAGS), repeats=1)
     show("EventAccumulator", peer)
     show("times faster", peer.seconds / ours.seconds, at_least=10)
     show("times less CPU", peer.cpu_seconds / ours.cpu_seconds)
