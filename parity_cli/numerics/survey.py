@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from parity_cli.numerics.backend import VARIANTS
 from parity_cli.numerics.checksum import MODULUS, mix
 from parity_cli.numerics.sketch import BUCKETS, SIGNS, bucket_and_sign
 
@@ -102,7 +103,7 @@ def survey(values: NDArray[Any], starts: NDArray[np.int64] | None = None) -> Sur
     if values.dtype not in (np.float32, np.float64, np.uint16):
         values = values.astype(np.float64)
     runs = np.ascontiguousarray(values).reshape(len(starts), -1)
-    if _checksum is None:
+    if _checksum is None or not VARIANTS:
         return _survey_in_numpy(runs, starts)
     scanned = np.empty(_SKETCH + BUCKETS)
     _checksum.scan(runs, runs.itemsize, starts, SIGNS, scanned)

@@ -5,9 +5,7 @@ import msgspec
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.recording import RECORDING_FILE, RECORDING_VERSION, Recording
 from parity_cli.model.source import Location
-
-_MAX_BYTES = 64 << 20
-_RECORD_AGAIN = "copy the whole run directory, or record the run again"
+from parity_cli.readers.json_text import read_json
 
 
 class _Versioned(msgspec.Struct):
@@ -15,30 +13,24 @@ class _Versioned(msgspec.Struct):
 
 
 def _marker(location: Location) -> Location:
-    if location.is_dir():
-        folder = location
-    elif location.name == "metrics.jsonl":
-        folder = location.parent
-    else:
-        folder = location.parent.parent if location.name.startswith("rank") else location
-    above = folder.name in ("parameter_probes", "ops")
-    return (folder.parent if above else folder) / RECORDING_FILE
+    if location.name == "metrics.jsonl":
+        location = location.parent
+    elif location.parent.name == "parameter_probes":
+        location = location.parent.parent
+    elif location.name == "parameter_probes":
+        location = location.parent
+    return location / RECORDING_FILE
 
 
 def read_recording(location: Location) -> Recording | None:
-    """The record of the run at `location`, which may also be one of the run's evidence files."""
+    """The record of the run at `location`, which may also be its metrics or its probes."""
     file = _marker(location)
     if not file.is_file():
         return None
-    text = file.head(_MAX_BYTES).removeprefix(b"\xef\xbb\xbf")
-    try:
-        version = msgspec.json.decode(text, type=_Versioned).format_version
-        if version > RECORDING_VERSION:
-            problem = f"format version {version} is newer than {RECORDING_VERSION}, the last known"
-            raise EvidenceError(file, problem, "upgrade parity", code="unsupported")
-        return msgspec.json.decode(text, type=Recording)
-    except (ValueError, RecursionError) as error:
-        raise EvidenceError(file, f"not a Recorder's record: {error}", _RECORD_AGAIN) from error
+    if (version := read_json(file, _Versioned).format_version) > RECORDING_VERSION:
+        problem = f"format version {version} is newer than {RECORDING_VERSION}, the last known"
+        raise EvidenceError(file, problem, "upgrade parity", code="unsupported")
+    return read_json(file, Recording)
 
 
 def recording_damage(location: Location) -> list[EvidenceError]:

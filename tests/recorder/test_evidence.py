@@ -132,6 +132,18 @@ def test_what_was_not_selected_is_missing_evidence(baseline, tmp_path, choice, f
     assert (report.verdict, codes(report)) == ("BLOCKED", {"not_recorded"})
 
 
+def test_a_rule_or_an_ignore_can_keep_to_one_stage(baseline, tmp_path):
+    def spoil(row):
+        return row | {"checksum": "1"} if row["stage"] == "update" else row
+
+    rewrite(baseline, tmp_path, spoil)
+
+    for glob, verdict in (("update/*", "PASS"), ("activation/*", "FAIL"), ("*update*", "FAIL")):
+        policy = {"rules": [{"match": glob, "rel_l2": 1e-9}]}
+        assert probes(baseline, tmp_path, policy=policy).verdict == verdict
+        assert probes(baseline, tmp_path, ignore=[glob]).verdict == verdict
+
+
 def test_curves_alone_are_the_same_curves(baseline, tmp_path):
     record(tmp_path, stages=())
 
@@ -188,7 +200,7 @@ def test_an_unfinished_run_is_readable_and_never_passes(baseline, tmp_path, fate
     ("file", "damage", "words"),
     [
         ("recording.json", lambda text: text.replace('version": 1', 'version": 2'), "newer"),
-        ("recording.json", lambda text: text[:50], "not a Recorder's record"),
+        ("recording.json", lambda text: text[:50], "JSON"),
         (PROBES, lambda text: "".join(text.splitlines(True)[:-1]), "rows that were recorded"),
         (PROBES, lambda text: text.replace('"sketch":"', '"sketch":"AAAA', 1), "`sketch`"),
     ],

@@ -101,6 +101,23 @@ def test_a_compiled_model_stays_one_graph_compiled_once(baseline, tmp_path, give
     assert "compiled" in check.not_checked[0].reason
 
 
+def test_a_graph_break_does_not_draw_the_recorder_into_the_compiler(baseline, tmp_path):
+    sources = []
+
+    def backend(graph, _):
+        sources.extend(node.meta.get("stack_trace") or "" for node in graph.graph.nodes)
+        return graph
+
+    model = make_model(SETTINGS)
+    model.blocks["1"].gelu.register_forward_pre_hook(lambda *_: torch._dynamo.graph_break())
+    torch.compiler.reset()
+    record(tmp_path, torch.compile(model, backend=backend))
+
+    assert_passes(baseline, tmp_path)
+    assert any("gpt.py" in source for source in sources)
+    assert not any("parity_cli" in source for source in sources)
+
+
 def record_scaled(path, *, fused, clip, overflow_at=None):
     model = make_model(SETTINGS)
     optimizer = torch.optim.AdamW(model.parameters(), SETTINGS.learning_rate, eps=1e-6, fused=fused)

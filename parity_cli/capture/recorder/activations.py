@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from parity_cli.capture.recorder.batches import key_of
-from parity_cli.capture.recorder.hooks import Observer, takes_hooks
+from parity_cli.capture.recorder.hooks import Observer, takes_hooks, uncompiled
 from parity_cli.capture.recorder.measure import PendingSurvey, start_survey, unobserved
 from parity_cli.capture.recorder.modules import Model, modules_of, roots_of, tensors_in
 from parity_cli.capture.recorder.selection import Selection
@@ -158,16 +158,18 @@ class ActivationProbes:
                 self._await_gradient(name, calls[0][1], tensor)
 
     def _await_gradient(self, name: str, window: _Window, tensor: Tensor) -> None:
+        awaited = True
+
         def on_gradient(gradient: Tensor | None) -> None:
             nonlocal awaited
             if awaited and gradient is not None:
                 awaited = False  # split backward passes come by twice
                 self._record(ACTIVATION_GRAD, name, window, gradient)
 
-        awaited = True
         if ACTIVATION_GRAD in self._stages and tensor.grad_fn is not None:
             tensor.register_hook(on_gradient)  # type: ignore[no-untyped-call]
 
+    @uncompiled
     def _record(self, stage: str, name: str, window: _Window, tensor: Tensor) -> None:
         if stage not in self._stages:
             return

@@ -1,9 +1,16 @@
 """Module hooks that change nothing about the model they are put on."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def uncompiled(function: Function) -> Function:
+    """After a graph break, `torch.compile` would otherwise go on into our code."""
+    return cast(Function, torch.compiler.disable(function))
 
 
 class Observer:
@@ -14,7 +21,7 @@ class Observer:
     """
 
     def __init__(self, observe: Callable[..., None] | None = None) -> None:
-        self._observe = observe
+        self._observe = None if observe is None else uncompiled(observe)
 
     def __call__(self, *arguments: Any) -> None:
         if not torch.compiler.is_compiling() and self._observe is not None:

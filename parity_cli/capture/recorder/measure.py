@@ -21,7 +21,7 @@ _WITHOUT_FLOAT64 = ("mps", "xla")
 @contextmanager
 def unobserved() -> Iterator[None]:
     """Hide our work from autograd, op traces and selective checkpointing."""
-    with torch.no_grad(), _disable_current_modes():  # type: ignore[no-untyped-call]
+    with torch.no_grad(), _disable_current_modes():
         yield
 
 

@@ -21,7 +21,7 @@ def find_plain_shards(
     names = [name for found in watched for name in found.names]
     if declared is not None:
         return frozenset(name for name in names if any(matches(name, glob) for glob in declared))
-    checksums = {}
+    checksums: dict[str, int] = {}
     if not any(is_distributed(found.tensor) for found in watched):
         for found in watched:
             survey = start_survey(local(found.tensor), box_of(found.tensor).starts())()

@@ -14,6 +14,7 @@ from parity_cli.capture.recorder import settings
 from parity_cli.capture.recorder.activations import MODEL_OUTPUT, ActivationProbes
 from parity_cli.capture.recorder.control import Perturbation, control_asked_for
 from parity_cli.capture.recorder.files import ENVIRONMENT, RunFiles
+from parity_cli.capture.recorder.hooks import uncompiled
 from parity_cli.capture.recorder.measure import unobserved
 from parity_cli.capture.recorder.modules import Model, buffers_of, modules_of
 from parity_cli.capture.recorder.parameters import ParameterProbes, watch
@@ -109,6 +110,7 @@ class Recorder:
         self._closed = False
         self._await_step()
 
+    @uncompiled
     def batch(self, batch: object) -> None:
         """Call before each micro-batch's forward pass, with its inputs and targets."""
         if self._step is None:
@@ -120,12 +122,14 @@ class Recorder:
             self._activations.begin(self._selection.stages_at(self.current_step))
         self._activations.announce(samples, lengths)
 
+    @uncompiled
     def before_clip(self) -> None:
         """Call before gradients are clipped, and after a GradScaler has unscaled them."""
         step = self._running()
         with unobserved():
             step.parameters.read_unclipped_gradients()
 
+    @uncompiled
     def step(self, loss: Any = None, **scalars: Any) -> None:
         """Call after `optimizer.step()`, with this rank's loss over the whole step."""
         step = self._running()
@@ -253,6 +257,7 @@ class Recorder:
         self._tracer = self._tracer or OpTracer(self.path, self._model)
         self._tracer.start(self.current_step)
 
+    @uncompiled
     def _on_optimizer(self, optimizer: Optimizer, args: Any, kwargs: Any) -> Arguments | None:
         return self._running().on_optimizer(optimizer, args, kwargs)
 

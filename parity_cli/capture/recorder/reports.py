@@ -26,7 +26,7 @@ class RankReport:
     stepped: bool  # whether the optimizer did
     seconds: float
     peak_memory: tuple[int | None, int | None]  # allocated, reserved
-    private: frozenset[str]  # plain tensors that are shards: see `PlainShards`
+    private: frozenset[str]  # plain tensors that are shards: see `find_plain_shards`
 
     @property
     def data_position(self) -> int:
@@ -57,9 +57,8 @@ def step_rows(
         "input_identity": identity,
         **performance[0],
     }
-    if not all(report.stepped for report in reports) and not math.isfinite(
-        math.nan if before is None else before
-    ):
+    overflowed = before is None or not math.isfinite(before)  # or were cleared since
+    if overflowed and not all(report.stepped for report in reports):
         row |= {"step_skipped": True, "grad_norm_pre_clip": None, "grad_norm_post_clip": None}
     for name in dict.fromkeys(name for report in reports for name in report.scalars):
         row[name] = _reduced(name, groups, reduce)

@@ -97,7 +97,7 @@ def optimizer_settings(optimizer: Optimizer, watched: list[Watched]) -> Optimize
 
 
 def mesh_sizes(watched: list[Watched]) -> dict[str, int]:
-    sizes = {}
+    sizes: dict[str, int] = {}
     for layout in (layout_of(found.tensor) for found in watched):
         names = layout["mesh_dim_names"] or map(str, range(len(layout["mesh_shape"])))
         sizes.update(zip(names, layout["mesh_shape"], strict=True))

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from parity_cli.capture.recorder.batches import Inputs
+from parity_cli.capture.recorder.hooks import uncompiled
 from parity_cli.capture.recorder.measure import unobserved
 from parity_cli.capture.recorder.parameters import ParameterProbes
 from parity_cli.capture.recorder.reports import RESERVED
@@ -49,6 +50,7 @@ class Step:
 
         return closure_then_read
 
+    @uncompiled
     def _read(self, optimizer: Optimizer) -> None:
         # GradScaler calls a fused optimizer even on overflow, and tells it so in `found_inf`.
         self._overflows.append(getattr(optimizer, "found_inf", False))

@@ -41,7 +41,7 @@ class Writer:
 
     def write_step(self, step: int, reports: Sequence[RankReport]) -> None:
         metrics, performance = step_rows(step, reports, self._reduce)
-        metrics["rng_sha256"] = hashlib.sha256(torch.get_rng_state().numpy()).hexdigest()
+        metrics["rng_sha256"] = hashlib.sha256(torch.get_rng_state().numpy().tobytes()).hexdigest()
         skipped = "step_skipped" in metrics
         rows = probe_rows(step, reports, self._reduce, skipped=skipped)
         self.files.append(PROBES, rows)

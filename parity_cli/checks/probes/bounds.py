@@ -41,10 +41,22 @@ class Bounds:
         return " and ".join(map(str, self.tolerances))
 
 
-def bounds_for(terms: Terms, name: str, mode: Mode) -> Bounds:
+def spelt_for(glob: str, stage: str, name: str) -> str:
+    """The name as `glob` sees it: a glob such as `update/*.bias` keeps to one stage."""
+    return f"{stage}/{name}" if glob.startswith(f"{stage}/") else name
+
+
+def bounds_for(terms: Terms, stage: str, names: tuple[str, ...], mode: Mode) -> Bounds:
+    """A rule for an earlier one of `names` comes first."""
     if terms.quick is not None:
         return Bounds((terms.quick,))
-    if (rule := terms.rule_for("probes", name)) is not None:
+    rules = (
+        rule
+        for name in names
+        for rule in terms.policy.rules
+        if rule.applies("probes", spelt_for(rule.match, stage, name))
+    )
+    if (rule := next(rules, None)) is not None:
         source = terms.rule_source(rule)
         each = Tolerance(atol=rule.atol, rtol=rule.rtol, source=source)
         whole = Tolerance(
@@ -57,7 +69,7 @@ def bounds_for(terms: Terms, name: str, mode: Mode) -> Bounds:
         declared = [found for found in (each, whole) if (found.atol, found.rtol) != (None, None)]
         return Bounds(tuple(declared or [each]))
     acceptance = terms.policy.acceptance
-    table = acceptance.summary if mode == "summary" else acceptance.values
+    table = acceptance.values if mode == "values" else acceptance.summary
     return Bounds((table(terms.topology, terms.source),), yields_to_noise=True)
 
 

@@ -36,7 +36,7 @@ def compare_probes(baseline: ProbeSet, candidate: ProbeSet, terms: Terms) -> Che
         )
     for key, ours in baseline.probes.items():
         theirs = candidate.probes.get(key)
-        if theirs is None or tally.ignores(key[2]):
+        if theirs is None or tally.ignores(*key[1:]):
             continue
         if len(ours) == len(theirs) == 1:
             _judge_rows(key, ours[0], theirs[0], tally)
@@ -52,7 +52,7 @@ def _judge_rows(key: ProbeKey, ours: Probe, theirs: Probe, tally: Tally) -> None
     if isinstance(mine, dict) and isinstance(other, dict):
         for state in mine | other:
             state_key = (key[0], key[1], f"{key[2]}.{state}")
-            if tally.ignores(state_key[2]):
+            if tally.ignores(*state_key[1:]):
                 continue
             if state not in mine or state not in other:
                 role, row = ("candidate", theirs) if state in mine else ("baseline", ours)

@@ -57,7 +57,7 @@ def _one_sided(
     lazily_created = 0
     lacking = []
     for key in sorted(keys):
-        if tally.ignores(key[2]):
+        if tally.ignores(*key[1:]):
             continue
         if all(_is_zero_state(probe.content) for probe in holder.probes[key]):
             lazily_created += 1

@@ -119,10 +119,7 @@ def _advice(tally: Tally) -> dict[str, str]:
 def _mode_notes(tracks: list[Track]) -> Iterator[str]:
     sketched = [track for track in tracks if track.worst.gap.mode == "sketch"]
     if total := sum(track.compared for track in sketched):
-        yield (
-            f"{count(total, 'probe')} judged by checksum and sketch: where they differ, "
-            "the error is an estimate, nearly always within 15% of the truth"
-        )
+        yield (f"{count(total, 'probe')} judged by checksum and sketch: their errors are estimates")
     if total := sum(track.compared for track in tracks if track.worst.gap.mode == "summary"):
         yield (
             f"{count(total, 'probe')} judged summary-only (l2, sum, min, max), "

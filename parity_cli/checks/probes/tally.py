@@ -6,7 +6,7 @@ from functools import cache
 
 from msgspec import Struct
 
-from parity_cli.checks.probes.bounds import Bounds, bounds_for
+from parity_cli.checks.probes.bounds import Bounds, bounds_for, spelt_for
 from parity_cli.checks.probes.measure import Gap, Mode, slope_of
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.place import Place
@@ -21,6 +21,7 @@ from parity_cli.model.probes import (
 )
 from parity_cli.model.report import NotChecked
 from parity_cli.policy.noise import Ruling, TensorGap
+from parity_cli.policy.rules import matches
 from parity_cli.policy.terms import Terms
 
 MAP_COLUMNS = 50
@@ -113,7 +114,7 @@ class Tally:
         self.left_out: list[NotChecked] = []
         self.tracks: dict[tuple[str, str, Mode], Track] = {}
         self.troubles: dict[tuple[str, str, str], Trouble] = {}
-        self.ignored: list[str] = []
+        self.ignored: set[str] = set()
         self.unjudged: dict[str, dict[str, None]] = {}  # names, by reason
         self.waived_states = 0
         self.largest_relative: dict[Mode, float] = {}
@@ -123,10 +124,12 @@ class Tally:
         width = len(ordered) // MAP_COLUMNS + 1
         self._column = {step: ordered[i - i % width] for i, step in enumerate(ordered)}
 
-    def _ignores(self, name: str) -> bool:
-        if ignored := self.terms.ignores(name):
-            self.ignored.append(name)
-        return ignored
+    def _ignores(self, stage: str, name: str) -> bool:
+        for glob in (*self.terms.ignore, *self.terms.policy.ignore):
+            if matches(spelt := spelt_for(glob, stage, name), glob):
+                self.ignored.add(spelt)
+                return True
+        return False
 
     def place(self, key: ProbeKey) -> Place:
         return place_of(key, *self._runs)
@@ -137,8 +140,8 @@ class Tally:
         track = self.tracks.get((stage, name, gap.mode))
         if track is None:
             # A rule for a parameter also covers its optimizer states.
-            ruled = name if self.terms.rule_for("probes", name) else pair.parameter
-            track = Track(bounds_for(self.terms, ruled, gap.mode), Reading(pair, gap, 0.0))
+            bounds = bounds_for(self.terms, stage, (name, pair.parameter), gap.mode)
+            track = Track(bounds, Reading(pair, gap, 0.0))
             self.tracks[stage, name, gap.mode] = track
         noise = self.terms.noise if track.bounds.yields_to_noise else None
         ruling = None if noise is None else noise.tensor(pair.tensor_gap(gap))
