@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from benchmarks.faults.models import IGNORED
+from benchmarks.faults.setting import CONTROLS
 from benchmarks.faults.training import Trainer
 from benchmarks.faults.variants import variant
 
@@ -52,8 +53,7 @@ class ForeachOptimizer(Trainer):
 class RoundedWeights(Trainer):
     """A control that calibration has not seen."""
 
-    def prepare(self):
-        self.perturb(seed=1000 + self.setting.seed)
+    control = CONTROLS + 1
 
 
 @variant()

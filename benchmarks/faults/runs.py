@@ -41,7 +41,7 @@ class Runs:
             draft = target.with_name(f".{name}")
             shutil.rmtree(draft, ignore_errors=True)
             trainer = trainer_class(self.setting)
-            trainer.train(self._observer(draft, trainer, control))
+            trainer.train(self._observer(draft, trainer, control or trainer.control))
             draft.rename(target)
         return target
 

@@ -21,6 +21,7 @@ class Trainer:
     adamw = {"betas": (0.9, 0.95), "eps": 1e-8, "foreach": False}
     weight_decay = 0.1
     resumes = False
+    control = None  # its number, where the run is a control
 
     def __init__(self, setting):
         self.setting = setting

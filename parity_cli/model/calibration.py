@@ -18,6 +18,12 @@ Count = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 TensorKey = tuple[str, int | None, str]  # group, step, name
 
 
+def relative_to(error: float, scale: float) -> float:
+    if not scale:
+        return math.inf if error else 0.0
+    return error / scale
+
+
 class CurveNoise(Struct, frozen=True, kw_only=True):
     name: str
     # The step, the baseline's value, and the largest gap of any control.
@@ -37,9 +43,9 @@ class TensorNoise(Struct, frozen=True, kw_only=True, omit_defaults=True):
     step: Integer | None = None
     stage: Stage | None = None
     name: str
+    dtype: str | None = None
     elements: Count
     samples: Count | None = None  # where the errors are estimates: from how many numbers
-    integer: bool = False
     norm: Size  # the baseline's L2 norm in full, which ties the file to that baseline
     error: Size  # L2 norm of control - baseline
     bias: Size | None = None  # abs(slope - 1)
@@ -51,9 +57,11 @@ class TensorNoise(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def relative(self) -> float:
-        if not self.norm:
-            return math.inf if self.error else 0.0
-        return self.error / self.norm
+        return relative_to(self.error, self.norm)
+
+    @property
+    def integer(self) -> bool:
+        return (self.dtype or "").startswith(("int", "uint", "bool"))
 
     @property
     def rms(self) -> float:

@@ -35,7 +35,7 @@ class TensorGap(Struct, frozen=True, kw_only=True):
     error: float  # of candidate - baseline, L2
     slope: float | None = None  # <candidate, baseline> / <baseline, baseline>
     max_abs: float | None = None  # of candidate - baseline
-    # How many independent numbers `error` and `slope` were estimated from. None: all elements.
+    # How many independent numbers `error` was estimated from. None: all elements.
     samples: int | None = None
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,7 +17,7 @@ _MARGINS = np.log(
         (1e-14, 16, 1e-12),  # float64
         (1e-9, 16, FLOAT32_FLOOR),
         (1e-6, 16, FLOAT32_FLOOR),
-        (3e-3, 4, 2**-7),  # bfloat16
+        (3e-3, 3, 2**-7),  # bfloat16
     ]
 )
 # The largest of fewer draws is lower, and says less about the next one.
@@ -29,6 +30,7 @@ class Margin:
     floor: float  # relative
 
 
+@lru_cache(maxsize=64)  # peers share their level
 def margin_for(level: float, controls: int, policy: NoisePolicy) -> Margin:
     """`level` is the typical relative noise, or 0 where none was seen."""
     position = math.log(level or 2**-23)

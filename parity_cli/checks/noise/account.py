@@ -10,7 +10,7 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked
 from parity_cli.model.report import CheckResult, NotChecked, conclude, could_not_read, joined
 from parity_cli.model.wording import count, round_up, some
-from parity_cli.policy.noise_limits import TensorLimit
+from parity_cli.policy.noise_limits import NoiseLimit
 
 ENOUGH_CONTROLS = 3
 MAKE_CONTROLS = (
@@ -87,7 +87,7 @@ def _notes(judge: Judge) -> Iterator[str]:
 
 
 def _not_judged(judge: Judge) -> Iterator[NotChecked]:
-    by_name: dict[str, list[TensorLimit]] = {}
+    by_name: dict[str, list[NoiseLimit]] = {}
     for limit in judge.only_noise.values():
         by_name.setdefault(limit.noise.name, []).append(limit)
     for name, limits in list(by_name.items())[:_MAX_LISTED]:
@@ -98,7 +98,7 @@ def _not_judged(judge: Judge) -> Iterator[NotChecked]:
         yield NotChecked(count(more, "further tensor"), "not judged: only noise")
 
 
-def _sight(limits: Collection[TensorLimit]) -> dict[str, Any]:
+def _sight(limits: Collection[NoiseLimit]) -> dict[str, Any]:
     """The smallest relative L2 error that would have failed, in the best, usual and worst case."""
     ordered = sorted((each for each in limits if each.error), key=lambda each: each.relative)
     if not ordered:

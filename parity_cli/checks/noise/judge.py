@@ -13,14 +13,13 @@ from parity_cli.model.wording import apart, count
 from parity_cli.policy.calibration import NoisePolicy
 from parity_cli.policy.noise import Band, Ruling, TensorGap
 from parity_cli.policy.noise_bands import CurveLimit, curve_limit, schedule_band
-from parity_cli.policy.noise_limits import TensorLimit, tensor_limits
+from parity_cli.policy.noise_limits import NoiseLimit, tensor_limits
 
 # Relative room for another order of summation. Norms are partly summed in float32.
 _SAME_VALUE, _SAME_NORM = 1e-12, 2e-6
 # Which of these two checks reads a tensor file depends on the command.
 _SHARED = ("tensors", "checkpoints")
 _NOT_JUDGED = Ruling(over_limit=None)
-_EQUAL = Ruling(over_limit=0.0)
 
 
 @dataclass(kw_only=True)
@@ -33,8 +32,8 @@ class Judge:
     policy: NoisePolicy
     has_fallback: bool  # whether another declared limit takes what no control measured
 
-    applied: dict[TensorKey, TensorLimit] = field(default_factory=dict)
-    only_noise: dict[TensorKey, TensorLimit] = field(default_factory=dict)
+    applied: dict[TensorKey, NoiseLimit] = field(default_factory=dict)
+    only_noise: dict[TensorKey, NoiseLimit] = field(default_factory=dict)
     unmeasured: list[Place] = field(default_factory=list)  # they differ, but have no noise
     changed: list[str] = field(default_factory=list)  # not as the baseline had them
     consulted: bool = False
@@ -44,9 +43,9 @@ class Judge:
         return f"the noise of {count(self.calibration.usable_controls, 'control')}, {self.source}"
 
     @cached_property
-    def _tensor_limits(self) -> dict[TensorKey, TensorLimit]:
+    def _tensor_limits(self) -> dict[TensorKey, NoiseLimit]:
         checks = _SHARED if self.check in _SHARED else (self.check,)
-        own = (noise for noise in self.calibration.tensors if noise.check in checks)
+        own = [noise for noise in self.calibration.tensors if noise.check in checks]
         return tensor_limits(own, self.calibration.usable_controls, self.policy)
 
     def verify(self, fingerprints: dict[str, str]) -> None:
@@ -66,13 +65,12 @@ class Judge:
         same_norm = math.isclose(gap.norm, noise.norm, rel_tol=_SAME_NORM)
         if not same_norm or gap.elements != noise.elements:
             self.changed.append(gap.name)
-        if not limit.judged:
-            if not gap.error:
-                return _EQUAL
+        excess = limit.excess(gap)
+        if limit.judged:
+            self.applied[key] = limit
+        elif gap.error and excess.ratio <= 1:
             self.only_noise[key] = limit
             return _NOT_JUDGED
-        self.applied[key] = limit
-        excess = limit.excess(gap)
         if excess.ratio <= 1:
             return Ruling(over_limit=excess.ratio)
         value, allowed = apart(excess.value, excess.allowed, 3)

@@ -70,7 +70,7 @@ def _tensor_noise(check: str, gap: TensorGap) -> TensorNoise:
         name=gap.name,
         elements=gap.elements,
         samples=gap.samples,
-        integer="int" in (gap.dtype or "") or "bool" in (gap.dtype or ""),
+        dtype=gap.dtype and gap.dtype.removeprefix("torch."),
         norm=float(gap.norm),
         error=_short(gap.error),
         bias=None if gap.slope is None else _known(gap.slope - 1),

@@ -8,12 +8,18 @@ from statistics import median
 import numpy as np
 
 from parity_cli.checks.noise.measuring import Control, worst_curves, worst_tensors
-from parity_cli.model.calibration import Calibration, ControlRun, CurveNoise, TensorNoise
+from parity_cli.model.calibration import (
+    Calibration,
+    ControlRun,
+    CurveNoise,
+    TensorNoise,
+    relative_to,
+)
 from parity_cli.model.place import Moment, Place
 from parity_cli.model.run_curves import LOSS, LR
 from parity_cli.policy.calibration import NoisePolicy
 from parity_cli.policy.noise_bands import curve_limit
-from parity_cli.policy.noise_limits import ONLY_NOISE
+from parity_cli.policy.noise_context import ONLY_NOISE
 
 _WIDE_LOSS_BAND = 0.02  # relative; rounding alone stays well below it at a run's first step
 _OUTLIER = 100  # times the noise of every other control
@@ -104,7 +110,7 @@ def _distances(control: Control) -> dict[Moment, float]:
     for curve in control.curves:
         for step, value, gap in curve.points:
             if gap:
-                errors[Place(step=step).moment].append(gap / abs(value) if value else math.inf)
+                errors[Place(step=step).moment].append(relative_to(gap, abs(value)))
     return {moment: median(relative) for moment, relative in errors.items()}
 
 
