@@ -13,7 +13,7 @@ from parity_cli.readers.locate import locate
 from parity_cli.readers.tensors import read_tensors
 from tests.tensors.dask_cluster import dask_cluster
 
-TASKS = 200
+TASKS = 100
 PROJECTED_BYTES, PROJECTED_WORKERS = 2e12, 32
 ASSUMED_READ_RATES = (1e9, 3e9)  # bytes a second that one worker gets from its storage
 
@@ -39,9 +39,8 @@ def main():
     tiles = engine.CLUSTER_BATCH_BYTES // (2 * tiling.TILE_BYTES)
     with tempfile.TemporaryDirectory() as folder, dask_cluster(Path(folder)) as cluster:
         workers = Workers(scheduler=cluster.address)
-        show("a task of one tile, ms", 1e3 * seconds_per_task(folder, workers, 1))
         per_task = seconds_per_task(folder, workers, tiles)
-        show(f"a full task of {tiles} tiles, ms", 1e3 * per_task)
+        show(f"a task of {tiles} tiles, without its reading, ms", 1e3 * per_task)
 
         files = write_pair(folder, count=16)
         requests, gigabytes = requests_for(files), sum(f.stat().st_size for f in files) / 1e9

@@ -61,7 +61,7 @@ def _run(requests: Sequence[Request], workers: Workers, total: int, failed: set[
     if workers.scheduler and total:
         from parity_cli.numerics.cluster import measure_on_cluster
 
-        size = max(tiling.TILE_BYTES, min(CLUSTER_BATCH_BYTES, total // _CLUSTER_BATCHES))
+        size = max(4 * tiling.TILE_BYTES, min(CLUSTER_BATCH_BYTES, total // _CLUSTER_BATCHES))
         return measure_on_cluster(workers.scheduler, _batches(requests, failed, size))
     batches = _batches(requests, failed, tiling.TILE_BYTES)
     threads = workers.threads or _default_threads(requests)

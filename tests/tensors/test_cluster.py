@@ -20,9 +20,9 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def compare(tmp_path, monkeypatch):
-    """Compares two files, named by relative paths, in some forty tasks."""
+    """Compares two files, named by relative paths, in some thirty tasks."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(tiling, "TILE_BYTES", 16_000)
+    monkeypatch.setattr(tiling, "TILE_BYTES", 8_000)
     random = np.random.default_rng(0)
     baseline = {f"w{i}": random.normal(size=(100, 80)).astype("f4") for i in range(30)}
     candidate = {name: array * np.float32(1.0001) for name, array in baseline.items()}
@@ -76,6 +76,12 @@ def test_losing_the_scheduler_is_blocked(cluster, compare, monkeypatch):
     monkeypatch.setattr(engine, "_batches", first_then_lose_it)
     result = compare(scheduler=cluster.address)
     assert (result.verdict, result.findings[0].code) == ("BLOCKED", "cluster")
+
+
+@pytest.mark.parametrize("address", ["http://127.0.0.1:1", "127.0.0.1", "tcp://127.0.0.1:99999"])
+def test_a_malformed_address_is_rejected(compare, address):
+    with pytest.raises(parity_cli.UsageError, match="tcp://HOST"):
+        compare(scheduler=address)
 
 
 def test_a_scheduler_that_does_not_answer_is_blocked(compare, monkeypatch):

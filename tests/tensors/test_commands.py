@@ -137,6 +137,12 @@ def test_a_dropped_tied_weight_is_resolved(run, tmp_path, recorded, tied):
         assert "head" in (check["notes"][0] if tied else check["findings"][0]["name"])
 
 
+def test_a_weight_that_both_sides_tie_is_compared_once(run, tmp_path):
+    save_file({"embed": W}, tmp_path / "a.safetensors", {"head": "embed"})
+    (check,) = run("compare-checkpoints", {}, "a.safetensors", "a.safetensors")["checks"]
+    assert [row["name"] for row in check["tensors"]] == ["embed"]
+
+
 def test_inspect_lists_tensors(run):
     found = run("inspect", {"a/model.safetensors": {"w": W}, "a/taps.npz": {"x": W}}, "a")
     described = {"shape": [3, 4], "dtype": "float32"}

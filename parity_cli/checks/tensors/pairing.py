@@ -51,8 +51,9 @@ class _Side:
         stored = _stored(self.content)
         self.leaves = {name: stored[own] for name, own in self.own.items()}
 
-    def is_alias(self, name: str) -> bool:
-        return self.own.get(name) in self.content.aliases
+    def tied_to(self, name: str) -> str | None:
+        """The tensor that the file kept in place of this one."""
+        return self.content.aliases.get(self.own.get(name, ""))
 
 
 def _stored(content: TensorSet) -> Leaves:
@@ -125,9 +126,14 @@ def _sides(
 def _resolve_ties(side: _Side, other: _Side, pairing: Pairing) -> None:
     """safetensors keeps one of several tied names, and does not always record the others."""
     lone = [name for name in side.leaves if name not in other.leaves]
-    for name in filter(side.is_alias, lone):
+    for name in filter(side.tied_to, lone):
         del side.leaves[name]
-    tied = [name for name in side.leaves if side.is_alias(name) and not other.is_alias(name)]
+    tied = []
+    for name in list(filter(side.tied_to, side.leaves)):
+        if side.tied_to(name) == other.tied_to(name):  # the kept tensors stand for both
+            del side.leaves[name], other.leaves[name]
+        else:
+            tied.append(name)
     if tied:
         pairing.notes.append(f"the {side.role} stores {some(tied)} as tied to another tensor")
     if not lone or "safetensors" not in other.content.format:

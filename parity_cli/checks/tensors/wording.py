@@ -116,10 +116,13 @@ def _values(
 
 
 def _outside(whole: Measurement, tolerance: Tolerance) -> str:
-    one = whole.outside == 1
-    verb = ("differs" if one else "differ") if tolerance.exact else "outside tolerance"
-    linked = verb if tolerance.exact else f"{'is' if one else 'are'} {verb}"
-    return f"{whole.outside:,} of {count(whole.elements, 'element')} {linked}"
+    one, many = ("differs", "differ")
+    if not tolerance.exact:
+        one, many = "is outside tolerance", "are outside tolerance"
+    subject = (
+        "the value" if whole.elements == 1 else f"{whole.outside:,} of {whole.elements:,} elements"
+    )
+    return f"{subject} {one if whole.outside == 1 else many}"
 
 
 def _broken(bound: MetricBound, value: float) -> str:
