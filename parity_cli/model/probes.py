@@ -59,6 +59,7 @@ class Recorded(Struct, frozen=True, gc=False):
     indexing: str | None  # how elements were placed, where not by their index in the whole
     scale: int  # activation gradients: the number of ranks whose losses were averaged later
     micro_batches: int  # activations: forward passes on one rank
+    flattened_calls: int  # activations with one axis for samples and positions: calls on all ranks
     drifted_ranks: tuple[int, ...]  # whose replica differs from the lowest rank's
     drift: float | None  # their largest relative L2 distance from it
 

@@ -35,3 +35,4 @@ class Recording(Struct, frozen=True, kw_only=True):
     control: Control | None = None
     optimizers: list[OptimizerSettings] = []
     tied: list[list[str]] = []  # names of one and the same parameter
+    compiled: list[str] = []  # modules whose inner outputs could not be recorded

@@ -65,6 +65,7 @@ class SummaryRecord(Struct, kw_only=True, gc=False):
     indexing: str | None = None
     scale: Size = 1
     micro_batches: Size = 1
+    flattened_calls: int = 0
 
 
 class ProbeRecord(SummaryRecord, kw_only=True, gc=False):
@@ -197,6 +198,7 @@ def _recorded(record: SummaryRecord) -> Recorded:
         indexing=record.indexing and intern(record.indexing),
         scale=record.scale,
         micro_batches=record.micro_batches,
+        flattened_calls=record.flattened_calls,
         drifted_ranks=replica.ranks,
         drift=replica.rel_l2,
     )

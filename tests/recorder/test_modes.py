@@ -101,6 +101,33 @@ def test_a_compiled_model_stays_one_graph_compiled_once(baseline, tmp_path, give
     assert "compiled" in check.not_checked[0].reason
 
 
+def test_break_graphs_records_every_activation_of_a_compiled_model(baseline, tmp_path):
+    torch.compiler.reset()
+    record(tmp_path, torch.compile(make_model(SETTINGS), backend="eager"), break_graphs=True)
+
+    assert assert_passes(baseline, tmp_path).not_checked == []
+
+
+def test_tokens_in_another_order_than_the_samples_are_not_judged(tmp_path):
+    class ByPosition(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tanh = nn.Tanh()
+
+        def forward(self, hidden):
+            tokens = self.tanh(hidden.transpose(0, 1).flatten(0, 1))
+            return tokens.unflatten(0, (-1, len(hidden))).transpose(0, 1)
+
+    for count in (1, 2):
+        model = make_model(SETTINGS)
+        model.blocks["0"].gelu = ByPosition()
+        train(tmp_path / str(count), Layout(model), SETTINGS, steps=1, micro_batches=count)
+
+    check = assert_passes(tmp_path / "1", tmp_path / "2", policy=FP32)
+
+    assert unjudged(check) == {"positions", "blocks.0.gelu.tanh"}
+
+
 def test_a_graph_break_does_not_draw_the_recorder_into_the_compiler(baseline, tmp_path):
     sources = []
 

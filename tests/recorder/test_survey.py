@@ -122,6 +122,15 @@ def test_shards_add_up_to_the_whole(shape, data):
     assert_same(total([survey(whole[box.slices], box.starts()) for box in boxes]), survey(whole))
 
 
+@pytest.mark.parametrize("runs", [1, 5])
+def test_threads_share_a_large_tensor(monkeypatch, runs):
+    tensor = torch.randn(runs, 800_003 // runs, generator=torch.Generator().manual_seed(0))
+    starts = np.arange(runs) * 2**32
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+
+    assert_same(start_survey(tensor, starts)(), survey(tensor.numpy(), starts))
+
+
 @pytest.mark.parametrize("special", [1.0, -0.0, -math.inf, math.nan])
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
 def test_c_numpy_and_torch_agree(monkeypatch, dtype, special):

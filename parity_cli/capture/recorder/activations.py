@@ -33,6 +33,7 @@ class Call:
     shape: tuple[int, ...]  # with the samples first
     dtype: str
     survey: Survey
+    flattened: bool  # samples and positions share an axis, and samples were taken to come first
     times: int = 1
 
 
@@ -65,22 +66,25 @@ class _Window:
 
 
 class ActivationProbes:
-    def __init__(self, model: Model, selection: Selection, *, checksums: bool) -> None:
+    def __init__(
+        self, model: Model, selection: Selection, *, checksums: bool, break_graphs: bool
+    ) -> None:
         self._checksums = checksums
         self._handles = []
         self.begin([])
         if not {ACTIVATION, ACTIVATION_GRAD} & set(selection.stages):
             return
+        observer = partial(Observer, break_graphs=break_graphs)
         # Hooks stay for the whole run: compiled code would be compiled anew for each new hook.
         for path, module in _outermost(model):
             if selection.has_name(name := path or MODEL_OUTPUT) and takes_hooks(module):
-                hook = Observer(partial(self._on_output, name))
+                hook = observer(partial(self._on_output, name))
                 self._handles.append(module.register_forward_hook(hook))
         for _, root in roots_of(model):
             if takes_hooks(root):
                 self._handles += [
-                    root.register_forward_pre_hook(Observer(self._enter), with_kwargs=True),
-                    root.register_forward_hook(Observer(self._leave), always_call=True),
+                    root.register_forward_pre_hook(observer(self._enter), with_kwargs=True),
+                    root.register_forward_hook(observer(self._leave), always_call=True),
                 ]
 
     def begin(self, stages: list[str]) -> None:
@@ -180,7 +184,8 @@ class ActivationProbes:
             starts = np.array([key >> 34 << 32 for key in keys], np.int64)
             pending = start_survey(values, starts, checksum=self._checksums)
         key = window.key if axis is None else sum(keys)
-        call = Call(axis, key, tuple(values.shape), str(values.dtype), Survey())
+        flattened = values.ndim > tensor.ndim
+        call = Call(axis, key, tuple(values.shape), str(values.dtype), Survey(), flattened)
         self._pending.append((stage, name, call, pending))
 
 

@@ -16,15 +16,18 @@ def uncompiled(function: Function) -> Function:
 class Observer:
     """A hook that compiled code leaves out, and that a copy of the model does not inherit.
 
-    Observing inside a compiled region would break its graph or change what gets fused, and with
-    that the numbers.
+    Observing inside a compiled region takes `break_graphs`, which changes what gets fused, and
+    with that the numbers.
     """
 
-    def __init__(self, observe: Callable[..., None] | None = None) -> None:
+    def __init__(
+        self, observe: Callable[..., None] | None = None, *, break_graphs: bool = False
+    ) -> None:
+        self._break_graphs = break_graphs
         self._observe = None if observe is None else uncompiled(observe)
 
     def __call__(self, *arguments: Any) -> None:
-        if not torch.compiler.is_compiling() and self._observe is not None:
+        if (self._break_graphs or not torch.compiler.is_compiling()) and self._observe is not None:
             self._observe(*arguments)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:

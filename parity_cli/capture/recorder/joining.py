@@ -111,7 +111,8 @@ def _replica_record(shards: list[list[tuple[int, Piece]]]) -> Row:
 
 
 def _fingerprint(call: Call) -> str:
-    return repr((call.shape, call.survey.checksum, call.survey.sum, call.survey.squares))
+    survey = call.survey
+    return repr((call.shape, survey.checksum or (survey.sum, survey.squares)))
 
 
 def _activation_summary(key: tuple[str, str], reports: Sequence[RankReport]) -> Row:
@@ -133,6 +134,8 @@ def _activation_summary(key: tuple[str, str], reports: Sequence[RankReport]) -> 
     row = _summary(survey, shape, calls[0].dtype)
     shards = f"shards:{max(map(len, peers.values()))}:" if sharded else ""
     passes = sum(call.times for call in next(iter(peers.values()))[0])
+    if any(call.flattened for call in calls):
+        row["flattened_calls"] = sum(call.times for call in calls)
     return row | {"indexing": shards + indexing, "micro_batches": passes}
 
 

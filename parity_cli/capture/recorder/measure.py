@@ -1,8 +1,11 @@
 """Surveying torch tensors where they are. An accelerator is not waited for until the step ends."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +18,7 @@ from parity_cli.numerics.survey import Survey, chunks, scan, survey, total
 
 PendingSurvey = Callable[[], Survey]
 _DEVICE_CHUNK = 1 << 22  # bounds the scratch memory at a few hundred MiB
+_LEAST_FOR_A_THREAD = 1 << 18
 _WITHOUT_FLOAT64 = ("mps", "xla")
 
 
@@ -44,8 +48,28 @@ def start_survey(
         tensor = tensor.view(torch.uint16)
     elif tensor.dtype not in (torch.float32, torch.float64):
         tensor = tensor.to(torch.float32 if tensor.is_floating_point() else torch.float64)
-    done = survey(tensor.cpu().contiguous().numpy(), starts)
+    done = _survey_on_threads(tensor.cpu().contiguous().numpy(), starts)
     return lambda: done
+
+
+def _survey_on_threads(values: NDArray[Any], starts: NDArray[np.int64]) -> Survey:
+    """As many threads as training uses, so that the Recorder's share of a step stays the same."""
+    threads = min(torch.get_num_threads(), values.size // _LEAST_FOR_A_THREAD)
+    if threads < 2:
+        return survey(values, starts)
+    runs = values.reshape(len(starts), -1)
+    first, *others = (
+        (runs[rows, columns], starts[rows] + columns.start)
+        for rows, columns in chunks(*runs.shape, size=-(-runs.size // threads))
+    )
+    running = [_pool(os.getpid()).submit(survey, *part) for part in others]
+    return total([survey(*first), *(future.result() for future in running)])
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, as threads do not survive a fork."""
+    return ThreadPoolExecutor(thread_name_prefix="parity")
 
 
 def start_device_survey(

@@ -44,6 +44,14 @@ def modules_of(model: Model) -> list[tuple[str, nn.Module]]:
     return [found for prefix, root in roots_of(model) for found in walk(root, prefix)]
 
 
+def compiled_paths(model: Model) -> list[str]:
+    return [
+        path
+        for path, module in modules_of(model)
+        if "_orig_mod" in module._modules or getattr(module, "_compiled_call_impl", None)
+    ]
+
+
 def parameters_of(model: Model) -> dict[str, Tensor]:
     """A tied parameter appears under each of its names."""
     modules = modules_of(model)

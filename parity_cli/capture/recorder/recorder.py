@@ -16,7 +16,7 @@ from parity_cli.capture.recorder.control import Perturbation, control_asked_for
 from parity_cli.capture.recorder.files import ENVIRONMENT, RunFiles
 from parity_cli.capture.recorder.hooks import uncompiled
 from parity_cli.capture.recorder.measure import unobserved
-from parity_cli.capture.recorder.modules import Model, buffers_of, modules_of
+from parity_cli.capture.recorder.modules import Model, buffers_of, compiled_paths, modules_of
 from parity_cli.capture.recorder.parameters import ParameterProbes, watch
 from parity_cli.capture.recorder.plain_shards import find_plain_shards
 from parity_cli.capture.recorder.ranks import Ranks
@@ -57,6 +57,7 @@ class Recorder:
         ops: The steps whose operators are traced too.
         exact_up_to: Tensors of at most this many elements are stored whole.
         activation_checksums: False saves time on an accelerator, but cannot prove equality.
+        break_graphs: Record outputs inside compiled regions too, which can change the rounding.
         overwrite: Replace the evidence that `path` already holds.
     """
 
@@ -80,6 +81,7 @@ class Recorder:
         ops: Steps = (),
         exact_up_to: int = BUCKETS,
         activation_checksums: bool = True,
+        break_graphs: bool = False,
         overwrite: bool = False,
     ) -> None:
         if reduce not in get_args(Reduce):
@@ -96,6 +98,7 @@ class Recorder:
         self._ranks = Ranks(group, data_group)
         if self._ranks.size == 1:  # among several, a name may be another pipeline stage's
             self._selection.require_matches(self._known_names())
+        self._hidden = [] if break_graphs else compiled_paths(model)
         self._writer = self._open(settings.plain_config(config), reduce, overwrite, bool(ops))
         with unobserved():
             self._private = find_plain_shards(self._watched, self._ranks, sharded)
@@ -104,7 +107,9 @@ class Recorder:
             self._control = Perturbation(
                 model, self._watched, seed, epsilon, lambda made: self._note(control=made)
             )
-        self._activations = ActivationProbes(model, self._selection, checksums=activation_checksums)
+        self._activations = ActivationProbes(
+            model, self._selection, checksums=activation_checksums, break_graphs=break_graphs
+        )
         self._hooks = [o.register_step_pre_hook(self._on_optimizer) for o in self._optimizers]
         self._tracer: OpTracer | None = None
         self._closed = False
@@ -227,6 +232,7 @@ class Recorder:
             names=self._selection.names,
             optimizers=[settings.optimizer_settings(o, self._watched) for o in self._optimizers],
             tied=[found.names for found in self._watched if len(found.names) > 1],
+            compiled=[path or "the model" for path in self._hidden],
         )
 
     def _note(self, **facts: Any) -> None:

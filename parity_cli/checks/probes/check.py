@@ -1,6 +1,6 @@
 """The rules for one pair of rows, applied to every pair."""
 
-from parity_cli.checks.probes.measure import Gap, measure
+from parity_cli.checks.probes.measure import Gap, measure, only_reordered
 from parity_cli.checks.probes.pairing import judge_unpaired, rank_pairs
 from parity_cli.checks.probes.result import result_of
 from parity_cli.checks.probes.tally import REPLICAS_DIFFER, Pair, Tally
@@ -29,6 +29,9 @@ def compare_probes(baseline: ProbeSet, candidate: ProbeSet, terms: Terms) -> Che
         if side.replaced:
             rows = count(side.replaced, "row")
             tally.notes.append(f"the {role} repeats {rows}; each rank's last one counts")
+        if side.recording and side.recording.compiled and ACTIVATION in side.recording.stages:
+            inside = f"activations inside {some(side.recording.compiled)}"
+            tally.not_checked(inside, f"compiled in the {role}; break_graphs=True records them")
     if factors := [f"{factor:g}" for factor in sorted(set(candidate.divided_by.values()))]:
         tally.notes.append(
             f"the candidate's activation gradients were divided by {some(factors)}, "
@@ -89,6 +92,9 @@ def _judge_tensor(pair: Pair, tally: Tally) -> None:
         return
     if (gap := _measured(pair, tally)) is None:
         return
+    if _flattened_differently(pair) and only_reordered(gap, pair.baseline, pair.candidate):
+        tally.leave_unjudged(pair.parameter, "their rows are not in the order of the samples")
+        return
     within, exact = tally.judge(pair, gap)
     if not within:
         return
@@ -120,6 +126,12 @@ def _lined_up(pair: Pair, tally: Tally) -> bool:
         reason = "the runs' outputs cannot be lined up sample by sample"
     tally.leave_unjudged(pair.parameter, reason)
     return False
+
+
+def _flattened_differently(pair: Pair) -> bool:
+    """Tokens that are sorted by position or by expert move when the batch is split."""
+    ours, theirs = pair.baseline.recorded, pair.candidate.recorded
+    return bool(ours and theirs and ours.flattened_calls != theirs.flattened_calls)
 
 
 def _is_sharded(recorded: Recorded) -> bool:

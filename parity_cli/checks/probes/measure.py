@@ -77,6 +77,11 @@ def slope_of(gap: Gap, baseline: Summary, candidate: Summary) -> float | None:
     return sum(map(mul, baseline.values, candidate.values)) / gap.scale / gap.scale
 
 
+def only_reordered(gap: Gap, baseline: Summary, candidate: Summary) -> bool:
+    """Whether the tensors are far apart, and yet alike in all that no order changes."""
+    return gap.relative > 0.1 and max(_floors(baseline, candidate)) < 0.02 * gap.scale
+
+
 def _floors(baseline: Summary, candidate: Summary) -> Sequence[float]:
     """Lower bounds on the L2 distance, from `l2`, `min`, `max` and `sum`."""
     return (
