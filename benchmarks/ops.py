@@ -1,9 +1,11 @@
 """`record_ops` against DebugMode with norm hashes, and the growth of `compare-ops`."""
 
 import itertools
+import math
 import random
 import tempfile
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -44,9 +46,10 @@ def recording(folder):
         "DebugMode": debug_mode_with_norms,
         "record_ops": lambda: record_ops(folder, model),
     }
-    seconds = {}
-    for name, context in contexts.items():
-        seconds[name] = best_seconds(lambda context=context: step(context), repeats=10)
+    seconds = dict.fromkeys(contexts, math.inf)
+    for _, (name, context) in itertools.product(range(10), contexts.items()):  # in turns
+        seconds[name] = min(seconds[name], best_seconds(partial(step, context), repeats=2))
+    for name in contexts:
         show(f"one step, {name}, ms", 1000 * seconds[name])
     show("record_ops / DebugMode", seconds["record_ops"] / seconds["DebugMode"], at_most=1)
 

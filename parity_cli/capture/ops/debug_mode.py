@@ -40,16 +40,15 @@ def log_digests(model: Model | None = None) -> Iterator[None]:
     def before(operator: Any, types: Any, args: Any, kwargs: Any, entry: Any) -> None:
         usage = usage_of(operator)
         kind: Kind = "subclass" if private.has_wrappers(types) else usage.kind
-        with private.unobserved():
-            begun.append(observer.begin(usage, named_arguments(usage, args, kwargs), kind))
+        given = named_arguments(usage, args, kwargs)
+        begun.append(private.unobserved(observer.begin, usage, given, kind))
 
     def after(operator: Any, types: Any, args: Any, kwargs: Any, result: Any) -> Any:
         if (call := begun.pop()) is None:
             return None
         if call.entry.kind == "collective" and not call.usage.in_flight:
             private.wait_for_collective(call.usage.name, result)
-        with private.unobserved():
-            observer.finish(call, {"out": result})
+        private.unobserved(observer.finish, call, {"out": result})
         return {_RECORD_KEY: call.entry}
 
     with observer.timeline.following(0, count_steps=False), private.debug_mode_hooks(before, after):

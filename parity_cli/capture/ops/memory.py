@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from parity_cli.capture.ops import private
+
 _END_BYTES = 64
 
 
@@ -51,14 +53,13 @@ class Memory:
         if state.written.all():
             del self._undefined[storage]
 
-    def is_defined(self, tensor: torch.Tensor) -> bool:
-        storage = storage_of(tensor)
-        if storage is None or not tensor.numel():
+    def is_defined(self, tensor: torch.Tensor, storage: torch.UntypedStorage | None) -> bool:
+        if storage is None:
             return not tensor.is_meta
-        if tensor.nbytes and not storage.nbytes():  # FSDP frees storage under its tensors
-            return False
+        if not storage.nbytes():  # FSDP frees storage under its tensors
+            return not tensor.numel()
         state = self._undefined.get(storage)
-        if state is None:
+        if state is None or not tensor.numel():
             return True
         if state.ends and all(a != b for a, b in zip(state.ends, _ends(storage), strict=True)):
             del self._undefined[storage]  # filled by a kernel that bypasses the dispatcher
@@ -68,12 +69,11 @@ class Memory:
         return bool(_bytes_of(tensor, state.written).all())
 
 
-def is_dense(tensor: torch.Tensor) -> bool:
-    return tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_meta
-
-
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
-    return tensor.untyped_storage() if is_dense(tensor) else None
+    """None unless the tensor is plain and dense, and has data."""
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_meta:
+        return None
+    return None if private.is_wrapper(tensor) else tensor.untyped_storage()
 
 
 def _ends(storage: torch.UntypedStorage) -> tuple[list[int], list[int]]:

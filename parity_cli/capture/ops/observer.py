@@ -1,6 +1,6 @@
 """Turning one call into one entry: its inputs are read before it runs, its outputs after."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -9,10 +9,11 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from parity_cli.capture.ops import private
-from parity_cli.capture.ops.memory import Memory, is_dense, storage_of
+from parity_cli.capture.ops.memory import Memory, storage_of
+from parity_cli.capture.ops.recall import Recall
 from parity_cli.capture.ops.roles import Role, Usage
 from parity_cli.capture.ops.sites import Sites
-from parity_cli.capture.ops.tensors import dtype_name, measure, measure_number
+from parity_cli.capture.ops.tensors import dtype_name, measure_number
 from parity_cli.capture.ops.timeline import Timeline
 from parity_cli.capture.recorder.modules import Model
 from parity_cli.model.ops import Entry, Kind, OpTensor
@@ -21,6 +22,8 @@ from parity_cli.model.wording import some
 from parity_cli.policy.rules import matches
 
 _WRITES = (Role.UPDATE, Role.OVERWRITE)
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_SEQUENCES = (list, tuple)
 _NUMBERS = (bool, int, float, complex)
 _SELF_DESCRIBING = (*_NUMBERS, str, torch.dtype, torch.device, torch.layout, torch.memory_format)
 
@@ -38,19 +41,17 @@ class Call:
     outputs: list[tuple[OpTensor, torch.Tensor]] = field(default_factory=list)  # those measured
 
 
-def flatten(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, list | tuple):
-        for index, item in enumerate(value):
-            yield from flatten(f"{path}[{index}]", item)
-    else:
-        yield path, value
+def _flatten(path: str, value: Any) -> list[tuple[str, Any]]:
+    if not isinstance(value, _SEQUENCES):
+        return [(path, value)]
+    return [leaf for at, item in enumerate(value) for leaf in _flatten(f"{path}[{at}]", item)]
 
 
 def _text(value: Any) -> str:
     """Never an address, which would differ between runs."""
     if isinstance(value, _SELF_DESCRIBING) or value is None:
         return str(value).removeprefix("torch.")
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return f"[{some([_text(item) for item in value], 8)}]"
     if isinstance(value, torch.ScriptObject):
         return private.describe_script_object(value)
@@ -70,6 +71,7 @@ class Observer:
         self.timeline = Timeline(model)
         self._sites = Sites(model)
         self._memory = Memory()
+        self._recall = Recall()
         self._modules = [glob for name in modules for glob in (name, f"{name}.*")]
         self._hash_fn = hash_fn
         self._attributes = attributes
@@ -80,6 +82,8 @@ class Observer:
         """An entry for the present moment, without tensors."""
         if (site := self._sites.locate()) is None:
             return None
+        if name == "aten::detach" and site.compiled_root is not None:
+            return None  # a graph's first run makes some that later runs do not
         phase = self.timeline.phase(site, collective=kind == "collective")
         if site.module is None and site.parameter is not None and kind != "collective":
             owner = self.timeline.named(site.parameter)
@@ -104,16 +108,20 @@ class Observer:
         arguments, others = [], []
         for name, value in given.items():
             role = usage.roles.get(name, Role.READ)
-            found = [(p, t, role) for p, t in flatten(name, value) if isinstance(t, torch.Tensor)]
+            if isinstance(value, torch.Tensor):
+                arguments.append((name, value, role))
+                continue
+            leaves = _flatten(name, value) if isinstance(value, _SEQUENCES) else ()
+            found = [(p, t, role) for p, t in leaves if isinstance(t, torch.Tensor)]
             arguments += found
             if not found and value is not None:
                 others.append(f"{name}={_text(value)}")
         entry.arguments = ", ".join(others)
         owners = self._owners(entry, arguments)
-        call = Call(usage, entry, any(map(self.selects, owners)), arguments)
+        call = Call(usage, entry, not self._modules or any(map(self.selects, owners)), arguments)
         if usage.copies:
             sources = (tensor for _, tensor, role in arguments if role is Role.READ)
-            call.sources_defined = all(map(self._is_defined, sources))
+            call.sources_defined = all(self._memory.is_defined(t, storage_of(t)) for t in sources)
         if usage.resizes:
             call.elements_before = arguments[0][1].numel()
         if call.recorded:
@@ -122,7 +130,7 @@ class Observer:
 
     def finish(self, call: Call, results: dict[str, Any]) -> None:
         """`results` holds what the call gave back, by the name that its paths start with."""
-        returned = [leaf for name, value in results.items() for leaf in flatten(name, value)]
+        returned = [leaf for name, value in results.items() for leaf in _flatten(name, value)]
         if call.entry.kind == "view" and self._finish_view(call, returned):
             return
         if call.entry.kind == "subclass":
@@ -148,7 +156,7 @@ class Observer:
         """All but the values."""
         shape = (tensor.size(0),) if tensor.is_nested else tuple(tensor.shape)
         record = OpTensor(path=path, dtype=dtype_name(tensor.dtype), shape=shape)
-        if private.is_wrapper(tensor):
+        if type(tensor) not in _PLAIN_TYPES:
             record.placement = private.placement_text(getattr(tensor, "placements", ())) or None
         if named := self.timeline.named(tensor):
             record.name = named.name
@@ -156,8 +164,9 @@ class Observer:
             if tensor not in self._ids:
                 self._ids[tensor] = next(self._next_id)
             record.id = self._ids[tensor]
-        if present := [name for name in self._attributes if hasattr(tensor, name)]:
-            record.attributes = {name: _text(getattr(tensor, name)) for name in present}
+        if self._attributes:
+            present = (name for name in self._attributes if hasattr(tensor, name))
+            record.attributes = {name: _text(getattr(tensor, name)) for name in present} or None
         return record
 
     def _owners(self, entry: Entry, arguments: list[tuple[str, torch.Tensor, Role]]) -> set[str]:
@@ -174,26 +183,27 @@ class Observer:
         if call.entry.kind not in ("view", "subclass"):
             for record, (_, tensor, role) in zip(inputs, call.arguments, strict=True):
                 if role in (Role.READ, Role.UPDATE):
-                    self._measure(tensor, record)
+                    self._measure(tensor, record, written=False)
         call.entry.inputs = tuple(inputs)
 
     def _finish_view(self, call: Call, returned: list[tuple[str, Any]]) -> bool:
         """False where the call made a copy after all, as `to` and `reshape` may."""
         base = call.arguments[0][1]
         views = [(path, leaf) for path, leaf in returned if isinstance(leaf, torch.Tensor)]
-        plain = [view for _, view in views if not private.is_wrapper(view)]
-        if any(storage_of(view) is not storage_of(base) for view in plain):
+        storages = [storage_of(view) for _, view in views]
+        shared = storage_of(base)
+        if any(storage is not None and storage is not shared for storage in storages):
             call.entry.kind = "op"
             self._read_inputs(call)
             return False
         if call.usage.resizes and base.numel() > call.elements_before:
             self._memory.allocated(base)
         outputs = [self.describe(path, view) for path, view in views]
-        for record, (_, view) in zip(outputs, views, strict=True):
-            if is_dense(view):
+        for record, (_, view), storage in zip(outputs, views, storages, strict=True):
+            if storage is not None:
                 offset = view.storage_offset() - base.storage_offset()
                 strides = [
-                    step * (size > 1) for step, size in zip(view.stride(), view.shape, strict=True)
+                    n * (size > 1) for n, size in zip(view.stride(), record.shape, strict=True)
                 ]
                 record.layout = f"{record.dtype}{offset:+}{strides}"
         call.entry.outputs = tuple(outputs)
@@ -206,6 +216,7 @@ class Observer:
         returned: list[tuple[str, Any]],
     ) -> None:
         for _, tensor, role in written:
+            self._recall.forget(storage_of(tensor))
             if role is Role.OVERWRITE:
                 self._memory.overwritten(tensor, defined=call.sources_defined)
             else:
@@ -226,20 +237,18 @@ class Observer:
         if call.usage.in_flight or call.usage.allocates:
             record.skipped = "undefined"
         else:
-            self._measure(tensor, record)
+            self._measure(tensor, record, written=True)
         if record.digest:
             call.outputs.append((record, tensor))
         return record
 
-    def _is_defined(self, tensor: torch.Tensor) -> bool:
-        return private.is_wrapper(tensor) or self._memory.is_defined(tensor)
-
-    def _measure(self, tensor: torch.Tensor, record: OpTensor) -> None:
+    def _measure(self, tensor: torch.Tensor, record: OpTensor, *, written: bool) -> None:
         tensor = private.local_tensor(tensor)
-        if not self._is_defined(tensor):
+        storage = storage_of(tensor)
+        if not self._memory.is_defined(tensor, storage):
             record.skipped = "undefined"
             return
-        measure(tensor, record)
+        self._recall.measure(tensor, storage, record, anew=written)
         if self._hash_fn is not None:
             hashed = self._hash_fn(tensor)
             record.hash = str(hashed.tolist() if isinstance(hashed, torch.Tensor) else hashed)

@@ -6,11 +6,13 @@ Each is detected, not inferred from a version. What is optional degrades to less
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import torch
 
 from parity_cli.model.errors import UsageError
+
+Result = TypeVar("Result")
 
 # The names of torch's functions and files that tell, on a stack, where a call comes from.
 MODULE_CALL = "_call_impl"
@@ -49,11 +51,10 @@ autograd_node: Callable[[], Any] = _required("torch._C", "_current_autograd_node
 leaves: Callable[[Any], list[Any]] = _required("torch.utils._pytree", "tree_leaves")
 
 
-@contextmanager
-def unobserved() -> Iterator[None]:
+def unobserved(function: Callable[..., Result], *arguments: Any) -> Result:
     """Hide our own tensor work from every mode and subclass."""
     with _no_dispatch(), _no_functions():
-        yield
+        return function(*arguments)
 
 
 def is_faking() -> bool:

@@ -31,7 +31,6 @@ _NOT_A_NAME = re.compile(r"getattr|_modules|_orig_mod|_\w+_wrapped_module")
 
 class _Code(Enum):
     USER = auto()
-    LIBRARY = auto()
     MODULE = auto()
     GRAPH = auto()
     BACKWARD = auto()
@@ -49,21 +48,22 @@ class Site:
     compiled_root: str | None = None  # the module around the compiled graph that made the call
 
 
-def _classify_file(file: str) -> _Code:
+def _classify_file(file: str) -> _Code | None:
+    """None for library code, which tells nothing."""
     if file.startswith(private.GRAPH_CODE):
         return _Code.GRAPH
     if file.startswith(_TORCH):
         special = {private.CLIPPING_FILE: _Code.CLIPPING, private.PLANNING_FILE: _Code.UNRECORDED}
-        return special.get(os.path.basename(file), _Code.LIBRARY)
+        return special.get(os.path.basename(file))
     if file.startswith(_PARITY):
-        return _Code.LIBRARY if file.startswith(_DRIVERS) else _Code.UNRECORDED
+        return None if file.startswith(_DRIVERS) else _Code.UNRECORDED
     standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
     generated = file.startswith("<") and not re.match(r"<(stdin|string>|ipython|python)", file)
-    return _Code.LIBRARY if standard or generated or "torchinductor" in file else _Code.USER
+    return None if standard or generated or "torchinductor" in file else _Code.USER
 
 
 @cache
-def _classify(file: str, function: str) -> _Code:
+def _classify(file: str, function: str) -> _Code | None:
     special = {private.MODULE_CALL: _Code.MODULE, private.BACKWARD_CALL: _Code.BACKWARD}
     if file.startswith(_TORCH) and function in special:
         return special[function]
@@ -101,13 +101,13 @@ class Sites:
         """The site of the running call. None for one that is no part of the user's step."""
         site = Site()
         graph_path = None
-        frame: FrameType | None = sys._getframe(1)
+        frame: FrameType | None = sys._getframe(2)
         while frame is not None and (site.module is None or site.source is None):
-            code = _classify(frame.f_code.co_filename, frame.f_code.co_name)
-            if code is _Code.LIBRARY:
+            running = frame.f_code
+            if (code := _classify(running.co_filename, running.co_name)) is None:
                 pass
             elif code is _Code.USER:
-                site.source = site.source or source_line(frame.f_code.co_filename, frame.f_lineno)
+                site.source = site.source or source_line(running.co_filename, frame.f_lineno)
             elif code is _Code.MODULE and site.module is None:
                 site.module = self._module_path(frame)
             elif code is _Code.GRAPH and graph_path is None and site.module is None:

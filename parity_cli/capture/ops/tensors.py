@@ -1,6 +1,7 @@
 """The digest and summary of a tensor's values."""
 
 import math
+from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +18,7 @@ _EXACT_IN_FLOAT64 = 2**53
 _IN_PLACE = {torch.float32: "f4", torch.float64: "f8", torch.bfloat16: "u2"}
 
 
+@cache
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -35,6 +37,7 @@ def measure(tensor: torch.Tensor, record: OpTensor) -> None:
         record.skipped = "unread"
 
 
+@lru_cache(maxsize=64, typed=True)  # an optimizer reads the same step count for each parameter
 def measure_number(number: Any, path: str) -> OpTensor:
     """A Python result, such as that of `item()`."""
     kinds = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
@@ -65,13 +68,12 @@ def as_array(tensor: torch.Tensor) -> NDArray[Any]:
     """`Tensor.numpy` would forbid resizing the storage ever after, which FSDP has to do."""
     if not tensor.numel():
         return np.empty(0)
-    interface = {
-        "version": 3,
-        "shape": (tensor.numel(),),
-        "typestr": "=" + _IN_PLACE[tensor.dtype],
-        "data": (tensor.data_ptr(), True),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
+    return array_at(tensor.data_ptr(), tensor.numel(), _IN_PLACE[tensor.dtype], owner=tensor)
+
+
+def array_at(address: int, length: int, kind: str, owner: object = None) -> NDArray[Any]:
+    interface = {"version": 3, "shape": (length,), "typestr": "=" + kind, "data": (address, True)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
 def _widened(tensor: torch.Tensor) -> torch.Tensor:
@@ -93,7 +95,7 @@ def _survey(tensor: torch.Tensor, record: OpTensor) -> Survey:
         found = survey(as_array(values.masked_fill(~finite, 0)))
     if found.elements and math.isfinite(found.squares):
         # Each bucket's signs are independent, so sums of buckets are a sketch too.
-        sketch = found.sketch.reshape(-1, SKETCH_LENGTH).sum(0).astype("<f8", copy=False)
+        sketch = np.add.reduce(found.sketch.reshape(-1, SKETCH_LENGTH)).astype("<f8", copy=False)
         record.summary = Summary(found.sum, found.l2, found.min, found.max, sketch.tobytes())
     return found
 

@@ -11,7 +11,6 @@ from torch.optim.optimizer import (
 )
 
 from parity_cli.capture.ops import private
-from parity_cli.capture.ops.memory import is_dense
 from parity_cli.capture.ops.sites import Site
 from parity_cli.capture.recorder.modules import Model, joined, modules_of
 from parity_cli.model.place import Stage
@@ -26,9 +25,10 @@ class Named(NamedTuple):
 def _address(tensor: torch.Tensor) -> tuple[int, int] | None:
     """The same for a parameter, its `.data` and its transpose."""
     tensor = private.local_tensor(tensor)
-    if private.is_wrapper(tensor) or not is_dense(tensor) or not (start := tensor.data_ptr()):
+    try:
+        return (start, tensor.numel()) if (start := tensor.data_ptr()) else None
+    except RuntimeError:  # it has no storage, as a sparse tensor has none
         return None
-    return start, tensor.numel()
 
 
 class Timeline:
@@ -85,9 +85,8 @@ class Timeline:
         if torch.compiler.is_compiling():
             return None
         self._in_optimizer = True
-        with private.unobserved():
-            for parameter in (p for group in optimizer.param_groups for p in group["params"]):
-                self._name_state(parameter, optimizer.state.get(parameter, {}))
+        for parameter in (p for group in optimizer.param_groups for p in group["params"]):
+            private.unobserved(self._name_state, parameter, optimizer.state.get(parameter, {}))
         # A closure runs the forward and backward passes inside the optimizer's step.
         if callable(kwargs.get("closure")):
             return args, {**kwargs, "closure": self._outside_optimizer(kwargs["closure"])}

@@ -110,9 +110,9 @@ class OpTracer:
             self.annotate(args[0])
         if usage.name.startswith(_BOOKKEEPING) or private.is_faking():
             return operator(*args, **kwargs)
-        with private.unobserved():
-            kind: Kind = "subclass" if private.has_wrappers(types) else usage.kind
-            call = self._observer.begin(usage, named_arguments(usage, args, kwargs), kind)
+        kind: Kind = "subclass" if types and private.has_wrappers(types) else usage.kind
+        given = named_arguments(usage, args, kwargs)
+        call = private.unobserved(self._observer.begin, usage, given, kind)
         if call is None:
             return operator(*args, **kwargs)
         self._calls += 1
@@ -133,8 +133,8 @@ class OpTracer:
         return self._deeper()
 
     def kernel(self, name: str, inputs: dict[str, Any]) -> Callable[[dict[str, Any]], None]:
-        with private.unobserved():
-            call = self._observer.begin(Usage(name=name, kind="kernel"), inputs, "kernel")
+        usage = Usage(name=name, kind="kernel")
+        call = private.unobserved(self._observer.begin, usage, inputs, usage.kind)
         return lambda outputs: self._finish(call, outputs) if call else None
 
     def function(self, name: str, run: Callable[[], Any]) -> Any:
@@ -162,22 +162,19 @@ class OpTracer:
             sharded = any(tensor.placement for tensor in call.entry.inputs)
             if self._calls == calls_before and call.usage.kind == "op" and not sharded:
                 call.entry.kind = "op"  # the subclass ran it out of sight, so read the results
-            with private.unobserved():
-                self._observer.finish(call, {"out": result})
+            private.unobserved(self._observer.finish, call, {"out": result})
         return result
 
     def _finish(self, call: Call, results: dict[str, Any]) -> None:
-        with private.unobserved():
-            self._observer.finish(call, results)
-            if not call.recorded:
-                return
-            if call.entry.kind == "kernel":
-                self._hidden[call.entry.name.partition("::")[0] + " kernels"] = None
-            call.entry.depth = self._depth
-            self._writer.add(call.entry)
-            if self._save_outputs:
-                for record, tensor in call.outputs:
-                    self._writer.save(call.entry, record, private.local_tensor(tensor))
+        private.unobserved(self._observer.finish, call, results)
+        if not call.recorded:
+            return
+        if call.entry.kind == "kernel":
+            self._hidden[call.entry.name.partition("::")[0] + " kernels"] = None
+        call.entry.depth = self._depth
+        self._writer.add(call.entry)
+        for record, tensor in call.outputs if self._save_outputs else ():
+            private.unobserved(self._writer.save, call.entry, record, private.local_tensor(tensor))
 
     def _add_mark(self, kind: Kind, name: str, arguments: str = "") -> None:
         entry = self._observer.mark(kind, name)
