@@ -270,6 +270,20 @@ def test_two_implementations_of_an_optimizer_are_judged_by_the_weights(
     assert compare_ops(baseline, candidate, allow_structure=True, rtol=1e-5).verdict == verdict
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(1.0, "PASS"), (0.5, "FAIL")])
+def test_an_extra_last_update_is_judged_by_the_weights(tmp_path, factor, verdict):
+    for run in "ab":
+        model = Net()
+        with record_ops(tmp_path / run, model), torch.no_grad():
+            model(batch())
+            if run == "b":
+                model.norm.weight.mul_(factor)
+
+    for first_side, second_side in ("ab", "ba"):
+        report = compare_ops(tmp_path / first_side, tmp_path / second_side, allow_structure=True)
+        assert report.verdict == verdict
+
+
 def test_controls_admit_rounding_and_not_a_fault(baseline, tmp_path):
     def perturbed(seed, twist=lambda x: x * 2):
         model = Net(twist)

@@ -98,6 +98,8 @@ def aligns(x):
 def odd_tensors(x):
     x.to_sparse().mul(2), x.to(torch.float8_e4m3fn), (x * 1j).conj() + 1, x[:0] + 1
     x.to("meta") + 1, torch.equal(x, x), x.sum().item(), x[0, 0].expand(1) + 1
+    torch.manual_seed(0)
+    nn.LazyLinear(2)(x)
 
 
 @pytest.mark.parametrize("function", [fills_part, scatters, recurrent, bags, aligns, odd_tensors])

@@ -79,13 +79,8 @@ def check_export(
     """
     if compile is not None and (strict or apply_fixes):
         raise UsageError("--strict and --apply-fixes are for torch.export, not for --compile.")
-    retry = partial(
-        check_export,
-        *(model, args, kwargs),
-        **dict(
-            options, dynamic_shapes=dynamic_shapes, compile=compile, strict=strict, expect=expect
-        ),
-    )
+    retry = partial(check_export, model, args, kwargs, dynamic_shapes=dynamic_shapes, **options)
+    retry = partial(retry, compile=compile, strict=strict, expect=expect)
     chosen, expectations = Options(**options), Expectations(expect)
     session = Session(Subject(as_module(model)), load_terms(chosen), chosen)
     example = example_case(args, kwargs)

@@ -100,7 +100,7 @@ def find_backend(backend: str | Backend) -> Backend:
 @contextmanager
 def compiling_faithfully() -> Iterator[None]:
     """Never fall back to eager in silence, and draw random numbers as eager does."""
-    wanted = {
+    wanted: dict[str, dict[str, object]] = {
         "torch._dynamo.config": {
             "suppress_errors": False,
             "cache_size_limit": 1 << 16,

@@ -75,7 +75,7 @@ class Observer:
         self._modules = [glob for name in modules for glob in (name, f"{name}.*")]
         self._hash_fn = hash_fn
         self._attributes = attributes
-        self._ids = WeakIdKeyDictionary() if ids else None  # type: ignore[no-untyped-call]
+        self._ids = WeakIdKeyDictionary() if ids else None
         self._next_id = count()
 
     def mark(self, kind: Kind, name: str) -> Entry | None:
@@ -154,7 +154,7 @@ class Observer:
 
     def describe(self, path: str, tensor: torch.Tensor) -> OpTensor:
         """All but the values."""
-        shape = (tensor.size(0),) if tensor.is_nested else tuple(tensor.shape)
+        shape = (tensor.size(0),) if tensor.is_nested else tuple(tensor.size())
         record = OpTensor(path=path, dtype=dtype_name(tensor.dtype), shape=shape)
         if type(tensor) not in _PLAIN_TYPES:
             record.placement = private.placement_text(getattr(tensor, "placements", ())) or None

@@ -77,7 +77,7 @@ def usage_of(operator: Any) -> Usage:
     if schema is None:
         return Usage(name=f"higher_order::{operator.name()}", kind="kernel")
     namespace, _, name = schema.name.partition("::")
-    roles = {
+    roles: dict[str, Role] = {
         argument.name: role
         for position, argument in enumerate(schema.arguments)
         if (role := _role(namespace, name, position, argument)) is not Role.READ

@@ -174,7 +174,7 @@ def _node_origin(graph: Any, line: int) -> tuple[str | None, str | None]:
         return None, None
     text = "".join(graph.code.splitlines()[line - 1 : line])
     name = re.split(r"[ :]", text.strip())[0]
-    meta = next((node.meta for node in graph.graph.nodes if node.name == name), {})
+    meta: dict[str, Any] = next((node.meta for node in graph.graph.nodes if node.name == name), {})
     stack = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}
     written = str(list(stack.values())[-1][0]) if stack else ""
     return dotted_path(written), user_line(meta.get("stack_trace"))

@@ -192,7 +192,7 @@ class _FunctionMode(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_compiling() or func.__name__ == "__get__":
             return func(*args, **kwargs)
-        name = resolve_name(func) or func.__name__  # type: ignore[no-untyped-call]
+        name = resolve_name(func) or func.__name__
         return self._tracer.function(name, lambda: func(*args, **kwargs))
 
 

@@ -203,7 +203,11 @@ def _left_out(scan: Scan, baseline: Outline, candidate: Outline) -> Iterator[Not
         (max(baseline.left_out, candidate.left_out), "operator", "ignored"),
         (scan.undefined, "operator", "the output is uninitialised memory, or only noise"),
         (unpaired * scan.allow_structure, "operator", "on one side only"),
-        (scan.unverified, "result", "no paired operator reads it, and the other side lacks it"),
+        (
+            scan.leftovers.unverified,
+            "result",
+            "no paired operator reads it, and the other side lacks it",
+        ),
     ):
         if number:
             yield NotChecked(f"{count(number, noun)} of rank {scan.rank}", reason)

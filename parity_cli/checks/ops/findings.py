@@ -4,7 +4,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from parity_cli.checks.ops.scan import Event, Row, Scan, Sighting, made_non_finite
+from parity_cli.checks.ops.rows import Row
+from parity_cli.checks.ops.scan import Event, Scan, Sighting, made_non_finite
 from parity_cli.model.exhibits import OperatorContext, OperatorLine
 from parity_cli.model.finding import Finding, fail
 from parity_cli.model.ops import Entry, OpTensor
@@ -15,7 +16,7 @@ _TITLES = {
     Event.STRUCTURE: "first structural difference",
     Event.INPUT: "first input that differs",
     Event.OUTPUT: "first output that differs from agreeing inputs",
-    Event.REPLACED: "unpaired operators with different results",
+    Event.LEFTOVER: "unpaired operators with different results",
     Event.NON_FINITE: "first NaN or Inf of one side",
     Event.SHARED_NAN: "first NaN, on both sides",
     Event.SHARED_INF: "first Inf, on both sides",
@@ -47,8 +48,8 @@ def finding(event: Event, sighting: Sighting, scan: Scan) -> Finding:
         return _at(row, scan.rank, "non_finite", text)
     if event is Event.INPUT:
         return _input(sighting, scan.rank)
-    if event is Event.REPLACED and sighting.maker:
-        text = f"leaves another result than the baseline's {sighting.maker.entry.name} does"
+    if event is Event.LEFTOVER:
+        text = "has no counterpart, and leaves another result than the other side has"
         return _at(row, scan.rank, "output_differs", text, sighting)
     found = _at(
         row, scan.rank, "output_differs", "gives another output for agreeing inputs", sighting

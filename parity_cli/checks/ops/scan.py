@@ -5,30 +5,20 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
 
+from parity_cli.checks.ops.leftovers import Leftovers
+from parity_cli.checks.ops.rows import OneSide, Row, Status
 from parity_cli.checks.ops.values import Agreement, Judgement, Mismatch, ValueJudge
-from parity_cli.model.ops import Entry, OpTensor
-
-Status = Literal["same", "close", "differs", "baseline_only", "candidate_only"]
+from parity_cli.model.ops import Entry
 
 
 class Event(Enum):
     STRUCTURE = auto()  # a call on one side only, or a view of other elements
     INPUT = auto()  # an input differs, and no paired call explains it
     OUTPUT = auto()  # the inputs agree, and an output does not
-    REPLACED = auto()  # unpaired calls leave different results
+    LEFTOVER = auto()  # unpaired calls leave different results
     NON_FINITE = auto()  # one side makes a NaN or Inf, and the other does not
     SHARED_NAN = auto()
     SHARED_INF = auto()
-
-
-@dataclass(slots=True)
-class Row:
-    """Two paired calls, or a call of one side."""
-
-    order: int
-    entry: Entry  # the candidate's, where it has one
-    baseline: Entry | None
-    status: Status
 
 
 @dataclass
@@ -52,7 +42,6 @@ class Scan:
     undefined: int = 0  # paired calls whose outputs are uninitialised memory, or only noise
     unproven: int = 0
     first_unproven: Entry | None = None
-    unverified: int = 0  # results of unpaired calls that nothing vouches for
     last_agreed: Row | None = None
 
     def __post_init__(self) -> None:
@@ -60,24 +49,17 @@ class Scan:
         self._recent: deque[Row] = deque(maxlen=self.context + 1)
         self._open: list[Sighting] = []
         self._parted = False
-        # By side and digest: outputs of unpaired calls that no later call has read.
-        self._unread: dict[Status, dict[str, tuple[Row, OpTensor]]] = {
-            "baseline_only": {},
-            "candidate_only": {},
-        }
+        self.leftovers = Leftovers(self.judge)
 
-    def unpaired(self, entry: Entry, status: Literal["baseline_only", "candidate_only"]) -> None:
+    def unpaired(self, entry: Entry, status: OneSide) -> None:
         row = self._add_row(entry, None, status)
         self._note(Event.STRUCTURE, row)
         if made_non_finite(entry):
             self._note(Event.NON_FINITE, row, side=status.removesuffix("_only"))
-        if not self.allow_structure:
+        if self.allow_structure:
+            self.leftovers.follow(row, entry, status)
+        else:
             self._parted = True
-            return
-        self._mark_read(entry, status)
-        for tensor in entry.outputs:
-            if tensor.digest:
-                self._unread[status][tensor.digest] = row, tensor
 
     def paired(self, baseline: Entry, candidate: Entry) -> None:
         if baseline.kind == "view":
@@ -99,39 +81,24 @@ class Scan:
         self._parted |= row.status == "differs"
         if not self._parted and outputs in (Agreement.SAME, Agreement.CLOSE):
             self.last_agreed = row
-        self._mark_read(baseline, "baseline_only")
-        self._mark_read(candidate, "candidate_only")
+        if self.allow_structure:
+            self.leftovers.follow(row, baseline, "baseline_only")
+            self.leftovers.follow(row, candidate, "candidate_only")
 
     def end_step(self, *, cut: bool) -> None:
-        """Hold the results that only unpaired calls touched against each other.
-
-        Otherwise a wrong last operator would pass as a mere difference of structure.
-        """
-        ours, theirs = self._unread["baseline_only"], self._unread["candidate_only"]
-        for digest in ours.keys() & theirs.keys():
-            del ours[digest], theirs[digest]
-        rivals: dict[object, list[tuple[Row, OpTensor]]] = {}
-        for row, tensor in theirs.values():
-            rivals.setdefault(_slot(row.entry, tensor), []).append((row, tensor))
-        unmatched = []
-        for row, tensor in ours.values():
-            others = rivals.get(_slot(row.entry, tensor), [])
-            agreeing = (pair for pair in others if self.judge.agrees(row.entry, tensor, pair[1]))
-            if twin := next(agreeing, None):
-                others.remove(twin)
-            else:
-                unmatched.append((row, tensor, others))
-        for row, tensor, others in unmatched:
-            if others and not cut and not self._parted:
-                self._note_replaced(row, tensor, *others[0])
-        self.unverified += len(unmatched) + sum(map(len, rivals.values()))
-        ours.clear()
-        theirs.clear()
-
-    def _note_replaced(self, ours: Row, baseline: OpTensor, theirs: Row, tensor: OpTensor) -> None:
-        context = sorted((ours, theirs), key=lambda row: row.order)
-        mismatch = Mismatch(baseline, tensor, "the values differ")
-        self.sightings.setdefault(Event.REPLACED, Sighting(theirs, context, mismatch, maker=ours))
+        conflicts = self.leftovers.settle()
+        if cut or self._parted or not conflicts:
+            return
+        self._parted = True
+        ours, theirs = min(conflicts, key=lambda pair: pair[1].row.order)
+        # Where only one side made an unpaired call, that call is to blame.
+        row = ours.row if theirs.row.baseline else theirs.row
+        rows = {result.row.order: result.row for result in (ours, theirs)}
+        self.sightings[Event.LEFTOVER] = Sighting(
+            row,
+            [rows[order] for order in sorted(rows)],
+            Mismatch(ours.tensor, theirs.tensor, "the values differ"),
+        )
 
     def _add_row(self, entry: Entry, baseline: Entry | None, status: Status) -> Row:
         row = Row(self._rows, entry, baseline, status)
@@ -177,23 +144,11 @@ class Scan:
             by_baseline = ours == "NaN" or theirs is None
             self._note(Event.NON_FINITE, row, side="baseline" if by_baseline else "candidate")
 
-    def _mark_read(self, entry: Entry, side: Status) -> None:
-        if unread := self._unread[side]:
-            for tensor in entry.inputs:
-                unread.pop(tensor.digest or "", None)
-
     def _maker_of(self, mismatch: Mismatch) -> Row | None:
-        made = self._unread["candidate_only"].get(mismatch.candidate.digest or "")
-        made = made or self._unread["baseline_only"].get(mismatch.baseline.digest or "")
-        if made:
-            return made[0]
+        if maker := self.leftovers.maker(mismatch.baseline, mismatch.candidate):
+            return maker
         views = [row for row in self._recent if row.entry.kind == "view" and row.status != "same"]
         return views[-1] if views and self.allow_structure else None
-
-
-def _slot(entry: Entry, tensor: OpTensor) -> object:
-    """Results in one slot are taken to mean the same thing."""
-    return entry.phase, tensor.name or entry.module, tensor.shape
 
 
 def _status(inputs: Judgement, outputs: Judgement) -> Status:

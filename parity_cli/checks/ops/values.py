@@ -104,6 +104,10 @@ class ValueJudge:
             return False
         return bool(tolerance.allows(estimate_gap(ours, theirs, _elements(baseline)), ours.l2))
 
+    def has_limit_for(self, unpaired: Entry) -> bool:
+        """Noise is measured on paired calls only."""
+        return self._terms.noise is None or self._tolerance(unpaired) is not None
+
     def has_met(self, rule: Rule) -> bool:
         return any(rule.applies("ops", name) for name in self._tolerances)
 
