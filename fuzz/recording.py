@@ -14,7 +14,7 @@ from parity_cli.readers.local import MemoryLocation
 from parity_cli.readers.probes import read_probes
 
 
-def _row(stage, values, **fields):
+def _row(stage, values, /, **fields):
     found = survey(values)
     return {
         "step": 1,

@@ -10,7 +10,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def uncompiled(function: Function) -> Function:
     """After a graph break, `torch.compile` would otherwise go on into our code."""
-    return cast(Function, torch.compiler.disable(function))
+    return cast(Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
 
 
 class Observer:

@@ -30,23 +30,22 @@ def judge_unpaired(baseline: ProbeSet, candidate: ProbeSet, terms: Terms, tally:
     only_candidate = candidate.probes.keys() - baseline.probes.keys()
     if terms.resume and candidate.probes:
         resumed = candidate.steps
-        _check_resumed_steps(baseline.steps, resumed, tally)
+        _check_resumed_steps(baseline.steps, resumed, terms.resumes_at(min(resumed)), tally)
         only_baseline = {key for key in only_baseline if key[0] in resumed}
     _one_sided(only_baseline, baseline, "candidate", candidate, tally)
     _one_sided(only_candidate, candidate, "baseline", baseline, tally)
 
 
-def _check_resumed_steps(steps: set[int], resumed: set[int], tally: Tally) -> None:
-    start = min(resumed)
+def _check_resumed_steps(steps: set[int], resumed: set[int], start: int, tally: Tally) -> None:
     if earlier := sum(step < start for step in steps):
         tally.notes.append(f"{count(earlier, 'step')} before the resume at {start} left out")
-    if skipped := sorted(step for step in steps - resumed if step > start):
+    if skipped := sorted(step for step in steps - resumed if step >= start):
         tally.block_step(
             skipped[0],
             "resume_incomplete",
             f"the resumed run has no probes at {count(len(skipped), 'step')} that the baseline "
             f"has: {some(skipped)}",
-            "let the resumed run reach the baseline's last step",
+            "let the resumed run cover every step after its checkpoint",
         )
 
 
