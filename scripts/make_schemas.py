@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from parity_cli.model import ops
+from parity_cli.model.calibration import Calibration
 from parity_cli.model.configs import CASE_INVARIANTS
 from parity_cli.model.recording import Recording
 from parity_cli.model.report import Report
@@ -32,6 +33,7 @@ OTHERS = {
     "cases": ("cases/resolved_cases.json", list[CaseRecord]),
     "launches": ("What parity reads of comparison.json", Results),
     "recording": ("recording.json", Recording),
+    "noise": ("What parity calibrate writes", Calibration),
     "ops": ("One line of ops/rank<R>.jsonl", ops.Header | ops.Entry | ops.Footer),
 }
 

@@ -123,22 +123,22 @@ class ClippedOneByOne(Trainer):
         return torch.stack(norms).norm()
 
 
-@variant("optimizer", step=1)
+@variant("optimizer", step=1, causes=("config",))
 class WrongBeta(Trainer):
     adamw = Trainer.adamw | {"betas": (0.9, 0.999)}
 
 
-@variant("optimizer", step=1)
+@variant("optimizer", step=1, causes=("config",))
 class WrongAdamEpsilon(Trainer):
     adamw = Trainer.adamw | {"eps": 1e-5}
 
 
-@variant("optimizer", step=1)
+@variant("optimizer", step=1, causes=("config",))
 class NoWeightDecay(Trainer):
     weight_decay = 0.0
 
 
-@variant("optimizer", step=1)
+@variant("optimizer", step=1, causes=("config",))
 class DecayedNorms(Trainer):
     def parameter_groups(self):
         return [group | {"weight_decay": self.weight_decay} for group in super().parameter_groups()]

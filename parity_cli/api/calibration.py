@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from parity_cli.api.job import EvidenceKind, Job, Outcome, Side
@@ -12,6 +13,7 @@ from parity_cli.api.options import Options
 from parity_cli.api.terms import load_terms
 from parity_cli.model.atomic import write_atomically
 from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.source import Location
 from parity_cli.readers.locate import Argument, locate
 
 if TYPE_CHECKING:
@@ -36,14 +38,31 @@ def calibrate(
     if not chosen.control:
         raise UsageError("Calibration needs at least one control run.")
     side = Side(locate(baseline, "baseline"))
+    if output is not None:
+        _refuse_evidence(
+            Path(output), [side.location, *(locate(c, "control") for c in chosen.control)]
+        )
     job = Job(baseline=side, candidate=side, options=chosen, terms=load_terms(chosen), alone=False)
     calibration = measure_controls(job, None)
     if not calibration.usable_controls:
         problem = f"no control is usable: {'; '.join(calibration.remarks)}"
         raise EvidenceError(side.location, problem, MAKE_CONTROLS, code="no_noise")
     if output is not None:
-        write_atomically(output, noise_file_text(calibration))
+        try:
+            write_atomically(output, noise_file_text(calibration))
+        except OSError as error:
+            raise UsageError(f"Cannot write {os.fspath(output)!r}: {error.strerror}.") from error
     return calibration
+
+
+def _refuse_evidence(output: Path, runs: Sequence[Location]) -> None:
+    """A noise file may stand inside a run, but it never replaces one of the run's own files."""
+    from parity_cli.readers.noise_file import is_noise_file
+
+    folders = [run.local_path.resolve() for run in runs if run.local_path is not None]
+    inside = any(output.resolve().is_relative_to(folder) for folder in folders)
+    if inside and output.is_file() and not is_noise_file(locate(output)):
+        raise UsageError(f"{output} is evidence, which is never changed. Choose another output.")
 
 
 def attach_noise(job: Job, check: str | None) -> Job:

@@ -1,7 +1,5 @@
 """`parity calibrate`."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,8 +18,8 @@ from parity_cli.cli.flags import (
     example,
     takes,
 )
-from parity_cli.cli.output import STANDARD_OUTPUT, require_writable, write_output
 from parity_cli.model.wording import count
+from parity_cli.reports.destinations import is_standard_output, require_writable, write_output
 from parity_cli.reports.text import printable
 
 if TYPE_CHECKING:
@@ -48,15 +46,17 @@ def _calibrate(
     from parity_cli.readers.noise_file import noise_file_text
 
     require_writable("--output", output, baseline, *controls, *filter(None, [flags["policy"]]))
-    calibration = calibrate(baseline, controls, **api_options(flags))
-    write_output(output, noise_file_text(calibration).encode())
+    piped = is_standard_output(output)
+    calibration = calibrate(baseline, controls, None if piped else output, **api_options(flags))
+    if piped:
+        write_output(output, noise_file_text(calibration).encode())
     with suppress(BrokenPipeError):
-        for line in _summary(calibration, output):
-            typer.echo(printable(line), err=output == STANDARD_OUTPUT)
+        for line in _summary(calibration, None if piped else output):
+            typer.echo(printable(line), err=piped)
     return 0
 
 
-def _summary(calibration: Calibration, output: str) -> Iterator[str]:
+def _summary(calibration: "Calibration", output: str | None) -> Iterator[str]:
     from statistics import median
 
     controls = count(calibration.usable_controls, "control")
@@ -69,7 +69,7 @@ def _summary(calibration: Calibration, output: str) -> Iterator[str]:
         yield f"  {check}: {count(number, 'tensor')}, median relative L2 error {typical:.2g}"
     for remark in calibration.remarks:
         yield f"  note: {remark}"
-    if output != STANDARD_OUTPUT:
+    if output is not None:
         yield f"Wrote {output}. Next: parity compare BASELINE CANDIDATE --noise {output}"
 
 

@@ -21,6 +21,7 @@ WEIGHT_STAGES = (Stage.START, Stage.OPTIMIZER, Stage.CHECKPOINT)
 _STEPS_BACK = 2
 _SHARE_AHEAD = 0.25
 _MOST_AHEAD = 8
+_ALL_JUMPS = 0.75  # relative error of a tensor whose true gradient is zero throughout
 _SAME_UNIT = 4  # a jump of more typical elements than this belongs to another kind of tensor
 _SPACING = {"float64": 2.0**-52, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
@@ -52,11 +53,12 @@ def in_context(tensors: Sequence[TensorNoise]) -> Iterator[InContext]:
     for noise in _over_nearby_steps(tensors):
         families[noise.group, noise.stage, noise.step].append(noise)
     weights = {(noise.step, noise.name): noise for noise in tensors if noise.group == WEIGHT_AFTER}
-    updates = _update_jumps(family for key, family in families.items() if key[0] == UPDATE)
+    jumps = _update_jumps(noise for noise in tensors if noise.group == UPDATE)
     for (group, stage, step), family in families.items():
         # A sketch of a weight does not show the jump that its latest update made.
         latest = (step or 0) - (stage is Stage.START)
-        peers = _peers(family, updates.get(latest, 0.0) if _can_jump(family[0]) else 0.0)
+        is_weight = _can_jump(family[0]) and group != UPDATE
+        peers = _peers(family, jumps.get(latest, 0.0) if is_weight else 0.0)
         for noise in family:
             weight = weights.get((step, noise.name)) if group == UPDATE else None
             rounding = weight.norm * _SPACING.get(weight.dtype or "", 2.0**-23) if weight else 0.0
@@ -86,34 +88,31 @@ def _over_nearby_steps(tensors: Iterable[TensorNoise]) -> Iterator[TensorNoise]:
             )
 
 
-def _informative(family: Iterable[TensorNoise]) -> list[TensorNoise]:
-    return [noise for noise in family if 0 < noise.relative < ONLY_NOISE and not noise.integer]
-
-
 def _can_jump(noise: TensorNoise) -> bool:
     may_be_weight = noise.stage is None or noise.stage in WEIGHT_STAGES
     return may_be_weight and not noise.group.startswith((OPTIMIZER_STATE, BUFFER))
 
 
 def _jump(noise: TensorNoise) -> float:
+    if noise.relative >= _ALL_JUMPS or noise.integer or not _can_jump(noise):
+        return 0.0
     if noise.max_abs is not None:
         return noise.max_abs
     return min(noise.error, 2 * noise.rms) if noise.group == UPDATE else 0.0
 
 
-def _update_jumps(families: Iterable[list[TensorNoise]]) -> dict[int, float]:
+def _update_jumps(updates: Iterable[TensorNoise]) -> dict[int, float]:
     """The largest jump up to each step."""
     largest, jumps = 0.0, {}
-    for family in sorted(families, key=lambda family: family[0].step or 0):
-        largest = max([largest, *map(_jump, _informative(family))])
-        jumps[family[0].step or 0] = largest
+    for update in sorted(updates, key=lambda update: update.step or 0):
+        jumps[update.step or 0] = largest = max(largest, _jump(update))
     return jumps
 
 
 def _peers(family: Sequence[TensorNoise], inherited_jump: float) -> Peers:
-    noisy = _informative(family)
+    noisy = [noise for noise in family if 0 < noise.relative < ONLY_NOISE and not noise.integer]
     coherences = [n.bias * math.sqrt(n.elements) / n.relative for n in noisy if n.bias is not None]
-    jumps = [(_jump(noise), noise.rms) for noise in noisy if _can_jump(noise) and noise.rms]
+    jumps = [(_jump(noise), noise.rms) for noise in family if noise.rms]
     return Peers(
         level=median([noise.relative for noise in noisy] or [0.0]),
         rms=median(noise.rms for noise in noisy or family),

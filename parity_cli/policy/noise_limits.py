@@ -5,18 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from parity_cli.model.calibration import TensorKey, TensorNoise, relative_to
+from parity_cli.model.place import Stage
+from parity_cli.model.probes import OPTIMIZER_STATE
 from parity_cli.policy.calibration import NoisePolicy
 from parity_cli.policy.noise import TensorGap
 from parity_cli.policy.noise_context import WEIGHT_STAGES, InContext, in_context
 from parity_cli.policy.noise_margins import FLOAT32_FLOOR, margin_for
 
-_FEW_ELEMENTS = 8  # a norm over so few numbers scatters widely
+_FEW_ELEMENTS = 32  # a norm over so few numbers scatters widely
 _MANY_ELEMENTS = 64  # so many do not all agree by chance
 _SLOPE_MARGIN = 2.5  # a slope is one number, and scatters more than a norm
 _ELEMENT_MARGIN = 3.0  # and so does the largest gap
+_MOMENT_MARGIN = 1.5  # a few elements hold most of a squared gradient
 _CHANCE = 6.0  # standard deviations
-_JUMPS = 2.0  # how many times its peers' largest jump a weight may take
 _ROUNDINGS = 2.0  # an update rounds its weight once for the decay and once for the step
+_PARTIAL_SUMS = 2.0  # times its peers' noise that any gradient may show
+_HIGHEST_FLOOR = 2.0**-5
+_GRADIENT_STAGES = (Stage.BACKWARD, Stage.REDUCTION, Stage.CLIP)
 _GROSS = 10  # times the limit, and times a peer's whole size
 
 
@@ -77,15 +82,17 @@ def tensor_limits(
 def _limit(context: InContext, controls: int, policy: NoisePolicy) -> NoiseLimit:
     noise, peers = context.noise, context.peers
     margin = margin_for(peers.level, controls, policy)
-    draws = min(noise.elements, noise.samples or noise.elements)
-    multiplier = policy.multiplier or margin.multiplier * math.sqrt(1 + _FEW_ELEMENTS / draws)
+    multiplier = policy.multiplier or margin.multiplier * _scatter(noise)
     if noise.integer or not noise.norm:
         return NoiseLimit(noise=noise, error=multiplier * noise.error)
     floor = margin.floor
     if not noise.error and noise.elements >= _MANY_ELEMENTS and policy.floor is None:
         floor = min(floor, FLOAT32_FLOOR)  # a constant, such as an input or a buffer
     least = max(floor * noise.norm, _ROUNDINGS * context.rounding)
-    jump = _JUMPS * peers.jump_for(noise)
+    if _is_gradient(noise) and noise.error and policy.floor is None:
+        # Another layout sums rounded parts that may cancel. No control of one layout shows that.
+        least = max(least, min(_PARTIAL_SUMS * peers.level, _HIGHEST_FLOOR) * noise.norm)
+    jump = margin.jumps * peers.jump_for(noise)
     error = max(math.hypot(multiplier * noise.error, jump), least)
     max_abs = None
     if noise.max_abs is not None:
@@ -100,13 +107,25 @@ def _limit(context: InContext, controls: int, policy: NoisePolicy) -> NoiseLimit
     )
 
 
+def _scatter(noise: TensorNoise) -> float:
+    """How much more this tensor's error varies from run to run than a large tensor's."""
+    draws = min(noise.elements, noise.samples or noise.elements)
+    moment = _MOMENT_MARGIN if noise.group.startswith(OPTIMIZER_STATE) else 1.0
+    return moment * math.sqrt(1 + _FEW_ELEMENTS / draws)
+
+
+def _is_gradient(noise: TensorNoise) -> bool:
+    return noise.stage in _GRADIENT_STAGES or noise.group.startswith(OPTIMIZER_STATE)
+
+
 def _bias_limit(context: InContext, multiplier: float, floor: float) -> float | None:
     noise = context.noise
     if noise.bias is None:
         return None
     expected = context.peers.coherence * noise.relative / math.sqrt(noise.elements)
     # A constant in a low precision can scale a whole activation or gradient, but not a weight.
-    least = min(floor, FLOAT32_FLOOR) if noise.stage in WEIGHT_STAGES else floor
+    is_weight = noise.stage in WEIGHT_STAGES and not _is_gradient(noise)
+    least = min(floor, FLOAT32_FLOOR) if is_weight else floor
     return max(
         _SLOPE_MARGIN * multiplier * max(noise.bias, expected),
         least,

@@ -15,6 +15,10 @@ from parity_cli.readers.text import read_text
 CALIBRATE = "parity calibrate BASELINE CONTROL... -o FILE"
 
 
+def is_noise_file(file: Location) -> bool:
+    return f'"{NOISE_FORMAT}"'.encode() in file.head(200)
+
+
 def read_noise_file(file: Location) -> Calibration:
     document = None if file.is_dir() else parse_json(read_text(file), file)
     if not isinstance(document, dict) or document.get("format") != NOISE_FORMAT:

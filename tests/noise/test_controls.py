@@ -1,0 +1,145 @@
+"""Controls that are unfit must never widen a limit."""
+
+import json
+
+import numpy as np
+import pytest
+
+import parity_cli
+from parity_cli import Verdict
+from tests.noise.runs import COARSE, FINE, Study, codes_of, notes_of
+
+
+def fault(run):
+    run.weights["layers.0.weight"] *= 1.001
+
+
+def unrelated(run):
+    random = np.random.default_rng(11)
+    run.weights = {name: random.normal(size=v.shape) for name, v in run.weights.items()}
+    run.taps = {name: random.normal(size=v.shape) for name, v in run.taps.items()}
+    run.curves["loss"] += 0.05 * random.normal(size=len(run.curves["loss"]))
+
+
+def diverged(run):
+    run.curves["loss"][30:] = np.nan
+
+
+def other_schedule(run):
+    run.curves["lr"] *= 2
+
+
+UNFIT = {
+    "no spread": {"noise": 0.0},
+    "unrelated data would pass": {"change": unrelated},
+    "not finite": {"change": diverged},
+    "learning rate differs": {"change": other_schedule},
+}
+
+
+@pytest.mark.parametrize("reason", UNFIT)
+def test_with_only_unfit_controls_a_difference_is_blocked(tmp_path, reason):
+    study = Study(tmp_path, FINE)
+
+    report = study.compare(control=[study.run("unfit", **UNFIT[reason])])
+
+    assert (report.verdict, codes_of(report)) == (Verdict.BLOCKED, {"no_noise"})
+    assert reason in notes_of(report)
+
+
+@pytest.mark.parametrize("reason", [*UNFIT, "times as far"])
+def test_an_unfit_control_among_fit_ones_is_left_out(tmp_path, reason):
+    study = Study(tmp_path, FINE)
+    controls = [*study.controls, study.run("unfit", **UNFIT.get(reason, {"noise": COARSE}))]
+
+    report = study.compare(control=controls)
+
+    assert report.verdict is Verdict.PASS
+    assert reason in notes_of(report)
+    assert study.compare(fault, control=controls).verdict is Verdict.FAIL
+
+
+@pytest.mark.parametrize("evidence", ["metrics.jsonl", "model.safetensors", "step1.npz"])
+def test_any_one_file_is_enough_to_calibrate_and_to_expose_an_unrelated_control(tmp_path, evidence):
+    study = Study(tmp_path, COARSE)
+    sides = study.baseline / evidence, study.run() / evidence
+
+    fit = parity_cli.compare(*sides, control=[control / evidence for control in study.controls])
+    unfit = parity_cli.compare(*sides, control=study.run("unfit", unrelated) / evidence)
+
+    assert (fit.verdict, unfit.verdict) == (Verdict.PASS, Verdict.BLOCKED)
+    assert "unrelated data would pass" in notes_of(unfit)
+
+
+def test_an_equal_candidate_needs_no_usable_control(tmp_path):
+    study = Study(tmp_path, 0.0)
+
+    report = study.compare()
+
+    assert report.verdict is Verdict.PASS
+    assert "no spread" in notes_of(report)
+
+
+def test_a_shown_defect_fails_whatever_the_controls(tmp_path):
+    assert Study(tmp_path, 0.0).compare(diverged, noise=FINE).verdict is Verdict.FAIL
+
+
+def write_case_rows(folder, loss, batch):
+    folder.mkdir()
+    row = {"loss": loss, "grad_norm_pre_clip": 1.5, "grad_norm_post_clip": 1.0, "lr": 0.1}
+    rows = [row | {"step": n, "global_input_sha256": f"{n * batch:064x}"} for n in (1, 2, 3)]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(each) + "\n" for each in rows))
+    return folder
+
+
+@pytest.mark.parametrize(("batch", "verdict"), [(1, Verdict.PASS), (2, Verdict.BLOCKED)])
+def test_a_control_must_have_seen_the_same_inputs(tmp_path, batch, verdict):
+    baseline = write_case_rows(tmp_path / "baseline", 2.0, 1)
+    candidate = write_case_rows(tmp_path / "candidate", 2.0001, 1)
+    control = write_case_rows(tmp_path / "control", 2.0001, batch)
+
+    report = parity_cli.compare_curves(baseline, candidate, control=control)
+
+    assert report.verdict is verdict
+    assert ("other inputs" in notes_of(report)) == (verdict is Verdict.BLOCKED)
+
+
+def test_evidence_that_the_controls_lack_is_blocked(tmp_path):
+    study = Study(tmp_path, FINE)
+    for control in study.controls:
+        (control / "model.safetensors").unlink()
+
+    verdicts = {check.name: check.verdict for check in study.compare().checks}
+
+    assert verdicts == {"curves": "PASS", "checkpoints": "BLOCKED", "tensors": "PASS"}
+
+
+def test_steps_beyond_the_controls_are_blocked(tmp_path):
+    def stop_early(run):
+        run.curves["loss"] = run.curves["loss"][:25]
+
+    study = Study(tmp_path, COARSE)
+    short = [study.run(f"short{seed}", stop_early, seed=seed) for seed in (1, 2, 3)]
+
+    (finding,) = study.compare(control=short).findings
+
+    assert (finding.verdict, finding.code, finding.step) == (Verdict.BLOCKED, "no_noise", 26)
+
+
+def test_a_control_is_named_like_the_baseline_whatever_the_candidate_calls_things(tmp_path):
+    def rename(run):
+        run.weights = {name.replace("layers", "h"): v for name, v in run.weights.items()}
+        run.curves["train/nll"] = run.curves.pop("loss")
+
+    options = {"rename": r"^h\.=layers.", "metric": "loss=train/nll"}
+
+    assert Study(tmp_path, COARSE).compare(rename, **options).verdict is Verdict.PASS
+
+
+def test_the_candidate_cannot_be_its_own_control(tmp_path, parity):
+    study = Study(tmp_path, FINE)
+
+    run = parity("compare", study.baseline, study.controls[0], "--control", study.controls[0])
+
+    assert run.code == 2
+    assert "both the candidate and a control" in run.err
