@@ -1,6 +1,7 @@
 """Comparing checkpoints, against loading them into torch and against merely reading them.
 
-`--large` adds two checkpoints of 10 GiB each.
+`--large` adds two checkpoints of 10 GiB each. Their time is the disk's, unless the page cache
+has room for both.
 """
 
 import json

@@ -27,7 +27,6 @@ _SMALL_RANGE = 256 << 10  # under this, reading beats mapping, and remote ranges
 _JOINED_BYTES = 8 << 20
 _JOINED_GAP = 2 << 10  # spans the headers between the tensors of a zip
 _OPEN_FILES = 8
-_MAP_FLAGS = getattr(mmap, "MAP_SHARED", 0) | getattr(mmap, "MAP_POPULATE", 0)
 
 
 class _Reader:
@@ -75,7 +74,7 @@ class _Reader:
         lead = piece.offset % mmap.ALLOCATIONGRANULARITY
         try:
             file, start = self._open(piece.source), piece.offset - lead
-            pages = mmap.mmap(file, lead + length, _MAP_FLAGS, mmap.PROT_READ, offset=start)
+            pages = mmap.mmap(file, lead + length, access=mmap.ACCESS_READ, offset=start)
         except (OSError, ValueError):
             return None
         self._mapped.append((piece.source, piece.offset + length))
