@@ -36,3 +36,21 @@ class Recording(Struct, frozen=True, kw_only=True):
     optimizers: list[OptimizerSettings] = []
     tied: list[list[str]] = []  # names of one and the same parameter
     compiled: list[str] = []  # modules whose inner outputs could not be recorded
+
+
+class InputIdentity(Struct, frozen=True, kw_only=True):
+    rank_count: int | None = None
+    distinct_rank_batches: int | None = None
+
+    @property
+    def repeats_ranks(self) -> bool:
+        """Whether ranks that should hold distinct samples hold the same ones."""
+        return 0 < (self.distinct_rank_batches or 0) < (self.rank_count or 0)
+
+
+class StepIdentity(Struct, frozen=True, kw_only=True):
+    """The part of a metrics row that only diagnosis reads."""
+
+    step: int | float | None = None
+    input_identity: InputIdentity | None = None
+    rng_sha256: str | None = None  # as the step ends

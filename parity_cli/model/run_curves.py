@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from parity_cli.model.curves import CurveSet
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.place import Stage
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,6 +22,13 @@ else:  # finding evidence must not wait for NumPy's import
 
 LOSS, GRAD_NORM, POST_CLIP_NORM, LR = "loss", "grad_norm", "grad_norm_post_clip", "lr"
 TRAINING_ROLES = (LOSS, GRAD_NORM, POST_CLIP_NORM, LR)
+# The global norm exists only once gradients are reduced, so that is the last stage it blames.
+STAGE_OF_ROLE = {
+    LOSS: Stage.LOSS,
+    GRAD_NORM: Stage.REDUCTION,
+    POST_CLIP_NORM: Stage.CLIP,
+    LR: Stage.OPTIMIZER,
+}
 STEP_TIME = "step_time_seconds"
 THROUGHPUT_ROLES = ("tokens_per_second", "samples_per_second")
 MEMORY_ROLES = ("peak_memory_allocated_bytes", "peak_memory_reserved_bytes")

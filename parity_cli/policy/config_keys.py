@@ -12,10 +12,10 @@ KEY_GROUPS = {
         output_dir output_path output_folder out_dir outdir save save_dir save_path load work_dir
         workdir run_dir exp_dir results_dir default_root_dir dump_folder dirpath cache_dir
         *_cache_dir data_cache_path tmp_dir checkpoint_dir ckpt_dir checkpoint.folder
-        checkpoint.dir _name_or_path
+        checkpoint.dir save_folder checkpoints_dir experiment_dir _name_or_path
     """,
     "run name": """
-        run_name run_id exp_name experiment_name experiment_id job_name job_id task_name project
+        run_name run_id exp_name experiment_name experiment_id job_name job_id project
         project_name entity description notes tags timestamp created_at start_time hub_model_id
     """,
     "logging": """
@@ -70,7 +70,44 @@ KEY_GROUPS = {
     "data-parallel size": """
         data_parallel_size dp_size dp data_parallel_*_degree distributed_state.num_processes
     """,
+    "context-parallel size": "context_parallel_size context_parallel_degree cp_size cp_degree cp",
+    "tensor-parallel size": """
+        tensor_model_parallel_size tensor_parallel_size tensor_parallel_degree tp_size tp_degree tp
+    """,
+    "world size": "world_size num_processes dp_shard_size",
+    "vocabulary": "*vocab_size num_classes num_labels",
+    "model setting": """
+        *rope* rope_scaling.* rope_parameters.* *rotary* *norm_eps* *norm_epsilon *dropout* *_pdrop
+        hidden_act* activation activation_function act_fn hidden_size intermediate_size dim n_embd
+        d_model ffn_* head_dim *num_*heads n_head* n_kv_heads *num_*layers n_layer* *_bias bias
+        *sliding_window *softcap* *attention_scale *attn_scale* softmax_scale qk_norm normalization
+        norm_type tie_* position_embedding_type max_position_embeddings *causal *num_*experts*
+        top_k moe_* *aux_loss* z_loss* label_smoothing* loss_aggregation loss_reduction
+        ignore_index *dtype precision mixed_precision bf16 fp16 *tf32 init_std initializer_range
+        init_method* lora_alpha lora_rank temperature
+    """,
+    "optimizer setting": """
+        lr *_lr lr_* *learning_rate* *weight_decay* betas *beta1 *beta2 adam_* optimizer.eps
+        momentum nesterov *warmup* *decay_steps *decay_iters *decay_style scheduler scheduler.*
+        lr_scheduler.* optim optimizer optimizer.name optimizer.type fp32_main_params
+    """,
+    "clipping setting": "max_grad_norm max_norm *grad_clip* clip_grad* gradient_clip*",
+    "data setting": """
+        *seed shuffle batch_size *seq_len *seq_length max_length block_size dataset dataset_name
+        data_path drop_last packing tokenizer tokenizer_name
+    """,
     "unordered": "target_modules modules_to_save",
+}
+
+# Words that mean something else in a table about the mathematics: `lora.rank`, `data.tags`.
+_EVERYDAY = re.compile(
+    r"(?:^|\.)(?![^.]*parallel)[^.]*(?:model|lora|peft|adapter|optim|loss|data|token)[^.]*\."
+    r"(?:rank|pid|project|entity|description|tags|timestamp|start_time|log_freq|[dtpce]p)\Z"
+)
+# What a group's patterns would otherwise cover.
+_EXCEPTIONS = {
+    "output path": re.compile(r"checkpointer\.checkpoint_dir\Z"),  # torchtune's initial weights
+    "layout": re.compile("precision|dtype"),
 }
 
 
@@ -86,4 +123,6 @@ def _pattern(group: str) -> re.Pattern[str]:
 
 def belongs(key: str, group: str) -> bool:
     plain = re.sub(r"\[\d+\]", "", key).lower().replace("-", "_")
-    return _pattern(group).search(plain) is not None
+    if _pattern(group).search(plain) is None or _EVERYDAY.search(plain):
+        return False
+    return group not in _EXCEPTIONS or _EXCEPTIONS[group].search(plain) is None

@@ -7,16 +7,9 @@ from parity_cli.model.curves import Curve
 from parity_cli.model.finding import Finding
 from parity_cli.model.place import Stage
 from parity_cli.model.report import NotChecked
-from parity_cli.model.run_curves import GRAD_NORM, LOSS, LR, POST_CLIP_NORM
+from parity_cli.model.run_curves import STAGE_OF_ROLE
 
 SIDES = ("baseline", "candidate")
-# The global norm exists only once gradients are reduced, so that is the last stage it blames.
-_STAGES = {
-    LOSS: Stage.LOSS,
-    GRAD_NORM: Stage.REDUCTION,
-    POST_CLIP_NORM: Stage.CLIP,
-    LR: Stage.OPTIMIZER,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +33,7 @@ class Pair:
 
     @property
     def stage(self) -> Stage | None:
-        return _STAGES.get(self.role or "")
+        return STAGE_OF_ROLE.get(self.role or "")
 
     @property
     def names(self) -> tuple[str, ...]:
