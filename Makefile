@@ -4,7 +4,7 @@ SOURCES := pyproject.toml setup.py $(wildcard parity_cli/numerics/*.[ch])
 # The tests start many processes, and each would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint schemas packaging benchmarks
+.PHONY: demo test lint schemas sanitize packaging benchmarks
 
 demo: .venv/core
 	$(BIN)/parity compare fixtures/cases/baseline fixtures/cases/reordered --policy fixtures/policy.toml
@@ -14,6 +14,7 @@ demo: .venv/core
 test: lint
 	scripts/install-browser.sh
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	PARITY_KERNEL=numpy $(BIN)/pytest --quiet tests/tensors
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -23,6 +24,9 @@ lint: .venv/dev
 
 schemas: .venv/core
 	$(BIN)/python -m scripts.make_schemas
+
+sanitize: .venv/dev
+	PYTHON=$(BIN)/python scripts/sanitize.sh
 
 packaging: .venv/dev
 	$(BIN)/python -m scripts.check_packaging
