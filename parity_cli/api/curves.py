@@ -9,7 +9,7 @@ from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError, UsageError
-from parity_cli.model.run_curves import LOSS, PERFORMANCE_ROLES, RunCurves
+from parity_cli.model.run_curves import LOSS, PERFORMANCE_ROLES, TRAINING_ROLES, RunCurves
 from parity_cli.readers.runs import case_metrics, has_curves, is_snapshot, read_run
 
 if TYPE_CHECKING:
@@ -80,8 +80,10 @@ def loss_curve(side: Side, options: Options, role: str = "baseline") -> Curve:
 def describe(side: Side, options: Options) -> dict[str, Any]:
     if not _present(side, options):
         return {}
-    scalars = load_run(side, options, "baseline", None).scalars
-    roles = {key: role for role, key in scalars.roles.items() if role not in PERFORMANCE_ROLES}
+    from parity_cli.checks.curves.selection import several_runs, with_chosen_roles
+
+    scalars = with_chosen_roles(load_run(side, options, "baseline", None).scalars, options.metric)
+    roles = {key: role for role, key in scalars.roles.items() if role in TRAINING_ROLES}
     # A key that merely spells a role must not hide the scalar that has the role.
     names = {key: f"{key} (other)" for key in scalars.curves if key in roles.values()} | roles
     choices = [
@@ -89,6 +91,9 @@ def describe(side: Side, options: Options) -> dict[str, Any]:
         for role, keys in scalars.ambiguous.items()
         if role not in PERFORMANCE_ROLES
     ]
+    if scalars.runs and choices:
+        unchosen = several_runs(scalars)
+        choices = [f"{unchosen}; {unchosen.next_step}"]
     keys = dict.fromkeys((*roles, *scalars.curves))
     return {
         "curves": {names.get(key, key): _facts(scalars.curves[key]) for key in keys},
@@ -106,7 +111,7 @@ def _facts(curve: Curve) -> dict[str, Any]:
     steps = curve.steps[:: max(len(curve.steps) - 1, 1)].tolist() if curve.has_steps else []
     values = curve.values[:: max(len(curve.values) - 1, 1)].tolist()
     return {
-        "source_key": curve.key,
+        "source_key": curve.key if curve.named else None,
         "count": len(curve.values),
         "first_step": steps[0] if steps else None,
         "last_step": steps[-1] if steps else None,

@@ -13,6 +13,7 @@ from parity_cli.readers.layouts import (
     LOAD,
     SAVE,
     EventFiles,
+    event_step,
     find_events,
     find_warm_start_events,
     read_event,
@@ -25,6 +26,12 @@ def has_records(side: Side) -> bool:
 
 def _events(found: dict[str, EventFiles], kind: str) -> dict[str, EventFiles]:
     return {event: files for event, files in found.items() if event.startswith(kind)}
+
+
+def restored_step(side: Side) -> int | None:
+    """The step of the newest checkpoint that the run loaded, where its name tells."""
+    loads = list(_events(side.load(find_events), LOAD)) if side.location.is_dir() else []
+    return event_step(loads[-1]) if loads and "step" in loads[-1] else None
 
 
 def run(job: Job) -> CheckResult:

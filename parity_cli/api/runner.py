@@ -62,6 +62,10 @@ def run_checks(
     from parity_cli.api.diagnosis import diagnose
 
     topology, topology_source = configs.topology_of(baseline, candidate, options)
+    if terms.resume:
+        from parity_cli.api.layouts import restored_step
+
+        terms = replace(terms, restored_step=restored_step(candidate))
     job = Job(
         baseline=baseline,
         candidate=candidate,
@@ -189,9 +193,10 @@ def _why_absent(job: Job, name: str) -> str:
 
 
 def _no_evidence(job: Job) -> CheckResult:
-    finding = blocked(
-        "nothing_compared",
-        f"nothing was compared between {job.baseline.location} and {job.candidate.location}",
-        "run `parity inspect` on each side to see what it holds, or name the files themselves",
+    message = f"nothing was compared between {job.baseline.location} and {job.candidate.location}"
+    next_step = (
+        "let --only and --skip keep a check that has evidence; performance needs a budget to count"
+        if job.options.only or job.options.skip
+        else "run `parity inspect` on each side to see what it holds, or name the files themselves"
     )
-    return conclude("evidence", [finding], compared=0)
+    return conclude("evidence", [blocked("nothing_compared", message, next_step)], compared=0)

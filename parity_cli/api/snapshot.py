@@ -36,6 +36,7 @@ def snapshot(
     Takes `metric`, `run`, `pattern`, `steps` and `ignore`. Timing and memory are left out unless
     `metric` names them. A damaged run raises EvidenceError: a baseline must not hide damage.
     """
+    from parity_cli.checks.curves.selection import with_chosen_roles
     from parity_cli.readers.snapshot import as_snapshot
 
     chosen = Options(**options)
@@ -47,7 +48,7 @@ def snapshot(
     if not keys:
         next_step = "check --steps and --ignore; `parity inspect` lists the run's scalars"
         raise EvidenceError(side.location, "has no curve to store", next_step, code="empty")
-    stored = as_snapshot(_with_chosen_roles(run, chosen), keys)
+    stored = as_snapshot(replace(run, scalars=with_chosen_roles(run.scalars, chosen.metric)), keys)
     if output is not None:
         _write(output, dumps(stored), read=(str(side.location), run.scalars.label))
     return stored
@@ -59,21 +60,6 @@ def _narrowed(run: RunCurves, options: Options) -> RunCurves:
     curves = {key: curve for key, curve in clipped.items() if len(curve.steps)}
     rows = run.rows and span.clip_rows(run.rows)
     return RunCurves(replace(run.scalars, curves=curves), rows)
-
-
-def _with_chosen_roles(run: RunCurves, options: Options) -> RunCurves:
-    """Where --metric settles which key is the loss, the snapshot remembers it."""
-    from parity_cli.checks.curves.selection import require_key
-
-    scalars = run.scalars
-    chosen = [require_key(scalars, metric) for metric in reversed(options.metric)]
-    settled = {
-        role: key for role, keys in scalars.ambiguous.items() for key in chosen if key in keys
-    }
-    ambiguous = {role: keys for role, keys in scalars.ambiguous.items() if role not in settled}
-    return replace(
-        run, scalars=replace(scalars, roles=scalars.roles | settled, ambiguous=ambiguous)
-    )
 
 
 def _kept_keys(run: RunCurves, options: Options) -> list[str]:

@@ -34,6 +34,8 @@ class Curve:
     interval_mean: bool = False  # each value is the mean since the previous one
     repeated: int = 0  # earlier values that were replaced
     step_key: str | None = None  # the column that gave the steps, where the source has columns
+    null_steps: tuple[int, ...] = ()  # a value was due, and null was stored: it may have been NaN
+    named: bool = True  # False: the source has no names, and `key` is only what the format implies
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,9 @@ class CurveSet:
     label: str
     format: str
     curves: dict[str, Curve]  # by source key
-    # Role -> source key. Roles: loss, grad_norm, lr, and for performance step_time_seconds,
-    # tokens_per_second, samples_per_second, peak_memory_allocated_bytes and
-    # peak_memory_reserved_bytes.
+    # Role -> source key. Roles: loss, grad_norm, lr, then lr[1], … for further parameter groups;
+    # and for performance step_time_seconds, tokens_per_second, samples_per_second,
+    # peak_memory_allocated_bytes and peak_memory_reserved_bytes.
     roles: dict[str, str] = field(default_factory=dict)
     ambiguous: dict[str, list[str]] = field(default_factory=dict)  # role -> possible keys
     scales: dict[str, float] = field(default_factory=dict)  # role -> factor to its unit
@@ -53,3 +55,5 @@ class CurveSet:
     notes: list[str] = field(default_factory=list)
     # Set where one file holds several runs and none was chosen; its roles are then ambiguous.
     runs: list[str] = field(default_factory=list)
+    # Step -> the identity of its batch, where a table holds the rows of case evidence.
+    input_hashes: dict[int, object] = field(default_factory=dict)

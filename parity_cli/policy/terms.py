@@ -23,6 +23,7 @@ class Terms:
     ignore: tuple[str, ...] = ()  # --ignore
     topology: Topology = "same"
     resume: bool = False
+    restored_step: int | None = None  # of the checkpoint that a resumed candidate says it loaded
     restore_topology: Topology | None = None  # for checkpoint layouts, where it is not `topology`
     noise: Noise | None = None  # --control and --noise
     # The first step whose inputs differ. From there on, drift is BLOCKED and not FAIL.
@@ -38,6 +39,11 @@ class Terms:
 
     def rule_source(self, rule: Rule) -> str:
         return f"{self.source}, rule {rule.match!r}"
+
+    def resumes_at(self, first_logged: int) -> int:
+        """The step from which a resumed candidate owes evidence."""
+        restored = self.restored_step
+        return first_logged if restored is None else min(first_logged, restored + 1)
 
     def after_inputs_part(self, step: int | None) -> bool:
         """Weights with no step come last, so they are after any such step."""

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -65,13 +66,24 @@ def read_metrics(file: Location, wanted: Sequence[str] | None = ()) -> RunCurves
         problems.append(EvidenceError(file, "the file has no rows", next_step, code="empty"))
     last = table.last_rows()
     steps, curves = table.steps[last], table.curves(last)
-    roles = {role: key for role, key in _ROLES.items() if key in curves}
-    roles |= {key: key for key in curves if key.partition("[")[0] in (LR, *PERFORMANCE_ROLES)}
     return RunCurves(
-        CurveSet(str(file), FORMAT, curves, roles, problems=problems),
+        CurveSet(str(file), FORMAT, curves, _roles(curves), problems=problems),
         CaseRows(steps, np.concatenate(hashes)[last], steps[np.concatenate(skipped)[last]]),
         unread=tuple(key for key in others if key not in (*curves, *PERFORMANCE_ROLES)),
     )
+
+
+def as_case(scalars: CurveSet) -> RunCurves:
+    """Case rows that were saved again as CSV or as one JSON array."""
+    steps = sorted(scalars.input_hashes)
+    hashes = as_hashes([scalars.input_hashes[step] for step in steps])
+    rows = CaseRows(np.array(steps, np.int64), hashes, np.empty(0, np.int64))
+    return RunCurves(replace(scalars, roles=_roles(scalars.curves), ambiguous={}), rows)
+
+
+def _roles(keys: Collection[str]) -> dict[str, str]:
+    roles = {role: key for role, key in _ROLES.items() if key in keys}
+    return roles | {key: key for key in keys if key.partition("[")[0] in (LR, *PERFORMANCE_ROLES)}
 
 
 def _compared_columns(rows: list[MetricsRow]) -> dict[str, Sequence[Any]]:

@@ -90,9 +90,10 @@ def read_run(
     for source in find_curves(location) if location.is_dir() else ():
         if str(source.location) == scalars.label and _has_case_rows(source.location):
             return _read_case(source.location, wanted)
-    if "grad_norm_pre_clip" in scalars.curves:
-        note = "has the fields of case evidence, whose input hashes are read only from JSON Lines"
-        scalars = replace(scalars, notes=[*scalars.notes, note])
+    if scalars.input_hashes:
+        from parity_cli.readers.metrics import as_case
+
+        return as_case(scalars)
     return RunCurves(scalars)
 
 

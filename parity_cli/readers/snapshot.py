@@ -29,6 +29,7 @@ class StoredCurve(Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_steps: bool = True
     interval_mean: bool = False
     values: dict[StepKey, float | Literal["nan", "inf", "-inf"]]
+    null_steps: list[Step] = []
 
 
 class StoredRows(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -84,6 +85,7 @@ def _stored(curve: Curve) -> StoredCurve:
         has_steps=curve.has_steps,
         interval_mean=curve.interval_mean,
         values=_by_step(curve.steps, curve.values.tolist()),
+        null_steps=list(curve.null_steps),
     )
 
 
@@ -125,4 +127,5 @@ def _curve(key: str, stored: StoredCurve) -> Curve:
         Precision(stored.precision, stored.digits, stored.precision_inferred),
         has_steps=stored.has_steps,
         interval_mean=stored.interval_mean,
+        null_steps=tuple(sorted(set(stored.null_steps))),
     )

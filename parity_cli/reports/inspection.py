@@ -48,7 +48,7 @@ def _lines(found: dict[str, Any], most: int | None) -> Iterator[Line]:
 
 def _curve_lines(curves: dict[str, dict[str, Any]]) -> Iterator[Line]:
     def cells(name: str, curve: dict[str, Any]) -> list[str]:
-        key = curve.get("source_key", name)
+        key = curve.get("source_key") or name
         return [
             f"{curve['count']:,}",
             f"{curve['first_step']} to {curve['last_step']}",

@@ -1,6 +1,7 @@
 """The whole job, on evidence from real training runs."""
 
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -33,6 +34,17 @@ POLICY = ("--policy", FIXTURES / "policy.toml")
 def test_each_fixture_gets_its_verdict_and_exit_code(parity, candidate, flags, verdict, code):
     run = parity("compare", BASELINE, CASES / candidate, *flags, "--json", "-")
     assert (run.json["verdict"], run.code) == (verdict, code)
+
+
+@pytest.mark.parametrize(
+    ("file", "check"), [("metrics.jsonl", "curves"), ("parameter_probes/rank0.jsonl", "probes")]
+)
+def test_a_resume_owes_the_step_after_the_checkpoint_it_loaded(parity, tmp_path, file, check):
+    late = shutil.copytree(CASES / "resumed", tmp_path / "late")
+    rows = (late / file).read_text().splitlines(keepends=True)
+    (late / file).write_text("".join(row for row in rows if json.loads(row)["step"] != 4))
+    report = parity(f"compare-{check}", BASELINE, late, "--resume", "--json", "-").json
+    assert (report["verdict"], report["checks"][0]["findings"][0]["step"]) == ("BLOCKED", 4)
 
 
 def test_the_planted_fault_is_located():

@@ -241,6 +241,36 @@ def test_another_file_cannot_stand_in_for_a_lost_resolved_config(tmp_path):
     assert compare_configs(tmp_path / "b", tmp_path / "c").verdict == "BLOCKED"
 
 
+@pytest.mark.parametrize(
+    ("key", "values", "verdict"),
+    [
+        ("rank", (8, 16), "FAIL"),
+        ("rank", (0, 3), "PASS"),
+        ("lora.rank", (0, 16), "FAIL"),
+        ("task_name", ("mrpc", "sst2"), "FAIL"),
+        ("data.tags", (["code"], ["math"]), "FAIL"),
+        ("tags", (["old"], ["new"]), "PASS"),
+        ("model.dp", (0.1, 0.2), "FAIL"),
+        ("model_parallel.tp", (1, 2), "PASS"),
+        ("parallelism.mixed_precision", ("bf16", "fp32"), "FAIL"),
+        ("loss_version", ("1.0", "2.0"), "FAIL"),
+        ("checkpointer.checkpoint_dir", ("/models/base", "/models/instruct"), "FAIL"),
+        ("checkpointer.checkpoint_dir", ("/old/base", "/new/base"), "PASS"),
+    ],
+)
+def test_a_well_known_word_may_stand_for_mathematics(tmp_path, key, values, verdict):
+    sides = (changed({"lr": 0.1}, **{key: value}) for value in values)
+    assert compared(tmp_path, *sides).verdict == verdict
+
+
+@pytest.mark.parametrize("name", ["empty.yaml", "empty.toml"])
+def test_an_empty_file_is_lost_evidence_and_not_a_difference(tmp_path, name):
+    write_json(tmp_path / "config.json", {"lr": 0.1})
+    (tmp_path / name).write_text("\n")
+    report = compare_configs(tmp_path / "config.json", tmp_path / name)
+    assert (report.verdict, report.findings[0].code) == ("BLOCKED", "empty")
+
+
 def test_the_manual_lists_every_well_known_key():
     listed = (ROOT / "docs/configs.md").read_text()
     patterns = {glob for globs in KEY_GROUPS.values() for glob in globs.split()}

@@ -47,6 +47,11 @@ def jsonl(rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
+def as_csv(rows):
+    lines = [rows[0].keys(), *(row.values() for row in rows)]
+    return "".join(",".join(map(str, cells)) + "\n" for cells in lines)
+
+
 def trainer_state(losses, every):
     """What the Hugging Face Trainer logs: the mean loss since its last log."""
     history = [

@@ -4,11 +4,12 @@ import gzip
 import hashlib
 import json
 import math
+import re
 
 import pytest
 
 import parity_cli
-from tests.curves.runs import case_rows, digest, edited, jsonl, outline, write
+from tests.curves.runs import as_csv, case_rows, digest, edited, jsonl, outline, write
 
 ROWS = case_rows()
 NORMS = {"grad_norm_pre_clip": "grad_norm", "grad_norm_post_clip": "grad_norm_post_clip"}
@@ -65,9 +66,23 @@ def test_a_failure_names_first_worst_limit_and_a_tolerance_that_passes(curves):
     assert found.details["first"] == "step 3  baseline 8  candidate 8.5  gap 0.5, allowed 0.25"
     assert found.details["worst"].startswith("step 6 ")
     assert found.details["limit"] == "atol=0.25 (command line)"
-    for bound in found.details["passes"].split(" or "):
-        name, value = bound.split("=")
+    assert found.details["passes"] == "--rtol 0.13 or --atol 1.1, for all curves"
+
+
+def test_the_tolerance_that_is_printed_passes_every_curve(curves):
+    candidate = edited(edited(ROWS, 3, loss=8.01), 6, grad_norm_pre_clip=3.0)
+    bounds = re.findall(r"--(\w+) ([\d.]+)", curves(ROWS, candidate).findings[0].details["passes"])
+    assert len(bounds) == 2
+    for name, value in bounds:
         assert curves(ROWS, candidate, **{name: float(value)}).verdict == "PASS"
+
+
+def test_the_tolerance_printed_for_a_rate_is_a_rule(curves):
+    candidate = edited(ROWS, 1, lr=0.002)
+    passes = curves(ROWS, candidate).findings[0].details["passes"]
+    glob, rtol = re.match(r'a rule with match = "(.+)" and rtol = (\S+)', passes).groups()
+    policy = {"rules": [{"match": glob, "rtol": float(rtol)}]}
+    assert curves(ROWS, candidate, policy=policy).verdict == "PASS"
 
 
 def test_only_a_rule_that_names_the_learning_rate_loosens_it(curves):
@@ -237,8 +252,15 @@ def test_a_case_with_no_rows_of_its_own_is_blocked(tmp_path, files):
     assert parity_cli.compare_curves(tmp_path, tmp_path).verdict == "BLOCKED"
 
 
-def test_case_rows_saved_in_another_format_say_that_their_hashes_are_lost(curves):
-    assert "read only from JSON Lines" in " ".join(curves(ROWS, json.dumps(ROWS)).notes)
+@pytest.mark.parametrize("save", [json.dumps, as_csv])
+def test_case_rows_saved_in_another_format_are_still_case_evidence(curves, save):
+    assert curves(ROWS, save(ROWS)).data["inputs_verified"]
+    for change, found in (
+        ({"global_input_sha256": digest("other")}, ("BLOCKED", "inputs_differ", "inputs", 3)),
+        ({"global_input_sha256": ""}, ("BLOCKED", "inputs_unknown", "inputs", 3)),
+        ({"grad_norm_post_clip": 0.5}, ("FAIL", "out_of_tolerance", "grad_norm_post_clip", 3)),
+    ):
+        assert outline(curves(ROWS, save(edited(ROWS, 3, **change)))) == [found]
 
 
 def test_case_rows_found_deeper_down_keep_their_hashes(tmp_path):

@@ -1,5 +1,6 @@
 """Which file of a directory is read, and which files count as curves at all."""
 
+import json
 import subprocess
 import sys
 
@@ -11,13 +12,14 @@ from parity_cli.readers.local import LocalLocation, MemoryLocation
 from tests.formats.reading import FORMATS, points, read, write
 
 (EVENTS,) = (file.read_bytes() for file in (FORMATS / "same/tensorboard").iterdir())
-STATE = '{"log_history": [{"step": 1, "loss": 1.5}]}'
+FIRST_LOSS = points(read(EVENTS))[1]
+STATE = json.dumps({"log_history": [{"step": 1, "loss": FIRST_LOSS}]})
 IN_ORDER = {
     "trainer_state.json": STATE,
     "metrics.csv": "step,loss\n1,2\n",
     "runs/today/events.out.tfevents.1": EVENTS,
     "wandb/run-1/run-a.wandb": (FORMATS / "same/run.wandb").read_bytes(),
-    "mlruns/1/abc/metrics/loss": "1700000000000 2.5 1\n",
+    "mlruns/1/abc/metrics/loss": f"1700000000000 {FIRST_LOSS} 1\n",
     "checkpoint-10/trainer_state.json": STATE,
     "train.log": "iter 1: loss 2.0000, time 1.00ms\n",
 }
@@ -36,6 +38,22 @@ def test_the_newest_checkpoint_is_read_with_a_warning(tmp_path):
     write(tmp_path, {f"checkpoint-{step}/trainer_state.json": STATE for step in (9, 10)})
 
     assert "checkpoint-10/trainer_state.json; steps after" in read(tmp_path).notes[0]
+
+
+def test_sources_of_different_kinds_in_different_folders_must_be_one_run(tmp_path):
+    write(tmp_path, {"a/trainer_state.json": STATE, "b/metrics.csv": "step,loss\n1,99\n2,98\n"})
+
+    with pytest.raises(EvidenceError, match=r"2 runs: a/trainer_state\.json, b/metrics\.csv"):
+        read(tmp_path)
+    assert points(read(tmp_path, run="b")) == {1: 99, 2: 98}
+
+
+@pytest.mark.parametrize(("saved_at", "named"), [(1, False), (2, True)])
+def test_a_checkpoint_beyond_the_state_that_was_read_is_named(tmp_path, saved_at, named):
+    later = f"checkpoint-{saved_at}/trainer_state.json"
+    write(tmp_path, {"trainer_state.json": STATE, later: STATE})
+
+    assert (later in " ".join(read(tmp_path).notes)) == named
 
 
 def test_several_runs_are_listed_until_one_is_chosen(tmp_path):

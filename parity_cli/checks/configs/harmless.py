@@ -7,11 +7,15 @@ from parity_cli.policy.config_keys import belongs
 
 _ALWAYS = ("output path", "run name", "logging", "saving", "process", "credential", "revision")
 _RELEASE = re.compile(r"v?\d+\.\d+[\w.+-]*")
-_CONTENT_VERSION = re.compile(r"(data|model|tokenizer|vocab)[^.]*\.?version", re.IGNORECASE)
+_CONTENT_VERSION = re.compile(
+    r"(data|model|tokenizer|vocab|loss|prompt|reward)[^.]*\.?version", re.IGNORECASE
+)
 
 
 def harmless_group(key: str, ours: Any, theirs: Any, *, resume: bool) -> str | None:
     """The group of well-known keys that excuses this difference."""
+    if key.lower().rpartition(".")[2] == "rank" and _is_size(ours) and _is_size(theirs):
+        return None  # process 0 writes the config, so this is the rank of a matrix
     for group in (*_ALWAYS, *(["resume"] if resume else [])):
         if belongs(key, group):
             return group
@@ -22,6 +26,10 @@ def harmless_group(key: str, ours: Any, theirs: Any, *, resume: bool) -> str | N
     if belongs(key, "input path") and (names := _base_names(ours)) and names == _base_names(theirs):
         return "moved input"
     return None
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, int) and value > 0
 
 
 def _base_names(paths: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from parity_cli.checks.curves import coverage
 from parity_cli.checks.curves.alignment import align, with_steps
 from parity_cli.checks.curves.inputs import InputDoubt, check_inputs
 from parity_cli.checks.curves.judging import Judged, judge
+from parity_cli.checks.curves.passing import with_passing_bounds
 from parity_cli.checks.curves.plot import plots
 from parity_cli.checks.curves.request import SIDES, Pair, Remarks, Request
 from parity_cli.checks.curves.selection import select_pairs
@@ -66,6 +67,7 @@ class _Comparison:
         remarks, judged = self.remarks, list(self.judged.values())
         notes = [*remarks.notes, *scope_notes(self.request, self.terms)]
         findings = list({(f.code, f.message): f for f in remarks.findings}.values())
+        findings = with_passing_bounds(findings, judged, strict=self.strict)
         return conclude(
             "curves",
             findings,
@@ -87,7 +89,7 @@ class _Comparison:
         rows = self.runs[1].rows
         steps = candidate_steps if rows is None else rows.steps
         if self.terms.resume and len(steps):
-            return self.request.steps.starting_at(int(steps[0]))
+            return self.request.steps.starting_at(self.terms.resumes_at(int(steps[0])))
         return self.request.steps
 
     def _check_rows(self) -> InputDoubt:
@@ -126,7 +128,7 @@ class _Comparison:
         if not self._overlaps(pair, span):
             return
         curve = align(pair, span, remarks)
-        if not self.strict and not absent:
+        if not self.strict and not (absent and any(run.rows for run in self.runs)):
             self._check_coverage(pair, span)
         if not len(curve.steps):
             return

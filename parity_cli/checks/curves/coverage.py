@@ -8,6 +8,7 @@ import numpy as np
 
 from parity_cli.checks.curves.request import SIDES, Pair
 from parity_cli.checks.curves.steps import StepRange, among, spell, usual_interval
+from parity_cli.model.curves import Curve
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.run_curves import Steps
 from parity_cli.model.wording import count
@@ -42,7 +43,7 @@ def row_shortfalls(baseline: Steps, candidate: Steps) -> Iterator[Shortfall]:
 
 def log_shortfalls(pair: Pair, span: StepRange) -> Iterator[Shortfall]:
     """For logs, where a side owes only the steps that its own logging interval falls on."""
-    whole = (pair.baseline.steps, pair.candidate.steps)
+    whole = (_rows_of(pair.baseline), _rows_of(pair.candidate))
     if np.array_equal(*whole):
         return
     clipped = [steps[span.of(steps)] for steps in whole]
@@ -59,6 +60,11 @@ def log_shortfalls(pair: Pair, span: StepRange) -> Iterator[Shortfall]:
             yield Shortfall(side, "start", other[other < own[0]])
         if interval is not None and len(skipped := _in_holes(own, other, interval)):
             yield Shortfall(side, "middle", skipped)
+
+
+def _rows_of(curve: Curve) -> Steps:
+    """A null has a finding of its own, and shows that the run reached its step."""
+    return np.union1d(curve.steps, curve.null_steps) if curve.null_steps else curve.steps
 
 
 def _typical_distance(own: Steps, other: Steps) -> int:
@@ -81,7 +87,7 @@ def shortfall_finding(shortfall: Shortfall, *, resume: bool, strict: bool) -> Fi
     step = int(shortfall.steps[0])
     data = {"side": shortfall.side, "missing": len(shortfall.steps)}
     if resume and shortfall.side == "candidate":
-        next_step = "let the resumed run cover every later step, or narrow the range with --steps"
+        next_step = "let the run cover every step after its checkpoint, or narrow --steps"
     else:
         next_step = {
             "start": "for a resumed candidate add --resume; else align the runs with "

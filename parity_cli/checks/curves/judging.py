@@ -12,7 +12,7 @@ from parity_cli.checks.curves.request import Pair, Remarks
 from parity_cli.model.finding import Finding, fail
 from parity_cli.model.run_curves import LR, AlignedCurve, Mask, Steps
 from parity_cli.model.verdict import Verdict
-from parity_cli.model.wording import apart, count, round_up
+from parity_cli.model.wording import apart, count
 from parity_cli.policy.terms import Terms
 
 
@@ -94,16 +94,11 @@ def _drift(curve: AlignedCurve, pair: Pair, limit: Limit, outside: Mask, unit: s
     allowed = limit.allowed[positions]
     excess = gap[positions] / allowed if allowed.all() else gap[positions]
     first, worst = int(positions[0]), int(positions[np.argmax(excess)])
-    beyond_rounding = gap > curve.rounding
-    largest = float(gap[beyond_rounding].max())
-    relative = float((gap / np.abs(curve.baseline))[beyond_rounding].max())
+    largest, relative = largest_gaps(curve)
     details = {"first": _point(curve, limit, first)}
     if worst != first:
         details["worst"] = _point(curve, limit, worst)
     details["limit"] = limit.text
-    if not limit.measured:
-        by_ratio = f"rtol={round_up(relative)} or " if np.isfinite(relative) else ""
-        details["passes"] = f"{by_ratio}atol={round_up(largest)}"
     details["next"] = _next_step(pair, limit, int(curve.steps[first]))
     verb = "is" if len(positions) == 1 else "are"
     return fail(
@@ -123,6 +118,14 @@ def _drift(curve: AlignedCurve, pair: Pair, limit: Limit, outside: Mask, unit: s
             "max_rel": relative,
         },
     )
+
+
+def largest_gaps(curve: AlignedCurve) -> tuple[float, float]:
+    """The largest absolute and relative gaps that storage does not explain."""
+    gap = np.abs(curve.candidate - curve.baseline)
+    real = gap > curve.rounding
+    relative = gap[real] / np.abs(curve.baseline[real])
+    return float(gap[real].max(initial=0)), float(relative.max(initial=0))
 
 
 def _point(curve: AlignedCurve, limit: Limit, index: int) -> str:

@@ -1,13 +1,14 @@
 """Which scalar of the baseline is compared with which of the candidate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from parity_cli.checks.curves.request import SIDES, Pair, Remarks
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError, suggest
-from parity_cli.model.finding import unreadable
+from parity_cli.model.finding import blocked, unreadable
 from parity_cli.model.run_curves import LOSS, LR, PERFORMANCE_ROLES, TRAINING_ROLES, RunCurves
 from parity_cli.model.wording import some
 from parity_cli.policy.terms import Terms
@@ -58,6 +59,19 @@ def require_key(scalars: CurveSet, name: str) -> str:
     raise EvidenceError(scalars.label, problem, next_step, code="missing")
 
 
+def with_chosen_roles(scalars: CurveSet, metrics: Sequence[str]) -> CurveSet:
+    """Where one of `metrics` settles which key has a role, that key takes it."""
+    chosen = [find_key(scalars, split_metric(metric, scalars)[0]) for metric in reversed(metrics)]
+    settled = {
+        role: key
+        for role, keys in scalars.ambiguous.items()
+        for key in chosen
+        if key and key in keys
+    }
+    ambiguous = {role: keys for role, keys in scalars.ambiguous.items() if role not in settled}
+    return replace(scalars, roles=scalars.roles | settled, ambiguous=ambiguous)
+
+
 def select_pairs(
     runs: tuple[RunCurves, RunCurves], metrics: tuple[str, ...], terms: Terms, remarks: Remarks
 ) -> list[Pair]:
@@ -72,7 +86,9 @@ def select_pairs(
     taken = {pair.name for pair in pairs}
     for name in _role_names(sources):
         if name not in taken:
-            found = _strictly(sources, name) if strict else _leniently(sources, name, remarks)
+            found = _strictly(sources, name) if strict else list(_leniently(sources, name))
+            if not found and not terms.ignores(name):
+                _report_undecided(sources, name, remarks)
             pairs += [pair for pair in found if pair.name not in taken]
     _list_the_rest(runs, pairs, remarks)
     ignored = [pair.name for pair in pairs if any(map(terms.ignores, pair.names))]
@@ -134,7 +150,7 @@ def _strictly(sources: tuple[CurveSet, CurveSet], name: str) -> list[Pair]:
     ]
 
 
-def _leniently(sources: tuple[CurveSet, CurveSet], name: str, remarks: Remarks) -> Iterator[Pair]:
+def _leniently(sources: tuple[CurveSet, CurveSet], name: str) -> Iterator[Pair]:
     first, second = (_could_be(scalars, name) for scalars in sources)
     if len(first) == len(second) == 1:
         keys = {name: (first[0], second[0])}
@@ -150,9 +166,23 @@ def _leniently(sources: tuple[CurveSet, CurveSet], name: str, remarks: Remarks) 
             candidate=sources[1].curves[candidate],
             required=name == LOSS,
         )
-    if not keys and first and second:
+
+
+def _report_undecided(sources: tuple[CurveSet, CurveSet], name: str, remarks: Remarks) -> None:
+    """Both sides have this scalar, and it is not known under which keys."""
+    first, second = (_could_be(scalars, name) for scalars in sources)
+    if not (first and second):
+        return
+    if name == LOSS or any(scalars.runs for scalars in sources):
         choices = some(list(dict.fromkeys([*first, *second])))
         remarks.skip(name, f"could be any of {choices}; choose with --metric")
+        return
+    message = (
+        f"several keys could be the {name}: {some(first, _MOST_LISTED)} in the baseline; "
+        f"{some(second, _MOST_LISTED)} in the candidate"
+    )
+    next_step = f"pair two with --metric BASE=CAND, or leave it out with --ignore {name}"
+    remarks.findings.append(blocked("ambiguous", message, next_step, name=name))
 
 
 def _list_the_rest(runs: tuple[RunCurves, RunCurves], pairs: list[Pair], remarks: Remarks) -> None:

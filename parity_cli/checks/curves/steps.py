@@ -54,7 +54,8 @@ class StepRange:
 
     def clip(self, curve: Curve) -> Curve:
         kept = self.of(curve.steps)
-        return replace(curve, steps=curve.steps[kept], values=curve.values[kept])
+        nulls = curve.null_steps[self.of(np.array(curve.null_steps, np.int64))]
+        return replace(curve, steps=curve.steps[kept], values=curve.values[kept], null_steps=nulls)
 
     def clip_rows(self, rows: CaseRows) -> CaseRows:
         kept = self.of(rows.steps)
@@ -72,12 +73,15 @@ class StepRange:
         return ":".join("" if end is None else str(end) for end in (self.first, self.last))
 
 
+def _moved(curve: Curve, offset: int) -> Curve:
+    nulls = tuple(step + offset for step in curve.null_steps)
+    return replace(curve, steps=curve.steps + offset, null_steps=nulls)
+
+
 def shifted(run: RunCurves, offset: int) -> RunCurves:
     if not offset:
         return run
-    curves = {
-        key: replace(curve, steps=curve.steps + offset) for key, curve in run.scalars.curves.items()
-    }
+    curves = {key: _moved(curve, offset) for key, curve in run.scalars.curves.items()}
     rows = run.rows and CaseRows(
         run.rows.steps + offset, run.rows.hashes, run.rows.skipped + offset
     )

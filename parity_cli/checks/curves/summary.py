@@ -54,7 +54,7 @@ def scope_notes(request: Request, terms: Terms) -> Iterator[str]:
     if request.step_offset:
         yield f"the candidate's steps were moved by {request.step_offset:+} (--step-offset)"
     if terms.resume:
-        yield "the baseline's steps before the candidate's first were not compared (--resume)"
+        yield "the baseline's steps before the resume were not compared (--resume)"
     if (warmup := terms.policy.curves.warmup_steps) is not None:
         yield f"gaps up to step {warmup} were not judged ({terms.source}, curves.warmup_steps)"
 

@@ -60,27 +60,37 @@ def _value_at(curve: Curve, step: int) -> float | None:
 def missing_values(
     pair: Pair, runs: tuple[RunCurves, RunCurves], span: StepRange
 ) -> Iterator[Finding]:
-    """Rows of case evidence that should hold a number for this scalar, and do not."""
+    """Rows that should hold a number for this scalar, and do not."""
     strict = all(run.rows is not None for run in runs)
     curves = (pair.baseline, pair.candidate)
     for side, run, own, other in zip(SIDES, runs, curves, curves[::-1], strict=True):
-        if run.rows is None or not (strict or pair.name == LOSS):
-            continue
-        owed: Steps = run.rows.steps[span.of(run.rows.steps)]
-        if pair.role in (GRAD_NORM, POST_CLIP_NORM):
-            owed = owed[~among(owed, run.rows.skipped)]
-        if pair.name not in _ALWAYS_OWED:
-            owed = owed[among(owed, other.steps)]
-        if len(absent := owed[~among(owed, own.steps)]):
+        if run.rows is not None and (strict or pair.name == LOSS):
+            absent = _unfilled_rows(run.rows, pair, own, other)
+            state, advice = "null, absent or not a number", "log it at every step"
+        else:
+            absent = np.array(own.null_steps, np.int64)
+            absent = absent if pair.required else absent[among(absent, other.steps)]
+            state, advice = "null", "look for a NaN there, which some writers store as null"
+        if len(absent := absent[span.of(absent)]):
             yield blocked(
                 "missing_value",
-                f"{own.key} is null, absent or not a number in the {side} at {spell(absent)}",
-                f"log it at every step, or leave it out with --ignore {pair.name}",
+                f"{own.key} is {state} in the {side} at {spell(absent)}",
+                f"{advice}, or leave it out with --ignore {pair.name}",
                 step=int(absent[0]),
                 stage=pair.stage,
                 name=pair.name,
                 file=run.scalars.label,
             )
+
+
+def _unfilled_rows(rows: CaseRows, pair: Pair, own: Curve, other: Curve) -> Steps:
+    owed = rows.steps
+    if pair.role in (GRAD_NORM, POST_CLIP_NORM):
+        owed = owed[~among(owed, rows.skipped)]
+    if pair.name not in _ALWAYS_OWED:
+        owed = owed[among(owed, other.steps)]
+    unfilled: Steps = owed[~among(owed, own.steps)]
+    return unfilled
 
 
 def skipped_by_one(baseline: CaseRows, candidate: CaseRows) -> Iterator[Finding]:

@@ -82,6 +82,9 @@ def read_config(file: Location) -> Config:
         kind, (document, notes) = "Megatron arguments", read_arguments(file)
     else:
         text = read_text(file, limits.CONFIG_BYTES)
+        if not text.strip():
+            next_step = "restore the file, or let its writer finish"
+            raise EvidenceError(file, "the file is empty", next_step, code="empty")
         kind, document = document_format(text, file), parse_document(text, file)
     values = flatten(document, file)
     return Config(

@@ -65,7 +65,7 @@ class Reading:
             ambiguous=roles.ambiguous,
             scales=roles.scales,
             problems=problems,
-            notes=list(dict.fromkeys(self.notes + roles.notes)),
+            notes=list(dict.fromkeys(self.notes)),
         )
 
     def finish_runs(self, runs: Mapping[str, Sequence[Curve]], run: str | None) -> CurveSet:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.source import Location
@@ -18,12 +19,20 @@ _MLFLOW_DEPTH = 6
 def read_loss_text(file: Location, run: str | None) -> CurveSet:
     """`step loss` on each line."""
     reading, table = Reading(file, "torchtitan loss text"), Table()
+    stem = file.name.partition(".")[0]
+    key = stem if _names_another_scalar(stem) else "loss"
     for lines, rows in _rows(file, reading, (2,), "a step and a loss"):
         steps, losses = zip(*rows, strict=True)
-        table.add_columns(
-            {"step": steps, "loss": [cell.replace(",", ".") for cell in losses]}, lines
-        )
-    return Tabular(table, reading).curve_set()
+        table.add_columns({"step": steps, key: [cell.replace(",", ".") for cell in losses]}, lines)
+    curves = Tabular(table, reading).curves()
+    return reading.finish(replace(curve, named=key == stem) for curve in curves)
+
+
+def _names_another_scalar(stem: str) -> bool:
+    """As `val_loss` and `grad_norm` do. A `test_loss` is more likely a loss that is under test."""
+    words = set(names.words(stem))
+    evaluated = "loss" in words and not words.isdisjoint(names.EVALUATION - {"test", "dev"})
+    return evaluated or any(names.role_rank(role, stem) == 0 for role in ("grad_norm", "lr"))
 
 
 def read_mlflow_file(file: Location, run: str | None) -> CurveSet:

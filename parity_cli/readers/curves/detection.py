@@ -27,6 +27,7 @@ _LINES_SEARCHED, _LINES_SAMPLED = 200, 20
 _MLFLOW_ROW = re.compile(r"\d{12,14} +\S+ +-?\d+( .*)?")
 _LOSS_ROW = re.compile(rf"\d{{1,11}}\s+(?:{NUMBER.pattern})", re.IGNORECASE)
 _LIST_OF_LOSSES = re.compile(r'"([^"]*loss[^"]*)"\s*:\s*\[\s*(?:-?\d+\.\d|NaN)', re.IGNORECASE)
+_NUMBERED_CELLS = re.compile(r'\{\s*"[^"]+"\s*:\s*\{\s*"0"\s*:\s*-?\d[^,{}]*,\s*"1"\s*:\s*-?\d')
 _LIST_OF_ROWS = re.compile(r'(?:\A\s*|"\s*:\s*)\[\s*(\{[^\]]*)')
 
 
@@ -97,6 +98,8 @@ def _json_document(sample: str, lines: list[str]) -> Format | None:
     if len(lines) > 1 and lines[0].startswith("{") and lines[0].endswith("}"):
         return None
     if any(names.role_rank("loss", key) in (0, 1) for key in _LIST_OF_LOSSES.findall(sample)):
+        return "json"
+    if _NUMBERED_CELLS.match(sample.lstrip()):
         return "json"
     rows = _LIST_OF_ROWS.search(sample)
     keys = re.findall(r'"([^"]+)"\s*:\s*(?:-?\d|NaN)', rows[1]) if rows else []

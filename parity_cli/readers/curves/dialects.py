@@ -35,7 +35,13 @@ _in_dict = re.compile(r"'([^']+)': *((?:tensor|np\.float\d+)\([^)]*\)|[^,}]+)").
 
 
 def _megatron(start: re.Match[str], rest: str) -> Fields:
-    return {"step": start["step"], **_between_bars(rest)}
+    """Megatron-LM leaves a loss that is NaN out of the line, as it does on a skipped step."""
+    fields = _between_bars(rest)
+    has_loss = any("loss" in key and key != "loss scale" for key in fields)
+    left_out = not has_loss and fields.get("number of skipped iterations") == "0"
+    if left_out or fields.get("number of nan iterations", "0") != "0":
+        fields["lm loss"] = "nan"
+    return {"step": start["step"], **fields}
 
 
 def _torchtitan(start: re.Match[str], rest: str) -> Fields:

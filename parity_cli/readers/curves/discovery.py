@@ -32,6 +32,14 @@ class Source:
     name: str  # its path below the directory, which is what --run takes
     kind: Kind
     location: Location  # a file, or the folder of event files or MLflow metrics
+    saved_at: int | None = None  # the step of its checkpoint
+
+    @property
+    def folder(self) -> Location:
+        """The folder that the run wrote it to."""
+        if self.kind is Kind.CHECKPOINT_STATE:
+            return self.location.parent.parent
+        return self.location if self.kind is Kind.EVENTS else self.location.parent
 
 
 TRAINER_STATE = "trainer_state.json"
@@ -142,7 +150,8 @@ def _sources_in(prefix: str, folder: Location, children: list[Location]) -> Iter
         yield Source(prefix + metrics.name, Kind.MLFLOW, metrics)
     saved = sorted(filter(_CHECKPOINT.fullmatch, by_name), key=names.in_natural_order)
     if saved and (newest := by_name[saved[-1]] / TRAINER_STATE).is_file():
-        yield Source(f"{prefix}{saved[-1]}/{TRAINER_STATE}", Kind.CHECKPOINT_STATE, newest)
+        step = int(saved[-1].removeprefix("checkpoint-"))
+        yield Source(f"{prefix}{saved[-1]}/{TRAINER_STATE}", Kind.CHECKPOINT_STATE, newest, step)
 
 
 def _is_mlflow(folder: Location, depth: int = 3) -> bool:

@@ -16,7 +16,7 @@ def read(file: Location, run: str | None) -> CurveSet:
     reading, table = Reading(file, "JSON table"), Table()
     document = parse_json(read_text(file), file)
     if isinstance(document, dict):
-        _add_lists(table, document, reading)
+        _add_lists(table, _as_lists(document), reading)
     elif isinstance(document, list):
         add_rows(table, document, reading)
     return Tabular(table, reading).curve_set(run)
@@ -27,6 +27,14 @@ def add_rows(table: Table, rows: list[Any], reading: Reading) -> None:
         if not isinstance(row, dict):
             reading.damage(f"row {number} is not a JSON object")
     table.add_records([row if isinstance(row, dict) else {} for row in rows])
+
+
+def _as_lists(document: dict[str, Any]) -> dict[str, Any]:
+    """pandas' `to_json` writes each column as an object, keyed by the number of the row."""
+    columns = list(document.values())
+    if columns and all(isinstance(c, dict) and c.keys() == columns[0].keys() for c in columns):
+        return {key: [cells[row] for row in columns[0]] for key, cells in document.items()}
+    return document
 
 
 def _add_lists(table: Table, document: dict[str, Any], reading: Reading) -> None:

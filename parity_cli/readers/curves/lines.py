@@ -20,7 +20,7 @@ def text_blocks(file: Location, problems: list[EvidenceError]) -> Iterator[tuple
     number, ends_with_cr = 1, None
     try:
         for block in line_blocks(file):
-            text = decode(block).replace("\r\n", "\n")
+            text = decode(block).replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ")
             if "\x1b" in text or "\ufeff" in text:
                 text = _ESCAPES.sub("", text)
             if ends_with_cr is None:

@@ -34,7 +34,7 @@ _ROLE_NAMES = {
     "grad_norm": (
         "(total )?(grad|grads|gradient|gradients|g) ?(l 2 )?norm( total| pre clip)?( grad norm)?",
         "grad 2 0 norm total|total norm|norm",
-        r".*\bgrad(ient)?s?\b.*\bnorm\b.*",
+        r".*\bgrad(ient)?s?\b.*\bnorm\b.*|(l 2 )?norm grad(ient)?s?|grad(ient)?s? l 2",
     ),
     "lr": (
         "lr|learning ?rate( learning rate)?",

@@ -30,6 +30,7 @@ from parity_cli.readers.curves.discovery import (
     find_curves,
     other_files,
 )
+from parity_cli.readers.curves.same_run import losses_differ
 
 _READERS: dict[Format, Callable[[Location, str | None], CurveSet]] = {
     "events": events.read_file,
@@ -100,9 +101,9 @@ def _read_matching_log(
 
 
 def _read_preferred(folder: Location, sources: list[Source], run: str | None) -> CurveSet:
-    """The first kind of source wins. Several of that kind need --run."""
-    every = [source.name for source in sources]
-    if run is not None and (wanted := matching_runs(every, run)):
+    """The first kind of source wins. Several of that kind, or of other runs, need --run."""
+    every = sources
+    if run is not None and (wanted := matching_runs([source.name for source in every], run)):
         sources, run = [source for source in sources if source.name in wanted], None
     preferred = [source for source in sources if source.kind is sources[0].kind]
     if len(preferred) > 1 and run is None and sources[0].kind is Kind.OTHER_FILE:
@@ -111,11 +112,30 @@ def _read_preferred(folder: Location, sources: list[Source], run: str | None) ->
         raise several_runs(folder, [source.name for source in preferred], run)
     source = preferred[0]
     found = _read_source(source, run)
+    if rivals := [
+        s.name for s in sources if s.kind > source.kind and _is_another_run(s, source, found)
+    ]:
+        raise several_runs(folder, [source.name, *rivals])
     if source.kind is Kind.CHECKPOINT_STATE:
         found = _noted(found, f"read {source.name}; steps after that checkpoint are not in it")
-    elif others := [name for name in every if name != source.name and "checkpoint-" not in name]:
+    elif others := [s.name for s in every if s is not source and _is_worth_naming(s, found)]:
         found = _noted(found, f"read {source.name}, and not {some(others)}; --run chooses")
     return found
+
+
+def _is_another_run(other: Source, source: Source, found: CurveSet) -> bool:
+    if other.folder == source.folder:
+        return False
+    try:
+        return losses_differ(found, _read_source(other, None))
+    except EvidenceError:  # it is named in a note, and has no part in the verdict
+        return False
+
+
+def _is_worth_naming(other: Source, found: CurveSet) -> bool:
+    """A checkpoint's state only repeats the run, unless it was saved after the last step read."""
+    last = max(int(curve.steps[-1]) for curve in found.curves.values())
+    return other.saved_at is None or other.saved_at > last
 
 
 def _may_hold_loss(source: Source) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from parity_cli.model.curves import Curve
-from parity_cli.model.wording import some
 from parity_cli.readers.curves import names
 
 TRAINING_ROLES = ("loss", "grad_norm", "lr")
@@ -39,7 +38,6 @@ class Roles:
     taken: dict[str, str] = field(default_factory=dict)
     ambiguous: dict[str, list[str]] = field(default_factory=dict)
     scales: dict[str, float] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
 
 
 def assign_roles(
@@ -51,10 +49,11 @@ def assign_roles(
     named = {key: name_of(key) for key in curves if key not in averages}
     for role in TRAINING_ROLES:
         keys = _best_named(role, named)
-        if len(keys) > 1 and role == "lr" and _are_numbered_alike(keys):
-            keys.sort(key=names.in_natural_order)
-            roles.notes.append(f"lr is the first parameter group's, and not {some(keys[1:])}")
-            del keys[1:]
+        if keys and role == "lr" and _are_numbered_alike(keys):
+            first, *further = sorted(keys, key=names.in_natural_order)
+            further += [key for key in named if key.startswith(f"{first}[") and key not in further]
+            roles.taken |= {f"lr[{index}]": key for index, key in enumerate(further, 1)}
+            keys = [first]
         if keys and all(_same(curves[keys[0]], curves[key]) for key in keys[1:]):
             roles.taken[role] = keys[0]
         elif keys:

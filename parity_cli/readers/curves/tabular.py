@@ -11,7 +11,8 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.wording import count
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.assembly import RUN_SEPARATOR, Reading, make_curve
-from parity_cli.readers.curves.precision import Values, infer_precision
+from parity_cli.readers.curves.nulls import due_steps, own_null_rows
+from parity_cli.readers.curves.precision import EXACT, Values, infer_precision
 from parity_cli.readers.curves.table import RANK, Rows, Table
 
 _LARGEST_STEP = 2**53
@@ -38,12 +39,16 @@ class Tabular:
         self._keys = [key for key in filled if key not in (*step_keys, *_BOOKKEEPING)]
         self._epoch_key = next((key for key in filled if names.core(key) == "epoch"), None)
         self._epochs = self._spread(self._epoch_key)
+        self._run_of = np.full(self.table.row_count, len(self.table.runs))  # the last is unlabelled
+        for number, rows in enumerate(self.table.runs.values()):
+            self._run_of[rows] = number
         self._flaws: dict[str, EvidenceError] = {}
 
     def curve_set(self, run: str | None = None) -> CurveSet:
         runs = self._runs(run)
         if len(runs) == 1:
-            return self.reading.finish(next(iter(runs.values())))
+            (curves,) = runs.values()
+            return replace(self.reading.finish(curves), input_hashes=self._input_hashes())
         return self.reading.finish_runs({name: _named(name, runs[name]) for name in runs}, run)
 
     def curves(self) -> list[Curve]:
@@ -52,15 +57,20 @@ class Tabular:
         self._report()
         return curves
 
+    def _input_hashes(self) -> dict[int, object]:
+        """For every step, where the rows are those of case evidence."""
+        if not self.table.input_hashes or "step" not in self._counters:
+            return {}
+        steps = self._counters["step"]
+        rows = np.flatnonzero(_is_whole(steps)).tolist()
+        return {int(steps[row]): self.table.input_hashes.get(row) for row in rows}
+
     def _runs(self, wanted: str | None) -> Runs:
         """Ranks that only repeat each other are one run."""
         if len(self.table.runs) < 2:
             return {"": self.curves()}
         labels = [*self.table.runs, _UNLABELLED]
-        run_of = np.full(self.table.row_count, len(labels) - 1)
-        for number, rows in enumerate(self.table.runs.values()):
-            run_of[rows] = number
-        runs = {labels[number]: curves for number, curves in self._split(run_of).items()}
+        runs = {labels[number]: curves for number, curves in self._split(self._run_of).items()}
         idle = [name for name in runs if _computes_no_loss(name, runs[name])]
         if idle and len(idle) < len(runs):
             self.reading.notes.append(
@@ -69,7 +79,7 @@ class Tabular:
             runs = {name: runs[name] for name in runs if name not in idle}
         ranks = all(name.startswith(RANK) for name in self.table.runs)
         if ranks and wanted not in runs and _agree(runs):
-            kept = np.isin(run_of, [labels.index(name) for name in runs])
+            kept = np.isin(self._run_of, [labels.index(name) for name in runs])
             merged = self._split(kept.astype(np.int64)).get(1, [])
             # Without steps, a repeat could not be told from a new row.
             runs = {"": merged if self._counters else max(runs.values(), key=len, default=[])}
@@ -97,14 +107,25 @@ class Tabular:
 
     def _curve(self, key: str, rows: Rows, values: Values) -> Curve:
         printed = self.table.columns[key].printing.precision(self.fixed_format)
-        precision = printed or infer_precision(values)
+        precision = EXACT if self.table.input_hashes else printed or infer_precision(values)
         step_key, steps = self._steps(key, rows)
         if step_key is None:
             return replace(make_curve(key, steps, values, precision), has_steps=False)
         placed = _is_whole(steps)
         if not placed.all():
             self._flag_unplaced(key, step_key, rows[~placed])
-        return replace(make_curve(key, steps[placed], values[placed], precision), step_key=step_key)
+        curve = replace(
+            make_curve(key, steps[placed], values[placed], precision), step_key=step_key
+        )
+        return replace(curve, null_steps=self._null_steps(curve, rows))
+
+    def _null_steps(self, curve: Curve, rows: Rows) -> tuple[int, ...]:
+        if not self.table.columns[curve.key].nulls or curve.step_key not in self._counters:
+            return ()
+        nulls = own_null_rows(self.table, curve.key)
+        nulls = nulls[np.isin(self._run_of[nulls], self._run_of[rows])]
+        steps = self._counters[curve.step_key][nulls]
+        return due_steps(curve.steps, steps[_is_whole(steps)].astype(np.int64))
 
     def _steps(self, key: str, rows: Rows) -> tuple[str | None, Values]:
         epochs = self._epochs[rows]
@@ -152,13 +173,12 @@ class Tabular:
     def _report(self) -> None:
         """A flaw in a step, loss, gradient norm or rate blocks. In another column it is a note."""
         for key, column in self.table.columns.items():
-            if column.unreadable and (column.parts or names.role_rank("loss", key) == 0):
+            if column.unreadable and (column.parts or _is_plainly_judged(key)):
                 row, text = column.first_unreadable
                 cells = count(column.unreadable, "cell")
                 self._flag(key, row, f"{key} is {text!r}, which is not a number ({cells} in all)")
-            if column.placeholders and column.parts:
-                cells = count(column.placeholders, "cell")
-                self._remark(key, f"{key}: null or N/A in {cells}, read as not logged")
+            if column.nulls and column.parts:
+                self._remark(key, f"{key}: null or N/A in {count(len(column.nulls), 'cell')}")
         for key, flaw in self._flaws.items():
             if key in self._counters or names.names_a_role(key):
                 self.reading.problems.append(flaw)
@@ -168,6 +188,10 @@ class Tabular:
 
 def _named(run: str, curves: list[Curve]) -> list[Curve]:
     return [replace(curve, key=run + RUN_SEPARATOR + curve.key) for curve in curves]
+
+
+def _is_plainly_judged(key: str) -> bool:
+    return any(names.role_rank(role, key) == 0 for role in ("loss", "grad_norm"))
 
 
 def _is_whole(steps: Values) -> NDArray[np.bool_]:

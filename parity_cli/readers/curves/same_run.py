@@ -1,0 +1,32 @@
+"""One run may log to several folders, but then they hold the same loss."""
+
+import numpy as np
+
+from parity_cli.model.curves import Curve, CurveSet
+from parity_cli.readers.curves.names import LOG_CALLS
+from parity_cli.readers.curves.precision import Values
+
+_ROUNDING = 1e-4  # the most by which two loggers' copies of one loss differ
+
+
+def losses_differ(first: CurveSet, second: CurveSet) -> bool:
+    """Whether two sources are shown to be different runs. False where nothing lines up."""
+    if "loss" not in first.roles or "loss" not in second.roles:
+        return False
+    ours, theirs = (found.curves[found.roles["loss"]] for found in (first, second))
+    if _is_averaged(ours) != _is_averaged(theirs):
+        return False
+    if len(ours.values) == len(theirs.values):  # loggers may number the same points differently
+        return not _alike(ours.values, theirs.values)
+    if any(not curve.has_steps or curve.step_key == LOG_CALLS for curve in (ours, theirs)):
+        return False
+    _, left, right = np.intersect1d(ours.steps, theirs.steps, return_indices=True)
+    return not _alike(ours.values[left], theirs.values[right])
+
+
+def _is_averaged(curve: Curve) -> bool:
+    return curve.interval_mean and bool((np.diff(curve.steps) > 1).any())
+
+
+def _alike(ours: Values, theirs: Values) -> bool:
+    return np.allclose(ours, theirs, rtol=_ROUNDING, atol=_ROUNDING, equal_nan=True)

@@ -1,0 +1,135 @@
+"""Values that a log holds in a way that is easy to overlook."""
+
+import json
+
+import pytest
+
+import parity_cli
+from tests.curves.runs import edited, log_rows, outline, write
+
+ROWS = log_rows()
+
+
+def blocked_at(name, step):
+    return ("BLOCKED", "missing_value", name, step)
+
+
+def test_a_null_loss_may_be_a_nan_even_where_the_other_side_logged_nothing(curves):
+    lost = edited(ROWS, 7, loss=None)
+    assert outline(curves(ROWS[9::10], lost)) == [blocked_at("loss", 7)]
+    assert outline(curves(ROWS, lost, steps="8:")) == []
+
+
+def test_two_runs_that_end_in_null_do_not_pass(curves):
+    diverged = edited(ROWS, range(21, 41), loss=None, grad_norm=None)
+    assert outline(curves(diverged, diverged)) == [blocked_at("loss", 21)] * 2
+
+
+def test_a_null_norm_blocks_only_against_a_number(curves):
+    lost = edited(ROWS, 7, grad_norm=None)
+    assert outline(curves(ROWS, lost)) == [blocked_at("grad_norm", 7)]
+    assert curves(lost, lost).verdict == "PASS"
+
+
+def test_a_null_does_not_excuse_an_early_end(curves):
+    assert curves(ROWS, edited(ROWS[:20], 7, loss=None)).verdict == "FAIL"
+
+
+def test_a_null_moves_with_the_step_offset(curves):
+    lost = [{**row, "step": row["step"] - 1} for row in edited(ROWS, 7, loss=None)]
+    assert outline(curves(ROWS, lost, step_offset=1)) == [blocked_at("loss", 7)]
+
+
+def test_the_nulls_of_a_sparse_table_are_not_lost_values(curves):
+    rarely = edited(ROWS, [step for step in range(41) if step % 5], loss=None)
+    evaluated = {"step": 45, "loss": None, "grad_norm": None, "val_loss": 1.0}
+    assert curves(ROWS, [*rarely, evaluated]).verdict == "PASS"
+
+
+def test_a_snapshot_keeps_its_nulls(tmp_path):
+    run = write(tmp_path / "run.jsonl", edited(ROWS, 40, loss=None))
+    golden = tmp_path / "golden.json"
+    parity_cli.snapshot(run, golden)
+    assert parity_cli.compare_curves(golden, golden).verdict == "BLOCKED"
+
+
+def megatron(*rest):
+    """Each of `rest` is (the loss field, skipped iterations, nan iterations)."""
+    return "".join(
+        f" iteration {step:8d}/      40 | learning rate: 1.000000E-04 |{loss} loss scale: 1.0 |"
+        f" number of skipped iterations: {skipped:3d} | number of nan iterations: {nan:3d} |\n"
+        for step, (loss, skipped, nan) in enumerate([(" lm loss: 2.000000E+00 |", 0, 0), *rest], 1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "found"),
+    [
+        (("", 0, 0), [("FAIL", "non_finite", "loss", 2)]),
+        (("", 1, 1), [("FAIL", "non_finite", "loss", 2)]),
+        (("", 1, 0), []),
+    ],
+)
+def test_megatron_leaves_a_nan_loss_out_of_its_line(curves, line, found):
+    assert outline(curves(megatron(line), megatron(line))) == found
+
+
+@pytest.mark.parametrize(
+    "rates",
+    [
+        lambda second: {"lr": [0.1, second]},
+        lambda second: {"lr-AdamW/pg1": 0.1, "lr-AdamW/pg2": second},
+    ],
+)
+def test_every_parameter_group_is_gated(curves, rates):
+    rows = edited(edited(ROWS, range(41), lr=...), range(41), **rates(0.5))
+    assert curves(rows, rows).verdict == "PASS"
+    assert outline(curves(rows, edited(rows, 9, **rates(0.25)))) == [
+        ("FAIL", "out_of_tolerance", "lr[1]", 9)
+    ]
+
+
+def test_norms_that_cannot_be_paired_ask_for_a_choice(curves):
+    split = edited(ROWS, range(41), grad_norm=..., grad_norm_body=1.0, grad_norm_head=2.0)
+    assert outline(curves(ROWS, split)) == [("BLOCKED", "ambiguous", "grad_norm", None)]
+    assert curves(ROWS, split, metric=["grad_norm=grad_norm_body"]).verdict == "FAIL"
+    assert curves(ROWS, split, ignore=["grad_norm"]).verdict == "PASS"
+
+
+@pytest.mark.parametrize("key", ["l2_norm/grad/global", "grad_l2"])
+def test_a_norm_under_another_name_is_gated(curves, key):
+    renamed = edited(ROWS, range(41), grad_norm=..., **{key: 9.0})
+    assert outline(curves(ROWS, renamed)) == [("FAIL", "out_of_tolerance", "grad_norm", 1)]
+
+
+def test_the_columns_that_pandas_writes_by_default(curves):
+    def saved(rows):
+        return json.dumps({key: dict(enumerate(row[key] for row in rows)) for key in rows[0]})
+
+    assert curves(ROWS, saved(ROWS)).verdict == "PASS"
+    assert outline(curves(ROWS, saved(edited(ROWS, 7, loss=None)))) == [blocked_at("loss", 7)]
+
+
+def test_a_no_break_space_in_a_pasted_log_is_a_space(curves):
+    log = "iter 1: loss 2.5000, time 1.00ms\niter 2: loss 2.2500, time 1.00ms\n"
+    assert curves(log, log.replace(" ", "\N{NO-BREAK SPACE}")).verdict == "PASS"
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("llama3_cuda.txt", {"loss": None}),
+        ("val_loss.txt", {"val_loss": "val_loss"}),
+        ("grad_norm.txt", {"grad_norm": "grad_norm"}),
+    ],
+)
+def test_bare_columns_are_the_loss_unless_the_file_is_named_otherwise(tmp_path, name, keys):
+    found = parity_cli.inspect(write(tmp_path / name, "1 2.5\n2 2.25\n"))["curves"]
+    assert {name: facts["source_key"] for name, facts in found.items()} == keys
+
+
+def test_inspect_shows_the_choice_and_then_its_result(tmp_path):
+    export = write(tmp_path / "export.csv", "Step,a - loss,b - loss\n1,2.5,3.5\n2,2.25,3.25\n")
+    assert "holds 2 runs: a, b; choose with --run" in parity_cli.inspect(export)["notes"][0]
+    chosen = parity_cli.inspect(export, metric=["b - loss"])
+    assert (chosen["curves"]["loss"]["source_key"], chosen["notes"]) == ("b - loss", [])
