@@ -5,11 +5,12 @@ from pathlib import Path
 
 import msgspec
 
-from parity_cli.model import ops
+from parity_cli.model import batches, ops
 from parity_cli.model.calibration import Calibration
 from parity_cli.model.configs import CASE_INVARIANTS
 from parity_cli.model.recording import Recording
 from parity_cli.model.report import Report
+from parity_cli.policy.gate_file import GateFile
 from parity_cli.policy.policy import Policy
 from parity_cli.readers.layouts import LayoutFile
 from parity_cli.readers.matrix import CaseRecord, Results
@@ -17,6 +18,7 @@ from parity_cli.readers.metrics import MetricsRow
 from parity_cli.readers.performance import PerformanceRow
 from parity_cli.readers.probes import ProbeRecord
 from parity_cli.readers.snapshot import Snapshot
+from parity_cli.readers.tensors.npz import GoldenRecord
 
 FOLDER = Path(__file__).parent.parent / "schemas"
 # name: (title, record). In those written as strict JSON, a non-finite number is a string.
@@ -34,6 +36,9 @@ OTHERS = {
     "launches": ("What parity reads of comparison.json", Results),
     "recording": ("recording.json", Recording),
     "noise": ("What parity calibrate writes", Calibration),
+    "gates": ("A file of frozen gates", GateFile),
+    "batches": ("One line of batches.jsonl", batches.Header | batches.Batch | batches.Footer),
+    "goldens": ("The `parity` entry of a golden's __meta__", GoldenRecord),
     "ops": ("One line of ops/rank<R>.jsonl", ops.Header | ops.Entry | ops.Footer),
 }
 

@@ -12,11 +12,12 @@ from parity_cli.api.commands import (
     compare_probes,
     compare_tensors,
 )
+from parity_cli.api.gates import gates_check
 from parity_cli.api.inspection import inspect
 from parity_cli.api.matrix import compare_matrix
 from parity_cli.api.options import Options
-from parity_cli.api.schemas import schema
 from parity_cli.api.rendering import report
+from parity_cli.api.schemas import schema
 from parity_cli.api.snapshot import snapshot
 from parity_cli.api.starter import init
 from parity_cli.model.errors import EvidenceError, UsageError
@@ -43,9 +44,10 @@ __all__ = [
     "compare_performance",
     "compare_probes",
     "compare_tensors",
+    "gates_check",
     "init",
     "inspect",
-    "schema",
     "report",
+    "schema",
     "snapshot",
 ]

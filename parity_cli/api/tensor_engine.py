@@ -9,6 +9,7 @@ from parity_cli.checks.tensors.evidence import SetPair, TensorEvidence
 from parity_cli.checks.tensors.limits import Gate, Standards, request_for
 from parity_cli.checks.tensors.pairing import Pairing, pair_sets
 from parity_cli.checks.tensors.result import conclude_tensors
+from parity_cli.checks.tensors.traces import absent_trace_points
 from parity_cli.model.errors import UsageError
 from parity_cli.model.finding import Finding
 from parity_cli.model.report import NotChecked
@@ -52,6 +53,7 @@ def compare_sets(
     renames = [*map(parse_rename, options.rename), *terms.policy.renames]
     for item in sets:
         pairing.add(pair_sets(item, terms, renames, disjoint_fails=item.saved_state))
+        pairing.findings += absent_trace_points(item, terms)
     standards = Standards(check, terms, _settings(terms.policy.tensors, options), gate)
     _report_unused_rules(standards, pairing, alone)
     held = [(pair, standards.of(pair)) for pair in pairing.pairs]

@@ -1,6 +1,6 @@
 """The check "tensors": goldens, taps, step traces and every tensor file but the weights."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
@@ -8,18 +8,29 @@ from parity_cli.api.tensor_files import compare_matches, describe_items, run_alo
 from parity_cli.api.tensor_matching import match_sides, presence_of
 from parity_cli.readers.tensors import find_tensor_files
 
+if TYPE_CHECKING:
+    from parity_cli.checks.tensors.limits import Gate
+
 
 def presence(job: Job) -> tuple[bool, bool]:
     return presence_of(match_sides(job).select(weights=False))
 
 
 def run(job: Job) -> Outcome:
+    if job.options.gates is None:
+        return _run(job)
+    from parity_cli.api.gated import run_gated
+
+    return run_gated(job, job.options.gates, lambda gate: _run(job, gate))
+
+
+def _run(job: Job, gate: "Gate | None" = None) -> Outcome:
     if job.alone:
-        return run_alone(job, "tensors")
+        return run_alone(job, "tensors", gate)
     matching = match_sides(job)
     listed_with_weights = all(presence_of(matching.select(weights=True)))
     not_checked = {} if listed_with_weights else matching.not_checked
-    return compare_matches(job, "tensors", matching.select(weights=False), not_checked)
+    return compare_matches(job, "tensors", matching.select(weights=False), not_checked, gate)
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:

@@ -156,6 +156,10 @@ class Report(Struct, frozen=True, kw_only=True):
         return self.verdict.exit_code
 
     @property
+    def passed(self) -> bool:
+        return self.verdict is Verdict.PASS
+
+    @property
     def findings(self) -> list[Finding]:
         return [finding for check in self.checks for finding in check.findings]
 

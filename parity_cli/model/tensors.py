@@ -78,3 +78,7 @@ class TensorSet(Struct, frozen=True, kw_only=True):
     step: int | None = None
     metadata: dict[str, Any] = {}
     notes: list[str] = []
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.tensors, *self.values, *self.unreadable]

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from parity_cli.capture.recorder.modules import branches
 from parity_cli.capture.recorder.shards import is_distributed, local
 from parity_cli.model.errors import UsageError
+from parity_cli.model.trees import branches
 
 _PLAIN = (str, bytes, int, float)
 

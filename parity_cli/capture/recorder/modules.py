@@ -1,12 +1,12 @@
 """A model's modules and tensors, under names that no wrapper changes."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, is_dataclass
 from typing import Any
 
 from torch import Tensor, nn
 
 from parity_cli.model.errors import UsageError
+from parity_cli.model.trees import branches
 
 Model = nn.Module | Sequence[nn.Module] | Mapping[str, nn.Module]
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
@@ -77,17 +77,6 @@ def buffers_of(model: Model) -> dict[str, Tensor]:
         for name, buffer in module._buffers.items()
         if buffer is not None and name not in module._non_persistent_buffers_set
     }
-
-
-def branches(value: object) -> list[tuple[str, Any]] | None:
-    """The named items of a container, or None for anything else."""
-    if isinstance(value, Mapping):
-        return [(str(key), item) for key, item in value.items()]
-    if isinstance(value, list | tuple):
-        return [(str(index), item) for index, item in enumerate(value)]
-    if is_dataclass(value):
-        return [(field.name, getattr(value, field.name, None)) for field in fields(value)]
-    return None
 
 
 def tensors_in(value: object, path: str = "") -> Iterator[tuple[str, Tensor]]:

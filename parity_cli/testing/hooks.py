@@ -1,0 +1,67 @@
+"""Tapping every module of a torch model, through the hooks that the model itself offers."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from parity_cli.checks.tensors.names import unwrapped
+from parity_cli.model.errors import UsageError
+from parity_cli.model.trees import branches
+
+if TYPE_CHECKING:
+    from parity_cli.testing.taps import TapRegistry
+
+_ROOT = "(output)"
+
+
+@contextmanager
+def watching(taps: "TapRegistry", model: Any) -> Iterator["TapRegistry"]:
+    if not hasattr(model, "named_modules"):
+        raise UsageError(f"watch takes a torch module, not a {type(model).__name__}.")
+    with ExitStack() as hooks:
+        watcher = _Watcher(taps, hooks)
+        for path, module in _modules(model).items() if taps.enabled else ():
+            hooks.callback(module.register_forward_hook(partial(watcher.on_output, path)).remove)
+        yield taps
+    for name, parameter in model.named_parameters() if watcher.saw_backward else ():
+        if parameter.grad is not None:
+            taps.record(f"grad/{taps.scoped(unwrapped(name))}", parameter.grad)
+
+
+def _modules(model: Any) -> dict[str, Any]:
+    """By path. Of a wrapper and the module inside it, which share a path, the inner one."""
+    named = model.named_modules()
+    return {unwrapped(f"{path}.").rstrip(".") or _ROOT: module for path, module in named}
+
+
+class _Watcher:
+    def __init__(self, taps: "TapRegistry", hooks: ExitStack) -> None:
+        self._taps = taps
+        self._hooks = hooks
+        self._torch = sys.modules["torch"]  # the caller imported it, or it would have no model
+        self._calls: dict[str, int] = {}
+        self.saw_backward = False
+
+    def on_output(self, path: str, module: object, inputs: object, output: object) -> None:
+        if self._torch._C._current_graph_task_id() != -1:
+            return  # activation checkpointing runs the module again, inside the backward pass
+        for position, (key, tensor) in enumerate(self._tensors(output, "")):
+            name = self._taps.scoped(f"{path}:{key}" if position else path)
+            call = self._calls[name] = self._calls.get(name, self._taps.uses(f"act/{name}")) + 1
+            self._taps.record(f"act/{name}", tensor, call)
+            if tensor.requires_grad:
+                hook = tensor.register_hook(partial(self._on_gradient, name, call))
+                self._hooks.callback(hook.remove)
+
+    def _on_gradient(self, name: str, call: int, gradient: object) -> None:
+        self.saw_backward = True
+        if gradient is not None:
+            self._taps.record(f"act_grad/{name}", gradient, call)
+
+    def _tensors(self, value: object, key: str) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, self._torch.Tensor):
+            yield key, value
+        for part, item in branches(value) or ():
+            yield from self._tensors(item, f"{key}.{part}" if key else part)

@@ -1,0 +1,58 @@
+"""The terms and the report of a comparison in memory."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from parity_cli.api.diagnosis import diagnose
+from parity_cli.api.job import Job, Outcome, Side
+from parity_cli.api.options import Options
+from parity_cli.api.tensor_engine import compare_sets
+from parity_cli.api.terms import load_terms
+from parity_cli.checks.tensors.evidence import SetPair
+from parity_cli.checks.tensors.limits import Gate as LimitOf
+from parity_cli.model.errors import UsageError, suggest
+from parity_cli.model.report import Report
+from parity_cli.model.strict_json import to_strict
+from parity_cli.policy.terms import Terms
+from parity_cli.readers.local import MemoryLocation
+
+OPTIONS = ("policy", "ignore", "rename", "preset", "allow_cast", "equal_nan", "topology", "threads")
+
+
+@dataclass(frozen=True)
+class Judge:
+    """No policy applies unless one is given: a test must not depend on its working directory."""
+
+    options: Options
+    terms: Terms
+
+    @classmethod
+    def of(cls, given: dict[str, Any], also_known: tuple[str, ...] = ()) -> "Judge":
+        for key in given.keys() - set(OPTIONS):
+            raise UsageError(f"There is no option {key!r}. {suggest(key, OPTIONS + also_known)}")
+        options = Options(**given | {"policy": given.get("policy") or {}})
+        return cls(options, load_terms(options))
+
+    def compare(self, sets: SetPair, limit_of: LimitOf) -> Outcome:
+        return compare_sets([sets], self.terms, self.options, gate=limit_of)
+
+    def report(self, outcome: Outcome, baseline: str, candidate: str) -> Report:
+        job = Job(
+            baseline=Side(MemoryLocation(baseline, b"")),
+            candidate=Side(MemoryLocation(candidate, b"")),
+            options=self.options,
+            terms=self.terms,
+            alone=True,
+        )
+        first_divergence, causes = diagnose(job, {outcome.result.name: outcome})
+        policy = to_strict(self.terms.policy)
+        return Report(
+            verdict=outcome.result.verdict,
+            baseline=baseline,
+            candidate=candidate,
+            policy_source=self.terms.source if policy else None,
+            policy=policy,
+            checks=[outcome.result],
+            first_divergence=first_divergence,
+            causes=causes,
+        )
