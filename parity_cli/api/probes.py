@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import structs
+
+from parity_cli.api.curves import step_range
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
 from parity_cli.checks.probes import compare_probes, on_baseline_scale
@@ -29,10 +32,22 @@ def presence(job: Job) -> tuple[bool, bool]:
 
 
 def run(job: Job) -> Outcome:
-    baseline = job.baseline.load(read_probes)
-    candidate = on_baseline_scale(baseline, job.candidate.load(read_probes))
+    baseline = _chosen_steps(job.baseline, job.options)
+    candidate = on_baseline_scale(baseline, _chosen_steps(job.candidate, job.options))
     result = compare_probes(baseline, candidate, job.terms)
+    if job.options.steps is not None:
+        note = f"only steps {job.options.steps} were compared (--steps)"
+        result = structs.replace(result, notes=[*result.notes, note])
     return Outcome(result, ProbeEvidence(baseline, candidate))
+
+
+def _chosen_steps(side: Side, options: Options) -> ProbeSet:
+    found = side.load(read_probes)
+    if options.steps is None:
+        return found
+    span = step_range(options)
+    kept = {key: ranks for key, ranks in found.probes.items() if key[0] in span}
+    return structs.replace(found, probes=kept)
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from parity_cli.model.run_curves import (
     RunCurves,
 )
 from parity_cli.model.source import Location
+from parity_cli.readers.rates import rates_by_group
 from parity_cli.readers.step_rows import Cell, StepRow, Table, step_blocks
 from parity_cli.readers.text import decode, line_blocks
 
@@ -30,7 +31,6 @@ FORMAT = "case evidence"
 _ROLES = {LOSS: "loss", GRAD_NORM: "grad_norm_pre_clip", POST_CLIP_NORM: "grad_norm_post_clip"}
 _HASH_LENGTH = 64
 _HASH_OF_NOTHING = hashlib.sha256().hexdigest().encode()
-_MOST_GROUPS = 2_000  # a longer list is not a list of rates
 _SAMPLED_ROWS = 200
 
 
@@ -82,8 +82,10 @@ def as_case(scalars: CurveSet) -> RunCurves:
 
 
 def _roles(keys: Collection[str]) -> dict[str, str]:
-    roles = {role: key for role, key in _ROLES.items() if key in keys}
-    return roles | {key: key for key in keys if key.partition("[")[0] in (LR, *PERFORMANCE_ROLES)}
+    spelt = {key.lower(): key for key in sorted(keys, key=str.islower)}
+    roles = {role: spelt[name] for role, name in _ROLES.items() if name in spelt}
+    named = (name for name in spelt if name.partition("[")[0] in (LR, *PERFORMANCE_ROLES))
+    return roles | {name: spelt[name] for name in named}
 
 
 def _compared_columns(rows: list[MetricsRow]) -> dict[str, Sequence[Any]]:
@@ -91,20 +93,7 @@ def _compared_columns(rows: list[MetricsRow]) -> dict[str, Sequence[Any]]:
         "loss": [row.loss for row in rows],
         "grad_norm_pre_clip": [row.grad_norm_pre_clip for row in rows],
         "grad_norm_post_clip": [row.grad_norm_post_clip for row in rows],
-        **_rates([row.lr for row in rows]),
-    }
-
-
-def _rates(cells: list[Any]) -> dict[str, Sequence[Any]]:
-    if list not in set(map(type, cells)):
-        return {LR: cells}
-    groups = [cell if isinstance(cell, list) else [cell] for cell in cells]
-    groups = [rates if len(rates) <= _MOST_GROUPS else [] for rates in groups]
-    return {
-        f"{LR}[{index}]" if index else LR: [
-            rates[index] if index < len(rates) else None for rates in groups
-        ]
-        for index in range(max(map(len, groups)))
+        **rates_by_group(LR, [row.lr for row in rows]),
     }
 
 

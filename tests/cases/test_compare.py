@@ -47,6 +47,12 @@ def test_a_resume_owes_the_step_after_the_checkpoint_it_loaded(parity, tmp_path,
     assert (report["verdict"], report["checks"][0]["findings"][0]["step"]) == ("BLOCKED", 4)
 
 
+@pytest.mark.parametrize(("steps", "verdict"), [(":2", "PASS"), (":3", "FAIL"), ("9:", "BLOCKED")])
+def test_a_range_of_steps_narrows_probes_as_it_does_curves(steps, verdict):
+    report = compare(BASELINE, CASES / "faulty", steps=steps, policy={})
+    assert (report.check("curves").verdict, report.check("probes").verdict) == (verdict, verdict)
+
+
 def test_the_planted_fault_is_located():
     first = compare(BASELINE, CASES / "faulty", policy=POLICY[1]).first_divergence
     assert (first.step, first.name) == (3, "mlp.weight")

@@ -271,6 +271,15 @@ def test_an_empty_file_is_lost_evidence_and_not_a_difference(tmp_path, name):
     assert (report.verdict, report.findings[0].code) == ("BLOCKED", "empty")
 
 
+@pytest.mark.parametrize("wrap", [str, lambda url: [url]])
+def test_credentials_in_a_url_are_compared_but_never_shown(tmp_path, wrap):
+    urls = ("s3://key:hunter2@bucket/a", "https://example.org/b?token=hunter2")
+    report = compared(tmp_path, *({"source": wrap(url)} for url in urls))
+    assert report.verdict == "FAIL"
+    assert "s3://bucket/a" in report.findings[0].message
+    assert "hunter2" not in repr(report)
+
+
 def test_the_manual_lists_every_well_known_key():
     listed = (ROOT / "docs/configs.md").read_text()
     patterns = {glob for globs in KEY_GROUPS.values() for glob in globs.split()}

@@ -13,6 +13,12 @@ from tests.curves.runs import as_csv, case_rows, digest, edited, jsonl, outline,
 
 ROWS = case_rows()
 NORMS = {"grad_norm_pre_clip": "grad_norm", "grad_norm_post_clip": "grad_norm_post_clip"}
+
+
+def with_capital_names(rows):
+    return as_csv([{key.upper(): cell for key, cell in row.items()} for row in rows])
+
+
 NAMES = {"loss": "loss", **NORMS, "lr": "lr"}
 OTHER_BATCH = digest("other")
 
@@ -252,7 +258,7 @@ def test_a_case_with_no_rows_of_its_own_is_blocked(tmp_path, files):
     assert parity_cli.compare_curves(tmp_path, tmp_path).verdict == "BLOCKED"
 
 
-@pytest.mark.parametrize("save", [json.dumps, as_csv])
+@pytest.mark.parametrize("save", [json.dumps, as_csv, with_capital_names])
 def test_case_rows_saved_in_another_format_are_still_case_evidence(curves, save):
     assert curves(ROWS, save(ROWS)).data["inputs_verified"]
     for change, found in (

@@ -12,6 +12,7 @@ from parity_cli.model.configs import CASE_INVARIANTS, RECORDED_LAYOUT, Config
 from parity_cli.model.exhibits import ConfigDifference
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.report import CheckResult, NotChecked, conclude
+from parity_cli.model.urls import without_credentials
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import some
 from parity_cli.policy.config_keys import belongs
@@ -191,7 +192,13 @@ def _unmatched_invariants(configs: list[Config], terms: Terms) -> Iterator[Findi
 def _reported(key: str, value: Any) -> Any:
     if value is ABSENT:
         return None
-    return "(hidden)" if value is not None and belongs(key, "credential") else value
+    return "(hidden)" if value is not None and belongs(key, "credential") else _public(value)
+
+
+def _public(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_public, value))
+    return without_credentials(value) if isinstance(value, str) else value
 
 
 def _shown(key: str, value: Any) -> str:

@@ -66,6 +66,11 @@ class StepRange:
         first = -math.inf if self.first is None else self.first
         return (steps >= first) & (steps <= (math.inf if self.last is None else self.last))
 
+    def __contains__(self, step: int) -> bool:
+        return (self.first is None or step >= self.first) and (
+            self.last is None or step <= self.last
+        )
+
     def starting_at(self, step: int) -> "StepRange":
         return StepRange(step if self.first is None else max(step, self.first), self.last)
 

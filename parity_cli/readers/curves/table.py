@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from parity_cli.readers import limits
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.precision import Printing, Values
+from parity_cli.readers.rates import rates_by_group
 
 Rows = NDArray[np.int64]
 
 RANK = "rank"
 INPUT_HASH = "global_input_sha256"
-_MOST_GROUPS = 2_000  # a longer list is not a list of rates
 _PLACEHOLDERS = frozenset({"null", "none", "n/a", "na", "#n/a", "-", "--"})
 _RUN_NAMES = frozenset({"run", "run id", "run name", "run uuid", "rank", "global rank"})
 _PHASE_NAMES = frozenset({"mode", "split", "phase", "stage", "type", "event", "subset"})
@@ -150,24 +150,19 @@ class Table:
             self._add_column(prefix + key, rows, column, depth)
 
     def _add_column(self, key: str, rows: Rows, cells: Sequence[Any], depth: int) -> None:
-        if key == INPUT_HASH:
+        if key.lower() == INPUT_HASH:
             self.input_hashes.update(zip(rows.tolist(), cells, strict=True))
             return
-        if names.role_rank("lr", key) is not None and list in set(map(type, cells)):
-            cells = self._first_rates(key, rows, cells)
+        if names.role_rank("lr", key) is not None:
+            groups = rates_by_group(key, cells)
+            cells = groups.pop(key)
+            for name, rates in groups.items():
+                self.columns[name].add(rows, rates)
         nested = _objects_in(cells) if depth < limits.NESTING.most else []
         if nested:
             self._add_nested(f"{key}.", rows[nested], [cells[i] for i in nested], depth + 1)
             cells = ["" if isinstance(cell, dict) else cell for cell in cells]
         self.columns[key].add(rows, cells)
-
-    def _first_rates(self, key: str, rows: Rows, cells: Sequence[Any]) -> list[Any]:
-        """Of lists with a rate for each parameter group, the others go to `key[1]` and so on."""
-        groups = [c if isinstance(c, list) and 0 < len(c) <= _MOST_GROUPS else [c] for c in cells]
-        for index in range(1, max(map(len, groups))):
-            further = [rates[index] if index < len(rates) else "" for rates in groups]
-            self.columns[f"{key}[{index}]"].add(rows, further)
-        return [rates[0] for rates in groups]
 
     def _take_runs(self, rows: Rows, cells: dict[str, Sequence[Any]]) -> None:
         keys = [key for key in cells if names.plain(key) in _RUN_NAMES and _are_ids(cells[key])]

@@ -13,7 +13,7 @@ from parity_cli.readers.curves import names
 from parity_cli.readers.curves.assembly import RUN_SEPARATOR, Reading, make_curve
 from parity_cli.readers.curves.nulls import due_steps, own_null_rows
 from parity_cli.readers.curves.precision import EXACT, Values, infer_precision
-from parity_cli.readers.curves.table import RANK, Rows, Table
+from parity_cli.readers.curves.table import INPUT_HASH, RANK, Rows, Table
 
 _LARGEST_STEP = 2**53
 _BOOKKEEPING = ("_runtime", "_timestamp")
@@ -59,9 +59,9 @@ class Tabular:
 
     def _input_hashes(self) -> dict[int, object]:
         """For every step, where the rows are those of case evidence."""
-        if not self.table.input_hashes or "step" not in self._counters:
+        if not self.table.input_hashes:
             return {}
-        steps = self._counters["step"]
+        _, steps = self._steps(INPUT_HASH, np.arange(self.table.row_count))
         rows = np.flatnonzero(_is_whole(steps)).tolist()
         return {int(steps[row]): self.table.input_hashes.get(row) for row in rows}
 
