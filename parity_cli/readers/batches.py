@@ -1,6 +1,7 @@
 """Recorded input streams: a header, a line for each batch, and a footer that counts them."""
 
 import re
+from typing import cast
 
 from parity_cli.model.batches import (
     BATCHES_FILE,
@@ -48,10 +49,8 @@ def find_batch_streams(location: Location) -> dict[str, Location]:
 
 def read_batch_stream(file: Location) -> BatchStream:
     problems: list[EvidenceError] = []
-    kind: type = Header | Batch | Footer  # type: ignore[assignment]
-    lines: list[tuple[int, object]] = [
-        line for block in read_rows(file, kind, problems) for line in zip(*block, strict=True)
-    ]
+    blocks = read_rows(file, cast(type[object], Header | Batch | Footer), problems)
+    lines = [line for numbers, rows in blocks for line in zip(numbers, rows, strict=True)]
     _require_header(lines[0][1] if lines else None, file, problems)
     footer = lines.pop()[1] if isinstance(lines[-1][1], Footer) else None
     batches: dict[int, dict[str, Field]] = {}

@@ -16,6 +16,12 @@ from parity_cli.reports.text import clipped
 NOTE = "NOTE"
 _LONGEST_VALUE = 200
 
+_ON_GATES = {
+    Verdict.PASS: "nothing was loosened",
+    Verdict.FAIL: "the new file could pass what the old one fails",
+    Verdict.BLOCKED: "neither file holds a gate",
+}
+
 
 def standing(check: CheckResult) -> Verdict | None:
     """A check's verdict, or None where it only informs."""
@@ -40,6 +46,8 @@ def headline(report: Report) -> str:
         verdicts = [case.report.verdict for case in report.cases]
         tally = [f"{verdicts.count(v):,} {v}" for v in Verdict if v in verdicts]
         return f"{count(len(verdicts), 'case')}: {', '.join(tally)}"
+    if [check.name for check in report.checks] == ["gates"]:
+        return _ON_GATES[report.verdict]
     gated = [check for check in report.checks if check.gated] or report.checks
     passed, failed, blocked = (
         _joined([check.name for check in gated if check.verdict is verdict])

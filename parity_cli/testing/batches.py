@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sized
 from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -28,6 +28,7 @@ from parity_cli.model.report import Report
 from parity_cli.numerics.dtypes import decode
 from parity_cli.numerics.loading import load
 from parity_cli.readers.tensors import from_array
+from parity_cli.testing.comparisons import compare_values
 from parity_cli.testing.judging import Judge
 from parity_cli.testing.leaves import flatten, is_plain
 
@@ -37,8 +38,8 @@ _PREVIEW_VALUES = 6
 _PREVIEW_CHARACTERS = 40
 
 
-def fields_of(batch: object) -> Fields:
-    return {path: _field(leaf, path) for path, leaf in flatten(batch).items()}
+def _fields(leaves: dict[str, Any]) -> Fields:
+    return {path: _field(leaf, path) for path, leaf in leaves.items()}
 
 
 def _field(leaf: object, path: str) -> Field:
@@ -75,7 +76,7 @@ class BatchRecorder:
         self._write(Header(BATCHES_FORMAT, BATCHES_VERSION))
 
     def add(self, batch: Item) -> Item:
-        self._write(Batch(self._first_step + self._count, fields_of(batch)))
+        self._write(Batch(self._first_step + self._count, _fields(flatten(batch, keep_types=True))))
         self._count += 1
         return batch
 
@@ -137,7 +138,18 @@ def compare_batch_stream(
             streams, last_step = (ours.stream(), theirs.stream()), None
             break
     result, parts_at = compare_streams(*streams, judge.terms, last_step)
-    return judge.report(Outcome(result, None, parts_at), "baseline", "candidate")
+    for found in result.findings:
+        if found.code == "batch_differs" and found.name:
+            found.details.update(_first_element(ours.latest[found.name], theirs.latest[found.name]))
+    return judge.report(Outcome(result, None, parts_at))
+
+
+def _first_element(baseline: object, candidate: object) -> dict[str, str]:
+    """Digests only tell that two tensors differ. The batches at hand also tell where."""
+    for found in compare_values((baseline,), (candidate,), equal_nan=True).findings:
+        if element := found.details.get("first") or found.details.get("worst"):
+            return {"first": element}
+    return {}
 
 
 class _Drawn:
@@ -147,13 +159,15 @@ class _Drawn:
         if isinstance(loader, str | os.PathLike):
             raise UsageError(f"The {role} is a path. parity_cli.compare_batches compares files.")
         self.batches: dict[int, Fields] = {}
+        self.latest: dict[str, Any] = {}
         self._role, self._loader, self._most, self._first = role, loader, most, first
         self._rest: Iterator[object] = islice(loader, most)
         self._ended = False
 
     def draw(self) -> bool:
         for batch in self._rest:
-            self.batches[self._first + len(self.batches)] = fields_of(batch)
+            self.latest = flatten(batch, keep_types=True)
+            self.batches[self._first + len(self.batches)] = _fields(self.latest)
             return True
         self._ended = True
         return False

@@ -7,12 +7,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, SupportsFloat, cast
 
-import numpy as np
 from msgspec.structs import replace as changed
 
 from parity_cli.api.gated import UNGATED, entry_of, limits_by_gates, require_names
 from parity_cli.api.job import Outcome
-from parity_cli.api.tensor_engine import in_memory
 from parity_cli.checks.tensors.evidence import SetPair, TensorEvidence
 from parity_cli.model.atomic import write_atomically
 from parity_cli.model.errors import UsageError
@@ -34,16 +32,14 @@ from parity_cli.testing.entries import (
 )
 from parity_cli.testing.gate_registry import GateRegistry, GateResult
 from parity_cli.testing.judging import Judge
-from parity_cli.testing.leaves import is_plain
 from parity_cli.testing.metrics import limit_for, require_measured
-from parity_cli.testing.sides import as_sets, names_in, narrowed
+from parity_cli.testing.sides import as_sets, names_in, narrowed, one_tensor
 from parity_cli.testing.taps import as_names
 
 Gates = GateRegistry | Mapping[str, GateLike]
 
 _CHECK = "tensors"
 _SOURCE = "gate"
-_SIDES = ("baseline", "candidate")
 
 
 class CompareReport:
@@ -88,9 +84,8 @@ class CompareReport:
         shown = limit_for(used.metric if used else metric, **options)
         chosen = {key: getattr(shown, key) for key in options}
         limit = replace(used.limit(_SOURCE), **chosen) if used else UNGATED
-        arrays = (np.asarray(x) if is_plain(x) else x for x in (baseline, candidate))
         sets = SetPair(
-            *(in_memory({name: x}, side) for x, side in zip(arrays, _SIDES, strict=True))
+            one_tensor(name, baseline, "baseline"), one_tensor(name, candidate, "candidate")
         )
         outcome = self._judge.compare(sets, lambda pair: limit)
         entries = self._take(outcome, {name: used} if used else {}, shown)
@@ -186,7 +181,7 @@ class CompareReport:
     def _add_part(self, outcome: Outcome) -> None:
         self._parts.append(outcome.result)
         if outcome.result.verdict is Verdict.FAIL and self._first_failure is None:
-            self._first_failure = self._judge.report(outcome, *_SIDES)
+            self._first_failure = self._judge.report(outcome)
 
     def to_report(self) -> Report:
         """parity's own report. The title, metadata and entries are in its check's `data`."""
@@ -195,7 +190,7 @@ class CompareReport:
         header = {"title": self.title, "created": self.created, "meta": self.meta}
         data = to_strict(header | {"entries": [entry.fields() for entry in self.entries]})
         result = changed(whole, limits=list(dict.fromkeys(whole.limits)), data=data)
-        explained = self._first_failure or self._judge.report(Outcome(result), *_SIDES)
+        explained = self._first_failure or self._judge.report(Outcome(result))
         return changed(explained, verdict=result.verdict, checks=[result])
 
     @property

@@ -72,7 +72,10 @@ def compare_values(
     sets = as_sets(baseline, candidate)
     outcome = judge.compare(sets, limit_of)
     require_names(limits, outcome, "There is a tolerance for")
-    return judge.report(outcome, sets.baseline.label, sets.candidate.label)
+    files = (
+        "" if side.format == "memory" else side.label for side in (sets.baseline, sets.candidate)
+    )
+    return judge.report(outcome, *files)
 
 
 def _limit(given: TensorTolerance | Mapping[str, Any], source: str) -> TensorLimit | None:

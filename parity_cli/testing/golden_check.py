@@ -65,7 +65,8 @@ class GoldenCheck:
 
 def _rewrite(path: Path, candidate: object, meta: Mapping[str, Any] | None) -> None:
     if isinstance(candidate, StepTrace):
-        candidate, meta = candidate.tensors, {**candidate.metadata, **(meta or {})}
+        meta = {**candidate.metadata, **(meta or {})}
+        candidate = candidate.tensors
     if not flatten(candidate):
         raise UsageError(f"There is nothing to save in {path}: the candidate is empty.")
     save_goldens(path, candidate, meta)
@@ -75,6 +76,4 @@ def _missing(path: Path) -> Report:
     advice = f"run pytest with {UPDATE_FLAG}, review the file, and commit it"
     finding = blocked("missing", f"the golden {path} does not exist", advice, file=str(path))
     result = conclude("tensors", [finding], compared=0)
-    return Report(
-        verdict=result.verdict, baseline=str(path), candidate="candidate", checks=[result]
-    )
+    return Report(verdict=result.verdict, baseline=str(path), checks=[result])

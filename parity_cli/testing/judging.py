@@ -30,16 +30,18 @@ class Judge:
     def of(cls, given: dict[str, Any], also_known: tuple[str, ...] = ()) -> "Judge":
         for key in given.keys() - set(OPTIONS):
             raise UsageError(f"There is no option {key!r}. {suggest(key, OPTIONS + also_known)}")
-        options = Options(**given | {"policy": given.get("policy") or {}})
+        given = given | {"policy": given.get("policy") or {}}
+        options = Options(**given)
         return cls(options, load_terms(options))
 
     def compare(self, sets: SetPair, limit_of: LimitOf) -> Outcome:
         return compare_sets([sets], self.terms, self.options, gate=limit_of)
 
-    def report(self, outcome: Outcome, baseline: str, candidate: str) -> Report:
+    def report(self, outcome: Outcome, baseline: str = "", candidate: str = "") -> Report:
+        """The labels are of files. A side in memory has none."""
         job = Job(
-            baseline=Side(MemoryLocation(baseline, b"")),
-            candidate=Side(MemoryLocation(candidate, b"")),
+            baseline=Side(MemoryLocation("baseline", b"")),
+            candidate=Side(MemoryLocation("candidate", b"")),
             options=self.options,
             terms=self.terms,
             alone=True,

@@ -24,23 +24,28 @@ def is_plain(leaf: object) -> bool:
     return isinstance(leaf, str | int | float) and not isinstance(leaf, np.generic)
 
 
-def flatten(value: object, name: str = "") -> dict[str, Any]:
-    """Each array, number and text under its dotted path. A lone one is named "tensor"."""
+def flatten(value: object, name: str = "", *, keep_types: bool = False) -> dict[str, Any]:
+    """Each array, number and text under its dotted path. A lone one is named "tensor".
+
+    A rectangular list of numbers is one array; with `keep_types`, only if all are of one type.
+    """
     leaves: dict[str, Any] = {}
-    for path, leaf in _walk(value, name, 0):
+    for path, leaf in _walk(value, name, 0, keep_types):
         if path in leaves:
             raise UsageError(f"Two values are named {path!r}. Give each a name of its own.")
         leaves[path] = leaf
     return leaves
 
 
-def _walk(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
+def _walk(value: Any, path: str, depth: int, keep_types: bool) -> Iterator[tuple[str, Any]]:
     if depth > limits.NESTING.most:
         raise UsageError(f"{path[:80]!r} is nested too deeply. Does it contain itself?")
     value = _simplified(value)
+    if isinstance(value, list):
+        value = _as_numbers(value, keep_types)
     items = branches(value)
     for key, item in items or ():
-        yield from _walk(item, f"{path}.{key}" if depth or path else key, depth + 1)
+        yield from _walk(item, f"{path}.{key}" if depth or path else key, depth + 1, keep_types)
     if items is None and value is not None:
         yield path if depth else path or LONE_NAME, value
     elif not items and (depth or path):  # its presence can differ, though it holds nothing
@@ -58,8 +63,6 @@ def _simplified(value: Any) -> Any:
         return np.frombuffer(value, np.uint8)
     if isinstance(value, np.ndarray | np.str_) and value.dtype.kind in "US":
         return value.tolist()
-    if isinstance(value, list):
-        return _as_numbers(value)
     if torch and isinstance(value, torch.Tensor) and value.is_nested:
         return value.unbind()
     if callable(getattr(value, "state_dict", None)):  # a module, an optimizer or a scheduler
@@ -67,18 +70,18 @@ def _simplified(value: Any) -> Any:
     return value
 
 
-def _as_numbers(items: list[Any]) -> list[Any] | Array:
-    """A rectangular list of one type of number is one array, and not a name for each number."""
+def _as_numbers(items: list[Any], keep_types: bool) -> list[Any] | Array:
     level = items
     for _ in range(limits.TENSOR_DIMENSIONS.most):
         if not all(type(row) is list and len(row) == len(level[0]) for row in level):
             break
         level = [item for row in level for item in row]
     kinds = {_NUMBER_KINDS.get(type(item)) for item in level}
-    if len(kinds) != 1 or None in kinds:
+    if not kinds or None in kinds or (keep_types and len(kinds) > 1):
         return items
     array = np.asarray(items)
-    return array if array.dtype.kind in kinds else items
+    rounded = len(kinds) > 1 and any(type(n) is int and abs(n) > 2**53 for n in level)
+    return array if array.dtype.kind in kinds and not rounded else items
 
 
 def as_array(tensor: StoredTensor) -> Array:

@@ -42,6 +42,10 @@ def _as_set(value: object, role: str) -> TensorSet:
     return replace(in_memory(arrays, role), values=plain)
 
 
+def one_tensor(name: str, value: object, role: str) -> TensorSet:
+    return TensorSet(label=role, format="memory", tensors={name: from_array(value, repr(name))})
+
+
 def _read(path: str | os.PathLike[str], role: str) -> TensorSet:
     try:
         return read_tensors(locate(path, role))

@@ -81,6 +81,11 @@ def test_no_batch_is_drawn_beyond_those_asked_for(compare):
     assert [next(counter) for counter in counters] == [3, 3]
 
 
+def test_loaders_at_hand_show_the_first_element_that_differs():
+    [found] = compare_batch_stream([np.arange(99)], [np.arange(99).clip(0, 90)]).findings
+    assert found.details["first"].startswith("[91]  baseline 91  candidate 90")
+
+
 def test_an_endless_stream_is_not_drained():
     [found] = compare_batch_stream(range(2), itertools.count()).findings
     assert "at least 3 batches" in found.message
@@ -139,9 +144,12 @@ def test_compare_takes_streams_for_nothing_else_and_excuses_drift_after_them(tmp
     for name, last in (("a", 1), ("b", 2)):
         record_batches(tmp_path / name, [0, last])
         for step in (1, 2):
-            save_goldens(tmp_path / name / f"step{step}.npz", {"x": [float(last**(step - 1))]})
+            save_goldens(tmp_path / name / f"step{step}.npz", {"x": [float(last ** (step - 1))]})
     report = parity_cli.compare(tmp_path / "a", tmp_path / "b")
-    assert {check.name: check.verdict for check in report.checks} == {"batches": "FAIL", "tensors": "BLOCKED"}
+    assert {check.name: check.verdict for check in report.checks} == {
+        "batches": "FAIL",
+        "tensors": "BLOCKED",
+    }
     stream = tmp_path / "a/batches.jsonl"
     zipped = tmp_path / "other.gz"
     zipped.write_bytes(gzip.compress(stream.read_bytes()))
@@ -158,7 +166,10 @@ def test_every_rank_must_have_its_stream(tmp_path):
         record_batches(tmp_path / path, batches())
     assert parity_cli.compare_batches(tmp_path / "a", tmp_path / "b").verdict == "BLOCKED"
     record_batches(tmp_path / "b/batches1.jsonl", batches()[::-1])
-    assert parity_cli.compare_batches(tmp_path / "a", tmp_path / "b").findings[0].file == "batches1.jsonl"
+    assert (
+        parity_cli.compare_batches(tmp_path / "a", tmp_path / "b").findings[0].file
+        == "batches1.jsonl"
+    )
 
 
 @pytest.mark.parametrize(

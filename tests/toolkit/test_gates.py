@@ -37,7 +37,8 @@ def frozen(file):
 
 
 @pytest.mark.parametrize(
-    "spelling", [0.05, (0.05, "max"), MAX_ABS, {"threshold": 0.05}, Gate(*MAX_ABS), np.float64(0.05)]
+    "spelling",
+    [0.05, (0.05, "max"), MAX_ABS, {"threshold": 0.05}, Gate(*MAX_ABS), np.float64(0.05)],
 )
 def test_spellings(spelling):
     assert as_gate(spelling, "max_abs") == Gate(*MAX_ABS)
@@ -61,7 +62,9 @@ def test_a_failure_writes_nothing(file, value):
 
 
 def test_a_gate_freezes_once_and_then_only_tightens(file):
-    result = GateRegistry.for_test(file.with_name("model.py"), {"neck": 0.999}).check("neck", 0.99951)
+    result = GateRegistry.for_test(file.with_name("model.py"), {"neck": 0.999}).check(
+        "neck", 0.99951
+    )
     assert (str(result), result.newly_frozen) == ("PASS neck: pcc 0.99951 >= 0.999", True)
     text = file.read_text()
     validate(json.loads(text), parity_cli.schema("gates"))
@@ -72,7 +75,8 @@ def test_a_gate_freezes_once_and_then_only_tightens(file):
 
 
 @pytest.mark.parametrize(
-    "looser", [0.99, MAX_ABS, Gate(0.9999, pcc_guard=False), Gate(0.999, rel_l2=1), Gate(0.999, axis=0)]
+    "looser",
+    [0.99, MAX_ABS, Gate(0.9999, pcc_guard=False), Gate(0.999, rel_l2=1), Gate(0.999, axis=0)],
 )
 def test_a_looser_gate_is_refused_when_declared_or_used(file, looser):
     registry = GateRegistry(file, {"a": 0.999, "b": 0.999})
@@ -91,7 +95,9 @@ def test_a_looser_gate_is_refused_when_declared_or_used(file, looser):
         ({"CI": "true", "PARITY_GATES_READONLY": "0"}, "PASS"),
     ],
 )
-def test_a_gate_that_was_never_frozen_is_blocked_where_read_only(file, monkeypatch, environment, verdict):
+def test_a_gate_that_was_never_frozen_is_blocked_where_read_only(
+    file, monkeypatch, environment, verdict
+):
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     assert compare_taps({"x": RAMP}, {"x": RAMP}, GateRegistry(file, {"x": 0.5})).verdict == verdict
@@ -126,7 +132,9 @@ for n in range(15):
 
 def test_parallel_workers_lose_no_gate(file):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    workers = [subprocess.Popen([sys.executable, "-c", WORKER, file, str(r)], **pipes) for r in range(3)]
+    workers = [
+        subprocess.Popen([sys.executable, "-c", WORKER, file, str(r)], **pipes) for r in range(3)
+    ]
     for worker in workers:
         worker.stdout.readline()
     for worker in workers:
@@ -169,7 +177,9 @@ def test_a_damaged_file_is_refused_and_never_replaced(file, text, message):
         ({"x": RAMP, "y": RAMP}, {}, "BLOCKED", "nothing_compared"),
     ],
 )
-def test_taps_are_judged_alike_in_memory_and_from_files(tmp_path, file, candidate, gates, verdict, code):
+def test_taps_are_judged_alike_in_memory_and_from_files(
+    tmp_path, file, candidate, gates, verdict, code
+):
     sides = [{**side, "label": "text"} for side in ({"x": RAMP, "y": RAMP}, candidate)]
     fields = {name: as_gate(gate).fields() for name, gate in gates.items()}
     file.write_text(json.dumps({"version": 1, "gates": fields}))

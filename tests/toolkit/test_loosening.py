@@ -84,8 +84,7 @@ LOOSER = [
 def test_a_loosening_fails_and_its_reverse_passes(strict, loose):
     assert loosened(strict, loose) != []
     assert loosened(loose, loose) == []
-    if loose != "curves.bias_max_abs = 1":
-        assert loosened(loose, strict) == []
+    assert loosened(loose, strict) == []
 
 
 @pytest.mark.parametrize(
@@ -118,7 +117,9 @@ def test_another_spelling_of_the_same_limits_passes(old, new):
 
 
 def test_every_key_is_judged_and_a_future_one_may_not_change():
-    assert [key for key in flattened(Policy()) if key not in IS_LOOSER and not is_about_limits(key)] == []
+    assert [
+        key for key in flattened(Policy()) if key not in IS_LOOSER and not is_about_limits(key)
+    ] == []
 
     class FutureRule(Rule, frozen=True):
         slack: int = 0
@@ -187,5 +188,6 @@ def test_the_command_checks_policies_across_formats_but_not_against_gates(parity
     [found] = parity("gates", "check", old, new, "--json", "-").json["checks"][0]["findings"]
     assert found["message"] == 'ignore: was ["x"], and is now ["x", "y"]'
     assert [parity("gates", "check", new, other).code for other in (old, gates)] == [0, 2]
+    assert "nothing was loosened" in parity("gates", "check", new, old).out
     assert parity("gates", "check", empty, old).code == 2
     assert parity("gates", "check", gates, gates).code == 3

@@ -33,7 +33,9 @@ def run_pytest(folder, *flags, value=2.0):
     environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST")}
     environment |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "VALUE": str(value)}
     command = [sys.executable, "-m", "pytest", "-q", "-p", plugin.value, *flags]
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True).stdout
+    return subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True
+    ).stdout
 
 
 def test_a_golden_must_exist_and_changes_only_on_request(tmp_path):

@@ -187,6 +187,9 @@ def test_determinism_seeds_every_generator_and_sets_the_flags(monkeypatch):
         torch.use_deterministic_algorithms(False)
         restore_rng_state(state)
     assert (draws[0] == draws[1], draws[0] & draws[2]) == (True, set())
-    assert (os.environ["CUBLAS_WORKSPACE_CONFIG"], torch.backends.cudnn.allow_tf32) == (":16:8", False)
+    assert (os.environ["CUBLAS_WORKSPACE_CONFIG"], torch.backends.cudnn.allow_tf32) == (
+        ":16:8",
+        False,
+    )
     with pytest.raises(UsageError):
         DeterminismConfig(seed=2**32)

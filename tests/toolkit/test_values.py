@@ -106,6 +106,11 @@ def test_a_policy_in_the_working_directory_does_not_reach_a_test(tmp_path, monke
     assert compare_values([1.0], [2.0], policy="parity.toml").verdict == "PASS"
 
 
+def test_a_list_of_numbers_is_a_tensor_unless_that_would_round_it():
+    assert compare_values([1, 2.5], np.array([1, 2.5])).passed
+    assert not compare_values([2**60, 0.5], [2**60 + 1, 0.5]).passed
+
+
 def test_two_values_under_one_name_are_rejected():
     with pytest.raises(UsageError, match="a.b"):
         compare_values({"a.b": 1.0, "a": {"b": 2.0}}, {"a.b": 2.0})

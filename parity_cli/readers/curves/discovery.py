@@ -7,6 +7,7 @@ from enum import IntEnum
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
+from parity_cli.readers.batches import is_batch_stream
 from parity_cli.readers.case import CHECKPOINT_FOLDERS, PHASE_FOLDERS, is_case
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.detection import detect
@@ -109,7 +110,7 @@ def _plain_name(file: Location) -> str:
 
 def _holds_curves(file: Location) -> bool:
     try:
-        return detect(file) is not None and not is_trace(file)
+        return detect(file) is not None and not is_trace(file) and not is_batch_stream(file)
     except EvidenceError:
         return False
 
