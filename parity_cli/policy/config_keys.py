@@ -70,6 +70,10 @@ KEY_GROUPS = {
     "data-parallel size": """
         data_parallel_size dp_size dp data_parallel_*_degree distributed_state.num_processes
     """,
+    "unordered": "target_modules modules_to_save",
+}
+# These only word and rank a cause, and have no part in a verdict.
+_CAUSE_GROUPS = {
     "context-parallel size": "context_parallel_size context_parallel_degree cp_size cp_degree cp",
     "tensor-parallel size": """
         tensor_model_parallel_size tensor_parallel_size tensor_parallel_degree tp_size tp_degree tp
@@ -96,7 +100,6 @@ KEY_GROUPS = {
         *seed shuffle batch_size *seq_len *seq_length max_length block_size dataset dataset_name
         data_path drop_last packing tokenizer tokenizer_name
     """,
-    "unordered": "target_modules modules_to_save",
 }
 
 # Words that mean something else in a table about the mathematics: `lora.rank`, `data.tags`.
@@ -118,7 +121,8 @@ def _regex(glob: str) -> str:
 
 @cache
 def _pattern(group: str) -> re.Pattern[str]:
-    return re.compile(rf"(?:^|\.)(?:{'|'.join(map(_regex, KEY_GROUPS[group].split()))})\Z")
+    globs = (KEY_GROUPS | _CAUSE_GROUPS)[group]
+    return re.compile(rf"(?:^|\.)(?:{'|'.join(map(_regex, globs.split()))})\Z")
 
 
 def belongs(key: str, group: str) -> bool:
