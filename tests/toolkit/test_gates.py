@@ -195,7 +195,7 @@ def test_taps_are_judged_alike_in_memory_and_from_files(
 
 def test_a_gate_in_a_file_must_be_met_or_ignored(parity, tmp_path, file):
     registry = GateRegistry(file, {"x": 0.9, "recall": (0.5, "min", "recall"), "gone": 0.9})
-    assert all([registry.check(name, 1) for name in registry.names()])
+    assert all(registry.check(name, 1) for name in registry.names())
     golden = save_goldens(tmp_path / "g.npz", {"x": RAMP})
     command = ["compare-tensors", golden, golden, "--gates", file]
     assert (parity(*command).code, "'gone'" in parity(*command).err) == (2, True)

@@ -63,7 +63,6 @@ LOOSER = [
     ('curves.metrics = ["a", "b"]', 'curves.metrics = ["a"]'),
     ("", "curves.warmup_steps = 0"),
     ("curves.window = 2", "curves.window = 4"),
-    ("", "curves.bias_max_abs = 1"),
     ("curves.bias_max_rel = 1", "curves.bias_max_rel = 2"),
     (STEPS + "; curves.final_max_abs = 1", STEPS),
     ("", 'tensors.preset = "dtype"'),
@@ -98,6 +97,7 @@ def test_a_loosening_fails_and_its_reverse_passes(strict, loose):
         ("curves.final_max_abs = 1", "curves.final_max_abs = 1; curves.final_window = 9"),
         ('tensors.preset = "dtype"; ' + WEIGHTS, WEIGHTS),
         ("", "noise.multiplier = 2"),
+        ("", "curves.bias_max_abs = 1"),  # single steps were exact
     ],
 )
 def test_a_change_that_is_only_partly_stricter_fails(old, new):

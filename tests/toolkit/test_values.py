@@ -89,7 +89,7 @@ def test_a_named_tolerance_beats_the_default_and_must_name_a_tensor():
     sides = {"loss": [1.0], "logits": [1.0]}, {"loss": [1.25], "logits": [1.5]}
     tight = {"loss": TensorTolerance(atol=0.125)}
     assert [f.name for f in compare_step_trace(*sides, tight, atol=1).findings] == ["loss"]
-    with pytest.raises(UsageError, match="'los'.*Did you mean 'loss'"):
+    with pytest.raises(UsageError, match=r"'los'.*Did you mean 'loss'"):
         compare_step_trace(*sides, {"los": TensorTolerance(atol=1)})
 
 
@@ -112,7 +112,7 @@ def test_a_list_of_numbers_is_a_tensor_unless_that_would_round_it():
 
 
 def test_two_values_under_one_name_are_rejected():
-    with pytest.raises(UsageError, match="a.b"):
+    with pytest.raises(UsageError, match=r"a\.b"):
         compare_values({"a.b": 1.0, "a": {"b": 2.0}}, {"a.b": 2.0})
 
 
