@@ -12,7 +12,6 @@ from parity_cli.api.options import Options
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.report import CheckResult, could_not_read, joined
 from parity_cli.readers.case import is_case
-from parity_cli.readers.tensors import find_tensor_files
 
 
 def _wants_layouts(job: Job) -> bool:
@@ -34,22 +33,13 @@ def presence(job: Job) -> tuple[bool, bool]:
 
 
 def run(job: Job) -> Outcome:
-    wants_layouts = _wants_layouts(job)
-    values = []
-    if any(weights.presence(job)) or not (wants_layouts or job.options.values):
-        values.append(_attempt(weights.run, job))
-    if job.options.values and (not values or _has_nested(job)):
-        values.append(_attempt(weights.run_nested, job))
-    results = [outcome.result for outcome in values]
-    if wants_layouts:
-        records = _attempt(lambda job: Outcome(layouts.run(job)), job).result
-        results.append(_without_values_caveat(records) if values else records)
-    result = joined(results)
-    return replace(values[0], result=result) if values else Outcome(result)
-
-
-def _has_nested(job: Job) -> bool:
-    return any(side.load(find_tensor_files).nested for side in (job.baseline, job.candidate))
+    if not _wants_layouts(job):
+        return weights.run(job)
+    records = _attempt(lambda job: Outcome(layouts.run(job)), job).result
+    if not (job.options.values or any(weights.presence(job))):
+        return Outcome(records)
+    values = _attempt(weights.run, job)
+    return replace(values, result=joined([values.result, _without_values_caveat(records)]))
 
 
 def _attempt(part: Callable[[Job], Outcome], job: Job) -> Outcome:

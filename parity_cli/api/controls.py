@@ -25,7 +25,10 @@ def measure_controls(job: Job, check: str | None) -> Calibration:
     only, skip = job.options.only, job.options.skip
     chosen = [check] if check else [name for name in only or NUMERIC_CHECKS if name not in skip]
     checks = [name for name in NUMERIC_CHECKS if name in chosen]
-    controls = [_measure(_control_job(job, place), checks) for place in control_locations(job)]
+    locations = control_locations(job)
+    controls = [_measure(_control_job(job, place), checks) for place in locations]
+    if failures := [failure for place in locations for failure in place.failures()]:
+        raise failures[0]  # what was not fetched may have shown that the control is unfit
     return screened(str(job.baseline.location), controls)
 
 

@@ -10,12 +10,14 @@ from parity_cli.api import configs
 from parity_cli.api.calibration import attach_noise, run_against_noise
 from parity_cli.api.job import EvidenceKind, Job, Outcome, Side
 from parity_cli.api.options import CHECK_NAMES, Options
+from parity_cli.api.tensor_matching import nested_paths
 from parity_cli.api.terms import load_terms
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import blocked
 from parity_cli.model.report import CheckResult, NotChecked, Report, conclude, could_not_read
 from parity_cli.model.strict_json import to_strict
 from parity_cli.model.verdict import Verdict, combine
+from parity_cli.model.wording import some
 from parity_cli.policy.terms import Terms
 from parity_cli.readers.case import is_case
 from parity_cli.readers.locate import Argument, locate
@@ -189,6 +191,8 @@ def _missing(job: Job, name: str, present: tuple[bool, bool], required: str | No
 def _why_absent(job: Job, name: str) -> str:
     if name == "checkpoints" and (job.candidate.location / "checkpoint").is_dir():
         return "layout records are checked only with --resume"
+    if name == "checkpoints" and (nested := nested_paths(job)):
+        return f"--values compares the nested ones: {some(nested)}"
     return "no evidence on either side"
 
 

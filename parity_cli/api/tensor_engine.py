@@ -90,5 +90,5 @@ def _report_unused_rules(standards: Standards, pairing: Pairing, alone: bool) ->
             close = get_close_matches(rule.match, pairing.names, n=1)
             advice = f"Did you mean {close[0]!r}?" if close else "`parity inspect` lists the names."
             raise UsageError(f"{source} matches no tensor. {advice}")
-        if alone:
-            pairing.notes.append(f"{source} matches no tensor")
+        if alone or rule.needs_full_tensors:
+            pairing.notes.append(f"{source} matches no tensor of this check")

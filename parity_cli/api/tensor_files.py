@@ -5,15 +5,17 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from parity_cli.api.job import Job, Outcome, Side
-from parity_cli.api.tensor_matching import Match, items_of, match_sides
+from parity_cli.api.tensor_matching import Match, match_sides, presence_of
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked, unreadable
 from parity_cli.model.report import NotChecked
 from parity_cli.model.source import Location
 from parity_cli.model.tensors import TensorSet
 from parity_cli.model.wording import some
-from parity_cli.readers.tensors import TensorItem, find_tensor_files, read_tensors
+from parity_cli.readers.tensors import TensorItem, find_tensor_files, read_tensors, step_in_name
 
 if TYPE_CHECKING:
     from parity_cli.checks.tensors.limits import Gate
@@ -23,14 +25,17 @@ _TRAINING_STATE = re.compile(r"(.*/)?(optim|sched|scaler|rng_state|random_states
 
 def read_item(_: Location, item: TensorItem) -> TensorSet:
     """For `Side.load`."""
-    return item.read()
+    content = item.read()
+    return content if content.step is not None else replace(content, step=step_in_name(item.name))
 
 
 def run_alone(job: Job, check: str, gate: "Gate | None" = None) -> Outcome:
     """A check that was asked for by name takes every tensor file, or says why there is none."""
     matching = match_sides(job)
-    for side in (job.baseline, job.candidate):
-        if not items_of(side.load(find_tensor_files)):
+    for side, present in zip(
+        (job.baseline, job.candidate), presence_of(matching.matches), strict=True
+    ):
+        if not present and not side.load(find_tensor_files).items:
             side.load(read_tensors)  # raises, with the reason
     return compare_matches(job, check, matching.matches, matching.not_checked, gate)
 
@@ -114,7 +119,7 @@ def _one_sided(job: Job, match: Match) -> Finding:
         message = f"the {role} {side.location} has no {match.name}, but the other side has"
         advice = f"add it, or leave it out with --ignore {match.name!r}"
     else:
-        held = [item.name for item in items_of(side.load(find_tensor_files))]
+        held = [item.name for item in side.load(find_tensor_files).items]
         message = f"the {role} {side.location} has no weights" + (
             f", only {some(held)}" if held else ""
         )

@@ -35,7 +35,7 @@ def _run(job: Job, gate: "Gate | None" = None) -> Outcome:
 
 def describe(side: Side, options: Options) -> dict[str, Any]:
     found = side.load(find_tensor_files)
-    several = found.weights is not None or len(found.others) > 1
+    several = len(found.items) > 1
     return describe_items(
         side, {f"{name}:" if several else "": item for name, item in found.others.items()}
     )

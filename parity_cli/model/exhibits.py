@@ -22,9 +22,13 @@ class CurvePlot(Struct, frozen=True, kw_only=True):
     allowed: list[float]
 
 
-class TensorRow(Place, frozen=True, kw_only=True):
-    """The measurement of one pair of tensors. A figure that was not measured is None."""
+class TensorRow(Place, frozen=True, kw_only=True, omit_defaults=True):
+    """The measurement of one pair of tensors. A figure that was not measured is None.
 
+    JSON leaves out the fields that have their default.
+    """
+
+    name: str | None
     verdict: Verdict | None  # None: measured but not judged
     file: str | None = None
     shape: tuple[int, ...] | None = None
@@ -34,10 +38,10 @@ class TensorRow(Place, frozen=True, kw_only=True):
     differing: int | None = None
     out_of_tolerance: int | None = None
     non_finite: int | None = None
-    max_abs: float | None = None
+    max_abs: float | None
     mean_abs: float | None = None
-    rel_l2: float | None = None
-    pcc: float | None = None
+    rel_l2: float | None
+    pcc: float | None
     cosine: float | None = None
     slope: float | None = None
     worst_index: tuple[int, ...] | None = None

@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
+
 
 def _plain(value: object) -> object:
     to_list = getattr(value, "tolist", None)  # NumPy scalars and arrays
@@ -16,9 +18,11 @@ def _strict(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {
+            k: item if type(item) in _AS_THEY_ARE else _strict(item) for k, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
+        return [item if type(item) in _AS_THEY_ARE else _strict(item) for item in value]
     return value
 
 

@@ -8,7 +8,8 @@ RESOLVED_CONFIG = "trainer_config.resolved.json"
 # Evidence of earlier phases, which must never stand in for the run's own.
 PHASE_FOLDERS = ("prepare", "initialize")
 # Real checkpoints, which may be huge.
-CHECKPOINT_FOLDERS = ("initial_checkpoint", "dcp", "resume_checkpoint")
+STARTING_FOLDERS = ("initial_checkpoint", "resume_checkpoint")
+CHECKPOINT_FOLDERS = ("dcp", *STARTING_FOLDERS)
 _MAX_DEPTH = 6
 
 

@@ -177,6 +177,24 @@ def test_a_file_whose_kind_could_not_be_told_blocks(runs, tmp_path, parity, no_p
     assert "train.log" in run.out
 
 
+def test_a_control_that_was_fetched_in_part_sets_no_limits(tmp_path, parity, no_pauses):
+    weights = np.linspace(1, 2, 64, dtype="f4")
+    for name, scale in (("baseline", 1), ("candidate", 1 + 2e-7), ("control", 1 - 2e-7)):
+        (tmp_path / name).mkdir()
+        save_file({"w": weights * scale}, tmp_path / name / "model.safetensors")
+        (tmp_path / name / "train.log").write_text("starting\n")
+    with web_server(tmp_path) as server:
+        command = ["compare", tmp_path / "baseline", tmp_path / "candidate"]
+        command += ["--control", f"{server.url}/control"]
+        assert parity(*command).code == 0
+        server.fault = lambda path: 500 if "train.log" in path else None
+
+        run = parity(*command)
+
+    assert run.code == 3
+    assert "control/train.log" in run.out
+
+
 def test_an_s3_server_that_stops_answering_is_blocked(web, runs, parity, monkeypatch, impatient):
     web.fault = lambda path: "silence"
     for name, value in s3_environment(web.url).items():

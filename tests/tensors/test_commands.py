@@ -157,3 +157,80 @@ def test_comparing_imports_no_torch(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed == "PASS False\n"
+
+
+def both(path, gap=0):
+    return {f"a/{path}": {"w": W}, f"b/{path}": {"w": W + gap}}
+
+
+@pytest.mark.parametrize("command", ["compare", "compare-checkpoints"])
+@pytest.mark.parametrize("part", ["2_Dense", "rank1", "unet", "text_encoder/base"])
+def test_the_weights_of_a_component_or_rank_belong_to_the_model(run, command, part):
+    files = both("model.safetensors") | {f"a/{part}/model.safetensors": {"w": W}}
+    assert run(command, files, "a", "b")["verdict"] == "BLOCKED"
+    for gap, verdict in ((0, "PASS"), (1, "FAIL")):
+        files = {f"b/{part}/weights.safetensors": {"w": W + gap}}
+        assert verdicts(run(command, files, "a", "b")) == {"checkpoints": verdict}
+    for glob in (part, f"{part}/*"):
+        assert run(command, {}, "a", "b", "--ignore", glob)["verdict"] == "PASS"
+
+
+@pytest.mark.parametrize("folder", ["step_5", "epoch-1", "best_model", "final", "saves/500"])
+def test_weights_of_another_time_are_listed(run, folder):
+    files = both("model.safetensors") | both(f"{folder}/model.safetensors", 1)
+    report = run("compare", files, "a", "b")
+    assert (report["verdict"], skipped(report)) == ("PASS", [folder])
+
+
+def test_folders_of_nothing_but_checkpoints_are_compared_in_order_of_time(run):
+    files = both("iter_2/mp_rank_00/state.safetensors") | both("iter_2/mp_rank_01/s.safetensors")
+    assert run("compare-checkpoints", files, "a", "b")["checks"][0]["compared"] == 2
+    files = both("iter_10/mp_rank_00/s.safetensors", 1) | both("iter_9/mp_rank_01/s.safetensors", 1)
+    assert run("compare-checkpoints", files, "a", "b")["first_divergence"]["step"] == 9
+    reasons = {item["name"]: item["reason"] for item in run("compare", {}, "a", "b")["not_checked"]}
+    assert "--values" in reasons["checkpoints"] and "iter_10" in reasons["checkpoints"]
+
+
+@pytest.mark.parametrize("command", ["compare", "compare-checkpoints", "compare-tensors"])
+def test_values_reaches_a_checkpoint_within_a_checkpoint(run, command):
+    files = both("model.safetensors") | both("checkpoint-2/model.safetensors")
+    files |= both("checkpoint-2/global_step2/optim.safetensors", 1)
+    assert run(command, files, "a", "b", "--values")["verdict"] == "FAIL"
+    assert run(command, {}, "a", "b", "--values", "--ignore", "*/optim.*")["verdict"] == "PASS"
+
+
+def test_with_values_a_checkpoint_on_one_side_only_is_blocked(run):
+    files = both("checkpoint-4/model.safetensors")
+    files |= {"a/checkpoint-2/model.safetensors": {"w": W}}
+    files |= {"b/resume_checkpoint/model.safetensors": {"w": W}}
+    command = ("compare-checkpoints", files, "a", "b", "--values")
+    (finding,) = run(*command)["checks"][0]["findings"]
+    assert finding["verdict"] == "BLOCKED" and "checkpoint-2" in finding["message"]
+    for flags in (["--resume"], ["--steps", "4:"], ["--ignore", "checkpoint-2"]):
+        report = run(*command, *flags)
+        assert report["verdict"] == "PASS"
+        assert sorted(skipped(report)) == ["checkpoint-2", "resume_checkpoint"]
+
+
+@pytest.mark.parametrize(("first", "second"), [("state.0", "state.1"), ("optimizer", "ema")])
+def test_only_a_format_suffix_may_differ_between_paired_files(run, first, second):
+    files = both("model.safetensors") | {f"a/{first}": {"w": W}, f"b/{second}": {"w": W}}
+    assert run("compare-checkpoints", files, "a", "b")["verdict"] == "BLOCKED"
+
+
+def test_shards_may_be_counted_from_zero(run):
+    files = {f"a/model-0000{n}-of-00001.safetensors": {f"w{n}": W} for n in range(2)}
+    files["b.safetensors"] = {"w0": W, "w1": W}
+    assert run("compare-checkpoints", files, "a", "b.safetensors")["verdict"] == "PASS"
+
+
+def test_a_row_omits_what_is_not_set_but_for_the_main_figures(run, parity, tmp_path):
+    files = {"a.npz": {"w": W, "shape": W, "empty": W[:0]}}
+    files["b.npz"] = files["a.npz"] | {"shape": W.T}
+    report = run("compare-tensors", files, *files)
+    rows = report["checks"][0]["tensors"]
+    assert all({"name", "max_abs", "rel_l2", "pcc"} <= set(row) for row in rows)
+    nulls = [{key for key, value in row.items() if value is None} for row in rows]
+    assert nulls == [set(), {"max_abs", "rel_l2", "pcc"}, {"pcc"}]
+    (tmp_path / "report.json").write_text(json.dumps(report))
+    assert parity("report", "report.json", "--json", "-").json == report

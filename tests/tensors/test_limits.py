@@ -226,3 +226,30 @@ def test_a_rule_that_cannot_be_meant_is_rejected(keys, complaint):
 def test_every_tensor_is_listed_though_findings_are_capped():
     result = check({f"w{i}": B for i in range(250)}, {f"w{i}": C for i in range(250)})
     assert (len(result.tensors), result.findings_total, len(result.findings)) == (250, 250, 100)
+
+
+@pytest.mark.parametrize("start", [np.int8(100), np.int64(2**62)])
+def test_an_atol_of_whole_units_applies_to_integers(start):
+    b = np.array([start, 0], start.dtype)
+    assert check(b, b + 2, atol=2).verdict == "PASS"
+    assert check(b, b + 2, policy=rule(atol=2)).verdict == "PASS"
+    assert check(b[:1], b[:1] + 3, atol=2, rtol=1).verdict == "FAIL"
+
+
+@pytest.mark.parametrize(
+    ("name", "b", "c"),
+    [("state.0.step", 7.0, 8.0), ("norm.num_batches_tracked", 7, 8), ("mask", True, False)],
+)
+def test_no_atol_excuses_a_counter_or_a_boolean(name, b, c):
+    assert check({name: np.array(b)}, {name: np.array(c)}, atol=2).verdict == "FAIL"
+
+
+def test_where_a_run_saved_is_listed_and_not_compared():
+    def saved(folder, **more):
+        callback = "callbacks.ModelCheckpoint{'monitor': 'loss'}"
+        paths = {f"{callback}.dirpath": folder, f"{callback}.best_k_models.{folder}/1.ckpt": 0.5}
+        return {"w": np.ones(2), "args.save": folder, **paths, **more}
+
+    result = check(saved("a"), saved("b"))
+    assert (result.verdict, result.compared, len(result.not_checked)) == ("PASS", 1, 1)
+    assert check(saved("a", data_path="x"), saved("b", data_path="y")).verdict == "FAIL"

@@ -168,6 +168,7 @@ def _tensor_rows(tracks: list[Track], findings: list[Finding], tally: Tally) -> 
                 elements=pair.baseline.form.elements,
                 max_abs=gap.absolute if gap.mode == "values" else None,
                 rel_l2=gap.relative,
+                pcc=None,
                 slope=track.worst.slope,
                 over_limit=track.worst.over_limit if track.compared else None,
                 estimated=gap.mode != "values",

@@ -17,6 +17,8 @@ from parity_cli.policy.tensors import MetricBound, TensorLimit
 from parity_cli.policy.terms import Terms
 
 _ALWAYS_LISTED = ("max_abs", "mean_abs", "rel_l2", "pcc", "cosine")
+_NOT_MEASURED: dict[str, Any] = dict.fromkeys(("max_abs", "rel_l2", "pcc"))
+_EMPTY = {"differing": 0, "non_finite": 0, "max_abs": 0.0, "mean_abs": 0.0, "rel_l2": 0.0}
 
 
 class Judgement(Struct, frozen=True, kw_only=True):
@@ -121,14 +123,14 @@ def tensor_row(
         elements=pair.baseline.elements,
         over_limit=judgement.over_limit,
         **located(pair.place, pair.sets.file),
-        **(_figures(limit, measured, judgement) if measured else {}),
+        **(_figures(limit, measured, judgement) if measured else _NOT_MEASURED),
     )
 
 
 def _figures(limit: TensorLimit, measured: Measured, judgement: Judgement) -> dict[str, Any]:
     whole = measured.whole
     if not whole.elements:
-        return {"differing": 0, "non_finite": 0, "max_abs": 0.0, "mean_abs": 0.0, "rel_l2": 0.0}
+        return _NOT_MEASURED | _EMPTY
     figures: dict[str, Any] = {name: getattr(whole, name) for name in _ALWAYS_LISTED}
     figures.update(slope=whole.slope, differing=whole.differing, non_finite=whole.non_finite)
     if limit.elements is not None and judgement.ruling is None:

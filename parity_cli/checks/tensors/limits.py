@@ -31,7 +31,7 @@ from parity_cli.policy.tolerance import Tolerance
 
 Gate = Callable[[Pair], TensorLimit | None]
 
-_COUNTER = re.compile(r"(.*\.)?step")  # torch's optimizers count in float32
+_COUNTER = re.compile(r"(.*\.)?(step|num_batches_tracked)")  # torch's `step` is float32
 _COUNTS_ARE_EXACT = each_element(Tolerance(source="integers and step counts are exact"))
 _EMPTY_AGREE = each_element(Tolerance(source="empty tensors"))
 _dtype_limit = cache(dtype_limit)
@@ -78,8 +78,9 @@ class Standards:
             limit = _EMPTY_AGREE  # no metric is defined, which fails only a gate on that very name
         if not declared and self.settings.preset:
             limit = _dtype_limit(pair.baseline.dtype, pair.candidate.dtype)
-        if holds_counts(pair) and limit is not EXACT_LIMIT:
-            limit = _for_counts(limit) if declared else _COUNTS_ARE_EXACT
+        if limit is not EXACT_LIMIT and holds_counts(pair):
+            takes_atol = not gated and not _is_counter(pair) and pair.baseline.dtype != "bool"
+            limit = _for_counts(limit, takes_atol) if declared else _COUNTS_ARE_EXACT
         elif is_setting(pair) and limit.elements and limit.elements.atol:
             limit = replace(limit, elements=replace(limit.elements, atol=None))
         allow_cast, equal_nan = (rule.allow_cast, rule.equal_nan) if rule else (None, None)
@@ -95,8 +96,11 @@ class Standards:
 
 
 def holds_counts(pair: Pair) -> bool:
-    if is_integer(pair.baseline.dtype) and is_integer(pair.candidate.dtype):
-        return True
+    integers = is_integer(pair.baseline.dtype) and is_integer(pair.candidate.dtype)
+    return integers or _is_counter(pair)
+
+
+def _is_counter(pair: Pair) -> bool:
     return pair.baseline.elements == 1 and _COUNTER.fullmatch(pair.name) is not None
 
 
@@ -105,10 +109,12 @@ def is_setting(pair: Pair) -> bool:
     return pair.baseline.elements == 1 and "param_groups" in pair.name
 
 
-def _for_counts(limit: TensorLimit) -> TensorLimit:
-    """Rounding cannot move an integer, so only declared metrics may let one differ."""
+def _for_counts(limit: TensorLimit, takes_atol: bool) -> TensorLimit:
+    """Rounding cannot move an integer. An atol of 1 or more was not meant for rounding."""
     if limit.elements is None or limit.elements.exact:
         return limit
+    if takes_atol and (limit.elements.atol or 0) >= 1:
+        return replace(limit, elements=replace(limit.elements, rtol=None))
     return replace(limit, elements=_COUNTS_ARE_EXACT.elements)
 
 

@@ -1,5 +1,6 @@
 """Pairing the contents of two tensor files by name, and reporting what does not pair."""
 
+import re
 import reprlib
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,6 +21,12 @@ from parity_cli.model.wording import count, some
 from parity_cli.policy.names import Rename, Role
 from parity_cli.policy.terms import Terms
 from parity_cli.readers.tensors import from_array
+
+# Lightning and Megatron record where they saved, which two runs cannot have in common.
+_OUTPUT_PATH = re.compile(
+    r"callbacks\.\w*Checkpoint.*\.(dirpath|\w+_model_path|best_k_models\..*)"
+    r"|args\.(save|tensorboard_dir|wandb_save_dir)"
+)
 
 
 @dataclass
@@ -109,18 +116,27 @@ def _sides(
             rest = "; what it trims is not checked" if transform.trim else ""
             changed = f"{count(applied, 'tensor')} of the {side.role}"
             pairing.notes.append(f"the transform {transform.match!r} changed {changed}{rest}")
-    ignored: dict[str, None] = {}
     for side in sides:
         pairing.names.update(side.leaves, side.own.values())
-        if terms.ignore or terms.policy.ignore:
-            for name in side.leaves:
-                if terms.ignores(name) or terms.ignores(side.own.get(name, name)):
-                    ignored[name] = None
-    for side in sides:
-        side.leaves = {name: leaf for name, leaf in side.leaves.items() if name not in ignored}
-    if ignored:
-        pairing.not_checked.append(NotChecked(some(list(ignored)), "ignored"))
+    if terms.ignore or terms.policy.ignore:
+        ignored = [
+            name
+            for side in sides
+            for name in side.leaves
+            if terms.ignores(name) or terms.ignores(side.own.get(name, name))
+        ]
+        _leave_out(sides, ignored, "ignored", pairing)
+    paths = [name for side in sides for name in filter(_OUTPUT_PATH.fullmatch, side.leaves)]
+    _leave_out(sides, paths, "where the run saved its files", pairing)
     return sides
+
+
+def _leave_out(sides: Sequence[_Side], names: list[str], reason: str, pairing: Pairing) -> None:
+    for side in sides:
+        for name in names:
+            side.leaves.pop(name, None)
+    if names:
+        pairing.not_checked.append(NotChecked(some(list(dict.fromkeys(names))), reason))
 
 
 def _resolve_ties(side: _Side, other: _Side, pairing: Pairing) -> None:

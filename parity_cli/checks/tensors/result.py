@@ -62,7 +62,7 @@ def conclude_tensors(
         findings,
         compared=len(settled) + pairing.values,
         unlisted=unlisted,
-        unit="tensors and values" if values else "tensors",
+        unit=_unit(len(settled) + pairing.values - values, values),
         limits=_limits(settled),
         notes=[*dict.fromkeys(pairing.notes), *_notes(settled)],
         not_checked=[*pairing.not_checked, *not_checked],
@@ -90,6 +90,10 @@ def _findings(judged: list[_Judged]) -> tuple[list[Finding], int]:
             limit = item.standard.limit
             findings.append(finding_on(item.pair, limit, item.measured, item.judgement, passes))
     return findings, seen.total() - len(findings)
+
+
+def _unit(tensors: int, values: int) -> str:
+    return "tensors and values" if tensors and values else "values" if values else "tensors"
 
 
 def _limits(settled: list[_Judged]) -> list[str]:

@@ -4,6 +4,7 @@ Importing this package is cheap: a format's module loads when a file of that for
 """
 
 from parity_cli.readers.tensors.arrays import from_array
+from parity_cli.readers.tensors.contents import step_in_name
 from parity_cli.readers.tensors.discovery import (
     TensorFiles,
     TensorItem,
@@ -20,4 +21,5 @@ __all__ = [
     "is_tensor_file",
     "read_inert_object",
     "read_tensors",
+    "step_in_name",
 ]

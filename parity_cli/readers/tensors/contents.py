@@ -16,6 +16,12 @@ LONE_NAME = "tensor"
 _STEP_IN_NAME = re.compile(r"(?:step|iter|iteration|checkpoint|ckpt)[-_=]?(\d{1,15})(?!\d)", re.I)
 
 
+def step_in_name(path: str) -> int | None:
+    """The step that a file's name tells, or else that of the nearest folder above it."""
+    named = filter(None, map(_STEP_IN_NAME.search, reversed(path.split("/"))))
+    return next((int(found[1]) for found in named), None)
+
+
 @dataclass
 class Contents:
     """The names of one file or checkpoint. None is ever dropped or overwritten."""
@@ -93,5 +99,4 @@ class Contents:
             stated = self.metadata.get(key)
             if isinstance(stated, int | str) and re.fullmatch("[0-9]{1,15}", str(stated)):
                 return int(stated)
-        named = _STEP_IN_NAME.search(self.location.name)
-        return int(named[1]) if named else None
+        return step_in_name(self.location.name)

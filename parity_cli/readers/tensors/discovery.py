@@ -30,6 +30,12 @@ _NUMBERED_SHARD = re.compile(r"-\d{1,9}(-of-\d{1,9}\.\w+)$")
 _DCP_FILE = re.compile(r"(__\d+)?\.metadata|.*\.distcp")
 _DCP_PART_OF_A_SAVE = re.compile(r"pytorch_model_fsdp_\d+|optimizer_\d+")
 _CHECKPOINT_FOLDER = re.compile(r"(tmp-)?(checkpoint|ckpt|global_step|iter_\d).*")
+# Weights in such a folder are those of another time. In any other, they are a part of this model.
+_SAVED_APART = re.compile(
+    r"(^|[/_.-])(checkpoint|ckpt|snapshot|step|iter(ation)?|epoch|best|last|latest|final)s?(?![a-z])"
+    r"|(^|/)\d+(/|$)",
+    re.IGNORECASE,
+)
 _TOKENIZER_FILE = re.compile(
     r".*tokenizer.*\.(json|model)|special_tokens_map\.json|added_tokens\.json|vocab\.(json|txt)"
     r"|merges\.txt|spiece\.model|sentencepiece.*\.model|chat_template\.\w+"
@@ -72,11 +78,18 @@ class TensorFiles:
     """What one side holds. Keys are paths in the side."""
 
     weights: TensorItem | None = None
+    # The weights of a component or a rank, such as `unet/` or `rank0/`, by their folder.
+    parts: dict[str, TensorItem] = field(default_factory=dict)
     others: dict[str, TensorItem] = field(default_factory=dict)  # these pair by name
     # The model's weights again, in a less preferred format. The other side need not have them.
     spare: dict[str, TensorItem] = field(default_factory=dict)
     nested: dict[str, Location] = field(default_factory=dict)  # folders of further checkpoints
     not_checked: dict[str, str] = field(default_factory=dict)  # path -> reason; without `nested`
+
+    @property
+    def items(self) -> list[TensorItem]:
+        """The side's own evidence."""
+        return [*filter(None, [self.weights]), *self.parts.values(), *self.others.values()]
 
 
 def find_tensor_files(side: Location) -> TensorFiles:
@@ -85,11 +98,7 @@ def find_tensor_files(side: Location) -> TensorFiles:
         return TensorFiles(TensorItem(side.name, side) if is_tensor_file(side) else None)
     found = TensorFiles()
     items, folders = _scan(side, "", found.not_checked)
-    ranked = _weights_among(items)
-    if ranked:
-        found.weights = items.pop(ranked[0])
-        copies = [name for name in ranked[1:] if _is_whole_model(name, ranked[0])]
-        found.spare = {name: items.pop(name) for name in copies}
+    found.weights = _take_weights(items, found)
     found.others = items
     for folder in folders:
         _descend(folder, folder.name, found, inside_checkpoint=is_case(side))
@@ -102,10 +111,10 @@ def read_tensors(location: Location) -> TensorSet:
     if not location.is_dir():
         return TensorItem(location.name, location).read()
     found = find_tensor_files(location)
-    items = [found.weights] if found.weights else list(found.others.values())
+    items = [found.weights] if found.weights else found.items
     if len(items) == 1:
         return items[0].read()
-    choices = [*found.others, *found.nested]
+    choices = [*found.parts, *found.others, *found.nested]
     raise EvidenceError(
         location,
         f"holds no weights of its own, but {some(choices)}" if choices else "holds no tensor files",
@@ -123,7 +132,7 @@ def _scan(
     for child in folder.children():
         name = child.name
         if _DCP_FILE.fullmatch(name) and child.is_file():
-            items["."] = TensorItem(prefix or ".", folder, "dcp")
+            items["."] = TensorItem(prefix.rstrip("/") or ".", folder, "dcp")
         elif name.startswith(".") or name == "training_args.bin":
             continue
         elif _TOKENIZER_FILE.fullmatch(name):
@@ -177,6 +186,16 @@ def _weights_among(items: dict[str, TensorItem]) -> list[str]:
     return list(dict.fromkeys(ranked))
 
 
+def _take_weights(items: dict[str, TensorItem], found: TensorFiles) -> TensorItem | None:
+    """Remove the weights from a folder's items. Their copies become spare."""
+    ranked = _weights_among(items)
+    for name in ranked[1:]:
+        if _is_whole_model(name, ranked[0]):
+            copy = items.pop(name)
+            found.spare[copy.name] = copy
+    return items.pop(ranked[0]) if ranked else None
+
+
 def _is_whole_model(*names: str) -> bool:
     """Whether these are names under which a model hub offers the same weights."""
     whole = r"(model|pytorch_model|consolidated)(-\*-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
@@ -196,9 +215,11 @@ def _descend(folder: Location, path: str, found: TensorFiles, *, inside_checkpoi
     )
     skipped: dict[str, str] = {}
     items, folders = _scan(folder, f"{path}/", skipped)
-    if _weights_among(items) or (items and inside_checkpoint):
+    if (items and inside_checkpoint) or (_weights_among(items) and _SAVED_APART.search(path)):
         found.nested[path] = folder
         return
+    if weights := _take_weights(items, found):
+        found.parts[path] = weights
     found.others |= {item.name: item for item in items.values()}
     found.not_checked |= skipped
     for inner in folders:

@@ -101,7 +101,7 @@ def read_numbered_shards(folder: Location, names: Sequence[str]) -> TensorSet:
         else:
             contents.problems.append(shard)
     expected = int(re.findall(r"-of-(\d+)", names[0])[-1])
-    if len(names) != expected:
+    if len(names) < expected:  # some writers count from 0, and so have one more
         problem = f"has {len(names)} of the {expected} shards named like {names[0]}"
         contents.problems.append(EvidenceError(folder, problem, "copy every shard", code="missing"))
     return contents.finish("shards")
