@@ -4,8 +4,8 @@ import itertools
 import math
 import random
 import tempfile
+import time
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -13,7 +13,7 @@ import torch
 from torch import nn
 from torch.utils._debug_mode import DebugMode
 
-from benchmarks.harness import PARITY, best_seconds, measure, show
+from benchmarks.harness import PARITY, measure, show
 from parity_cli.capture import record_ops
 from parity_cli.model.ops import Entry, Footer, TraceLine
 
@@ -35,11 +35,13 @@ def recording(folder):
     optimizer = torch.optim.AdamW(model.parameters())
     batch = torch.randn(8, 64, 128)
 
-    def step(context):
+    def cpu_seconds(context):
+        started = time.process_time()
         with context():
             model(batch).square().mean().backward()
             optimizer.step()
             optimizer.zero_grad()
+        return time.process_time() - started
 
     contexts = {
         "plain": nullcontext,
@@ -47,10 +49,10 @@ def recording(folder):
         "record_ops": lambda: record_ops(folder, model),
     }
     seconds = dict.fromkeys(contexts, math.inf)
-    for _, (name, context) in itertools.product(range(10), contexts.items()):  # in turns
-        seconds[name] = min(seconds[name], best_seconds(partial(step, context), repeats=2))
+    for _, (name, context) in itertools.product(range(20), contexts.items()):  # in turns
+        seconds[name] = min(seconds[name], cpu_seconds(context))
     for name in contexts:
-        show(f"one step, {name}, ms", 1000 * seconds[name])
+        show(f"one step, {name}, ms of CPU", 1000 * seconds[name])
     show("record_ops / DebugMode", seconds["record_ops"] / seconds["DebugMode"], at_most=1)
 
 

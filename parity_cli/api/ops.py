@@ -1,17 +1,14 @@
 """Op traces: find them, pair their ranks, and compare them."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from msgspec import structs
 
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
-from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked, unreadable
-from parity_cli.model.ops import Entry, Footer, Header, OpTrace
+from parity_cli.model.ops import OpTrace
 from parity_cli.model.report import NotChecked
 from parity_cli.model.wording import count, some
 from parity_cli.policy.terms import Terms
@@ -28,8 +25,11 @@ def run(job: Job) -> Outcome:
     from parity_cli.checks.ops.compare import compare_traces
 
     pairs, findings = _pair_ranks(job)
-    if job.options.steps or job.options.step_offset:
-        pairs = _narrowed(pairs, job.options)
+    options, renames = job.options, job.terms.policy.renames
+    if options.steps or options.step_offset or options.rename or renames:
+        from parity_cli.api.op_views import viewed
+
+        pairs = {rank: viewed(*pair, options, renames) for rank, pair in pairs.items()}
     result = compare_traces(pairs, _terms(job), findings)
     world_size = max(
         (trace.header.world_size for pair in pairs.values() for trace in pair), default=0
@@ -49,43 +49,6 @@ def describe(side: Side, options: Options) -> dict[str, Any]:
     problems = list(unopened)
     described = [describe_trace(traces[rank], problems) for rank in sorted(traces)]
     return {"ops": described, "problems": problems}
-
-
-@dataclass(frozen=True)
-class _Window:
-    """A trace with its steps moved by `offset`, and then cut to those from `first` to `last`."""
-
-    trace: OpTrace
-    offset: int
-    first: float
-    last: float
-
-    @property
-    def label(self) -> str:
-        return self.trace.label
-
-    @property
-    def header(self) -> Header:
-        return self.trace.header
-
-    def lines(self, problems: list[EvidenceError]) -> Iterator[Entry | Footer]:
-        for line in self.trace.lines(problems):
-            if isinstance(line, Entry):
-                line.step += self.offset
-            if isinstance(line, Footer) or self.first <= line.step <= self.last:
-                yield line
-
-
-def _narrowed(pairs: Pairs, options: Options) -> Pairs:
-    from parity_cli.api.curves import step_range
-
-    steps = step_range(options)
-    first = -math.inf if steps.first is None else steps.first
-    last = math.inf if steps.last is None else steps.last
-    return {
-        rank: (_Window(ours, 0, first, last), _Window(theirs, options.step_offset, first, last))
-        for rank, (ours, theirs) in pairs.items()
-    }
 
 
 def _terms(job: Job) -> Terms:

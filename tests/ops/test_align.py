@@ -41,7 +41,7 @@ def test_scattered_insertions_into_a_repeating_sequence_leave_the_rest_paired(pe
 def test_a_long_replaced_stretch_is_leapt_over_and_its_shared_items_still_pair():
     start, end = list(range(100)), list(range(100, 200))
     baseline = [*start, -1, -2, -3, *end]
-    candidate = [*start, *[-9] * 20, -2, *range(1000, 6000), *end]
+    candidate = [*start, *[-9] * 20, -2, *[50] * 5000, *end]
 
     assert unpaired(baseline, candidate) == (2, 5020)
 

@@ -4,8 +4,10 @@ import gzip
 import json
 import subprocess
 import sys
+from collections import OrderedDict
 
 import pytest
+from torch import nn
 
 from parity_cli import UsageError, compare, compare_ops, inspect
 from tests.ops.models import Net, record_call, record_step
@@ -121,6 +123,16 @@ def test_ignored_operators_are_listed(good, tmp_path):
     for options in ({"ignore": "aten::t"}, {"policy": {"ops": {"ignore_views": True}}}):
         result = compare_ops(good, candidate, **options).check("ops")
         assert (result.verdict, result.not_checked[0].reason) == ("PASS", "ignored")
+
+
+def test_modules_are_renamed_as_tensors_are(tmp_path):
+    for name in ("old", "new"):
+        model = nn.Sequential(OrderedDict([(name, Net())]))
+        record_step(tmp_path / name, model)
+
+    sides = tmp_path / "old", tmp_path / "new"
+    assert compare_ops(*sides).verdict == "FAIL"
+    assert compare_ops(*sides, rename=r"^new\.=old.").verdict == "PASS"
 
 
 def test_a_rule_for_no_operator_is_rejected(good):

@@ -139,8 +139,8 @@ class Observer:
             )
             return
         written = [(p, t, role) for p, t, role in call.arguments if role in _WRITES]
-        mutated = {id(tensor) for _, tensor, _ in written}
-        returned = [(path, leaf) for path, leaf in returned if id(leaf) not in mutated]
+        if mutated := {id(tensor) for _, tensor, _ in written}:
+            returned = [(path, leaf) for path, leaf in returned if id(leaf) not in mutated]
         self._follow_memory(call, written, returned)
         if not call.recorded:
             return

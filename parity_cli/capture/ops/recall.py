@@ -43,7 +43,7 @@ class Recall:
             record.digest, record.summary = before.record.digest, before.record.summary
             record.non_finite = before.record.non_finite
             return
-        measure(tensor, record)
+        measure(tensor, record, plain=contiguous and not tensor.is_complex())
         if record.digest and tensor.numel():
             read_guard = _guard(start, tensor.nbytes if contiguous else _extent(tensor))
             known[key] = _Measured(record, read_guard, read_guard())

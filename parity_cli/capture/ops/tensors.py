@@ -13,6 +13,8 @@ from parity_cli.model.ops import SKETCH_LENGTH, NonFinite, OpTensor, Summary
 from parity_cli.numerics.survey import Survey, survey
 
 DIGEST = "splitmix64-sum"
+_STORED = np.dtype("<f8")
+_WHOLE = np.zeros(1, np.int64)
 _EXACT_IN_FLOAT64 = 2**53
 # What `survey` reads as it is. uint16 stands for the bits of bfloat16.
 _IN_PLACE = {torch.float32: "f4", torch.float64: "f8", torch.bfloat16: "u2"}
@@ -23,10 +25,13 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def measure(tensor: torch.Tensor, record: OpTensor) -> None:
-    """Fill in the digest and summary, or say that the values could not be read."""
+def measure(tensor: torch.Tensor, record: OpTensor, *, plain: bool = False) -> None:
+    """Fill in the digest and summary, or say that the values could not be read.
+
+    `plain`: the caller knows that `plain_values` would change nothing.
+    """
     try:
-        dense = plain_values(tensor)
+        dense = tensor if plain else plain_values(tensor)
         found = _survey(dense if dense.dtype in _IN_PLACE else _widened(dense), record)
         if not dense.is_floating_point() and max(-found.min, found.max) >= _EXACT_IN_FLOAT64:
             halves = (
@@ -85,7 +90,7 @@ def _widened(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _survey(tensor: torch.Tensor, record: OpTensor) -> Survey:
-    found = survey(as_array(tensor))
+    found = survey(as_array(tensor), _WHOLE)
     record.digest = _hex(found)
     if found.infinities or math.isnan(found.squares):
         values = tensor.detach().double()
@@ -95,7 +100,7 @@ def _survey(tensor: torch.Tensor, record: OpTensor) -> Survey:
         found = survey(as_array(values.masked_fill(~finite, 0)))
     if found.elements and math.isfinite(found.squares):
         # Each bucket's signs are independent, so sums of buckets are a sketch too.
-        sketch = np.add.reduce(found.sketch.reshape(-1, SKETCH_LENGTH)).astype("<f8", copy=False)
+        sketch = np.add.reduce(found.sketch.reshape(-1, SKETCH_LENGTH)).astype(_STORED, copy=False)
         record.summary = Summary(found.sum, found.l2, found.min, found.max, sketch.tobytes())
     return found
 

@@ -18,6 +18,8 @@ from parity_cli.capture.ops.tensors import DIGEST, as_array, plain_values
 from parity_cli.capture.recorder.modules import Model, roots_of
 from parity_cli.model.ops import TRACE_FOLDER, TRACE_VERSION, Entry, Footer, Header, OpTensor
 
+_BUFFER_BYTES = 1 << 17
+
 
 def _rank_and_world_size() -> tuple[int, int]:
     if dist.is_available() and dist.is_initialized():
@@ -45,7 +47,7 @@ class TraceWriter:
         self.path = Path(run, TRACE_FOLDER, f"rank{rank}.jsonl")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         _remove_stale(self.path.parent, rank, world_size)
-        self._stream = self.path.open("wb")
+        self._stream = self.path.open("wb", buffering=_BUFFER_BYTES)
         self._encoder = msgspec.json.Encoder()
         self._lock = threading.Lock()  # autograd runs a thread for each device
         self._entries = 0

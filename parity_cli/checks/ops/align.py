@@ -4,7 +4,9 @@ Equal items are paired greedily. At each mismatch, Myers' search for the fewest 
 until the sequences are in step again, so an edit's cost does not grow with their length.
 """
 
+from array import array
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 Keys = list[int]
@@ -30,14 +32,34 @@ def align(
 
     Where equal keys leave a choice of partner, the greater `likeness` decides.
     """
+    # Keys that the other side never has cannot pair, and would only slow the search down.
+    shared = set(baseline) & set(candidate)
+    ours, theirs = (
+        array("q", (at for at, key in enumerate(keys) if key in shared))
+        for keys in (baseline, candidate)
+    )
+    pairs = _pairs(
+        [baseline[at] for at in ours],
+        [candidate[at] for at in theirs],
+        lambda b, c: likeness(ours[b], theirs[c]),
+    )
+    next_b = next_c = 0
+    for b, c in chain(((ours[b], theirs[c]) for b, c in pairs), [(len(baseline), len(candidate))]):
+        if (b, c) != (next_b, next_c):
+            yield from ((only, None) for only in range(next_b, b))
+            yield from ((None, only) for only in range(next_c, c))
+        if b < len(baseline):
+            yield b, c
+        next_b, next_c = b + 1, c + 1
+
+
+def _pairs(
+    baseline: Keys, candidate: Keys, likeness: Callable[[int, int], int]
+) -> Iterator[tuple[int, int]]:
     ends = len(baseline), len(candidate)
     runs = _Aligner(baseline, candidate).runs((0, 0), ends, may_leap=True)
-    b = c = 0
-    for run in _slide_gaps([*runs, Run(*ends, 0)], baseline, candidate, likeness):
-        yield from ((only, None) for only in range(b, run.baseline))
-        yield from ((None, only) for only in range(c, run.candidate))
-        b, c = run.baseline + run.length, run.candidate + run.length
-        yield from zip(range(run.baseline, b), range(run.candidate, c), strict=True)
+    for b, c, length in _slide_gaps([*runs, Run(*ends, 0)], baseline, candidate, likeness):
+        yield from zip(range(b, b + length), range(c, c + length), strict=True)
 
 
 class _Path(NamedTuple):

@@ -83,7 +83,7 @@ class Leftovers:
             else:
                 del others[twin]
         self.unverified += len(alone) + sum(map(len, rivals.values()))
-        return ((ours, others[0]) for ours in alone if (others := rivals.get(_slot(ours))))
+        return ((ours, rivals[_slot(ours)][0]) for ours in alone if rivals.get(_slot(ours)))
 
 
 def _slot(result: Result) -> object:
