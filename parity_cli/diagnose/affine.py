@@ -1,0 +1,80 @@
+"""One factor or one offset on a whole tensor: scaled and offset."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from parity_cli.diagnose import numbers
+from parity_cli.diagnose.fit import Fit, fit_factor, fit_offset, norm
+from parity_cli.diagnose.rounding import rounding_error
+from parity_cli.diagnose.suspect import Explanation, Suspect
+from parity_cli.model.run_curves import Values
+
+_CLOSE_FIT = 0.03
+
+
+def scaled_by(factor: float, rest: float | None, sizes: list[numbers.Size]) -> Explanation:
+    """`rest` is the relative L2 error that the factor leaves, where that is known."""
+    within = f" (to within {rest:.1g})" if rest and rest > 1e-12 else ""
+    statement = f"is {numbers.times(factor)} the baseline's{within}"
+    return Explanation(
+        code="scaled",
+        statement=statement + numbers.about_factor(factor, sizes),
+        data={"factor": factor, "residual": rest},
+        also_fits=partial(_has_factor, factor),
+    )
+
+
+def offset_by(offset: float) -> Explanation:
+    statement = f"is the baseline's {numbers.moved_by(offset)} in every element"
+    return Explanation(code="offset", statement=statement, data={"offset": offset})
+
+
+def is_same_factor(factor: float, other: float) -> bool:
+    return abs(other - factor) <= 0.1 * min(abs(factor - 1), abs(factor))
+
+
+def _has_factor(factor: float, other: Suspect) -> bool:
+    whole = other.whole
+    return whole is not None and abs(whole.cosine) > 0.99 and is_same_factor(factor, whole.slope)
+
+
+def affine(suspect: Suspect) -> Explanation | None:
+    """On a constant tensor both fit, and the factor is the likelier."""
+    whole = suspect.whole
+    assert whole is not None
+    if whole.rel_l2 < max(numbers.SMALLEST_FACTOR, rounding_error(suspect)):
+        return None
+    baseline, candidate = suspect.values
+    factor, offset = fit_factor(baseline, candidate), fit_offset(baseline, candidate)
+    mean_gap = whole.baseline.step_to(whole.candidate)
+    shifted = _counts(offset, suspect) and math.isclose(offset.value, mean_gap, rel_tol=0.1)
+    if _is_factor(factor, suspect) and not (shifted and offset.left < factor.left - 1e-6):
+        return scaled_by(whole.slope, factor.rest / norm(candidate), suspect.sizes)
+    return offset_by(mean_gap) if shifted else None
+
+
+def _counts(fit: Fit, suspect: Suspect) -> bool:
+    """Where every tensor has drifted, some drift mostly along one direction."""
+    assert suspect.whole is not None
+    return fit.holds and (fit.left <= _CLOSE_FIT or suspect.whole.rel_l2 > 3 * suspect.background)
+
+
+def _is_factor(fit: Fit, suspect: Suspect) -> bool:
+    assert suspect.whole is not None
+    baseline, candidate = suspect.values
+    if not fit.rest < 0.25 * norm(candidate) or not is_same_factor(fit.value, suspect.whole.slope):
+        return False
+    if fit.left < 1e-3 and numbers.is_usual_factor(fit.value, suspect.sizes):
+        return True
+    return _counts(fit, suspect) and not _varies_by_row(baseline, candidate, fit)
+
+
+def _varies_by_row(baseline: Values, candidate: Values, fit: Fit) -> bool:
+    """As after a norm with another epsilon: each row has a factor, but not the same one."""
+    if baseline.shape[-1] < 8 or fit.left < 1e-3:
+        return False
+    dots, squares = ((baseline * side).sum(-1, keepdims=True) for side in (candidate, baseline))
+    factors = np.nan_to_num(dots / squares)
+    return norm(candidate - factors * baseline) < 0.7 * fit.rest
