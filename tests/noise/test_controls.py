@@ -18,7 +18,13 @@ def unrelated(run):
     random = np.random.default_rng(11)
     run.weights = {name: random.normal(size=v.shape) for name, v in run.weights.items()}
     run.taps = {name: random.normal(size=v.shape) for name, v in run.taps.items()}
-    run.curves["loss"] += 0.05 * random.normal(size=len(run.curves["loss"]))
+    run.curves["loss"] += 0.5 * random.normal(size=len(run.curves["loss"]))
+
+
+def other_seed(run):
+    losses = run.curves["loss"] + 0.02 * np.random.default_rng(12).normal(size=40)
+    unrelated(run)
+    run.curves["loss"] = losses
 
 
 def diverged(run):
@@ -69,6 +75,24 @@ def test_any_one_file_is_enough_to_calibrate_and_to_expose_an_unrelated_control(
 
     assert (fit.verdict, unfit.verdict) == (Verdict.PASS, Verdict.BLOCKED)
     assert "unrelated data would pass" in notes_of(unfit)
+
+
+def test_a_control_of_another_seed_is_called_out_by_its_loss_and_left_out_by_its_weights(tmp_path):
+    study = Study(tmp_path, COARSE)
+    control = study.run("unfit", other_seed)
+
+    by_loss = study.compare(control=control, only="curves")
+    with_weights = study.compare(control=control, skip="tensors")
+
+    assert (by_loss.verdict, with_weights.verdict) == (Verdict.PASS, Verdict.BLOCKED)
+    assert "more spread than rounding explains" in notes_of(by_loss)
+
+
+def test_noisy_gradients_do_not_rule_out_a_control_whose_forward_pass_is_close(tmp_path):
+    def scatter(run):
+        run.taps["grad/embedding"] = 1 + 100 * run.moved(np.zeros((512, 64)))
+
+    assert Study(tmp_path, COARSE, scatter).compare().verdict is Verdict.PASS
 
 
 def test_an_equal_candidate_needs_no_usable_control(tmp_path):

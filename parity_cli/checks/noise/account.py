@@ -62,7 +62,7 @@ def _findings(judge: Judge) -> Iterator[Finding]:
         names = some(list(dict.fromkeys(place.name for place in judge.unmeasured)), 3)
         why = "no control measured them there"
         if not judge.calibration.usable_controls:
-            why = "no control is usable"
+            why = f"no control is usable: {some(judge.calibration.remarks, 1)}"
         yield blocked(
             "no_noise",
             f"the runs differ in {names}, but {why}",

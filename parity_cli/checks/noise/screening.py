@@ -8,40 +8,30 @@ from statistics import median
 import numpy as np
 
 from parity_cli.checks.noise.measuring import Control, worst_curves, worst_tensors
-from parity_cli.model.calibration import (
-    Calibration,
-    ControlRun,
-    CurveNoise,
-    TensorNoise,
-    relative_to,
-)
-from parity_cli.model.place import Moment, Place
+from parity_cli.model.calibration import Calibration, ControlRun, TensorNoise, relative_to
+from parity_cli.model.place import Moment, Place, Stage
 from parity_cli.model.run_curves import LOSS, LR
-from parity_cli.policy.calibration import NoisePolicy
-from parity_cli.policy.noise_bands import curve_limit
 from parity_cli.policy.noise_context import ONLY_NOISE
 
-_WIDE_LOSS_BAND = 0.02  # relative; rounding alone stays well below it at a run's first step
-_OUTLIER = 100  # times the noise of every other control
+_EARLY_STEPS = 10
+_BEYOND_ROUNDING = 1e-3  # relative gap of the loss in those steps; bfloat16 gives a tenth of it
+_UNRELATED_LOSS = 0.05
+_OUTLIER = 100  # times the distance of every other control
 _FLOAT32_STEP = 2.0**-23
 
 
 def screened(baseline: str, controls: Sequence[Control]) -> Calibration:
     """The noise of the fit controls, with the reason for each one that is left out."""
-    reasons = [next(_objections(control), None) for control in controls]
-    fit = [control for control, reason in zip(controls, reasons, strict=True) if reason is None]
-    distances = [_distances(control) for control in fit]
-    runs, used = [], []
-    for control, reason in zip(controls, reasons, strict=True):
-        warnings = [f"has a defect: {found.message}" for found in control.findings[:1]]
-        if reason is None and (outlier := _first_outlying(fit.index(control), distances)):
-            reason = outlier
-        runs.append(ControlRun(path=control.path, rejected=reason, warnings=warnings))
-        if reason is None:
-            used.append(control)
+    reasons = {control.path: next(_objections(control), None) for control in controls}
+    starts = {c.path: _first_distance(c) for c in controls if reasons[c.path] is None}
+    reasons |= _outliers(starts)
+    used = [control for control in controls if reasons[control.path] is None]
     return Calibration(
         baseline=baseline,
-        controls=runs,
+        controls=[
+            ControlRun(path=each.path, rejected=reasons[each.path], warnings=list(_warnings(each)))
+            for each in controls
+        ],
         fingerprints={file: mark for each in used for file, mark in each.fingerprints.items()},
         curves=worst_curves(used),
         tensors=worst_tensors(used),
@@ -59,68 +49,89 @@ def _objections(control: Control) -> Iterator[str]:
     if not control.curves and not control.tensors:
         defect = f" ({control.findings[0].message})" if control.findings else ""
         yield f"it shares no curve or tensor with the baseline{defect}"
-    if not _distances(control):
+    if not _first_distance(control):
         yield "it has no spread: it equals the baseline, so it says nothing about rounding"
-    if start := _unrelated_start(control):
-        yield f"it has so much spread that unrelated data would pass ({start})"
+    for sign in _signs_of_another_run(control):
+        yield f"it has so much spread that unrelated data would pass ({sign})"
 
 
-def _time(step: int | None) -> float:
-    return math.inf if step is None else step
+def _warnings(control: Control) -> Iterator[str]:
+    if control.findings:
+        yield f"has a defect: {control.findings[0].message}"
+    if _starts_beyond_rounding(control):
+        yield (
+            f"has more spread than rounding explains: its first losses differ by "
+            f"{_first_loss_gap(control):.2%}, as with another seed or other data"
+        )
 
 
-def _unrelated_start(control: Control) -> str | None:
-    """Rounding errors may grow to any size, so only the earliest evidence can tell."""
-    loss = next((curve for curve in control.curves if curve.name == LOSS), None)
-    first = min((_time(noise.step) for noise in control.tensors), default=math.inf)
-    if loss is not None:
-        first = min(first, loss.points[0][0])
-    earliest = [n for n in control.tensors if _time(n.step) == first and n.norm and n.error]
-    if _mostly_noise(earliest):
-        return f"its first tensors differ by {_weighted_median(earliest):.0%}"
-    if loss is not None and not earliest and (width := _unrelated_band(loss)):
-        return f"its loss would allow a gap of {width:.1%} from the first step"
-    return None
+def _signs_of_another_run(control: Control) -> Iterator[str]:
+    """Rounding errors may grow to any size, so it takes early evidence to tell."""
+    for tensors in _first_tensors(control):
+        if (error := _typical_error(tensors)) >= ONLY_NOISE:
+            yield f"its first tensors differ by {error:.0%}"
+    gap = _first_loss_gap(control)
+    if control.tensors:  # they are the better witness: a loss near zero is far off by any ratio
+        unrelated = (
+            _starts_beyond_rounding(control) and _typical_error(control.tensors) >= ONLY_NOISE
+        )
+    else:
+        unrelated = gap > _UNRELATED_LOSS
+    if unrelated:
+        yield f"its first losses differ by {gap:.2%}"
 
 
-def _mostly_noise(tensors: Sequence[TensorNoise]) -> bool:
-    return bool(tensors) and _weighted_median(tensors) >= ONLY_NOISE
+def _first_tensors(control: Control) -> list[list[TensorNoise]]:
+    """Those of the run's first step. Gradients can be noisy at once, so they decide last."""
+    steps = [curve.points[0][0] for curve in control.curves]
+    steps += [noise.step for noise in control.tensors if noise.step is not None]
+    first = min(steps, default=None)
+    tensors = [noise for noise in control.tensors if noise.step == first]
+    start, forward = ([n for n in tensors if n.stage is s] for s in (Stage.START, Stage.FORWARD))
+    return [start, forward or tensors]
 
 
-def _weighted_median(tensors: Sequence[TensorNoise]) -> float:
-    ordered = sorted(tensors, key=lambda noise: noise.relative)
+def _typical_error(tensors: Sequence[TensorNoise]) -> float:
+    """The median over elements, so that many small biases do not outvote the weights."""
+    ordered = sorted((n for n in tensors if n.norm and n.error), key=lambda noise: noise.relative)
+    if not ordered:
+        return 0.0
     elements = np.cumsum([noise.elements for noise in ordered])
     return ordered[int(np.searchsorted(elements, elements[-1] / 2))].relative
 
 
-def _unrelated_band(loss: CurveNoise) -> float | None:
-    """The first step's band, where it is as wide as the change that another batch makes."""
-    limit = curve_limit(loss, controls=3, policy=NoisePolicy())
-    change = np.median(np.abs(np.diff(limit.baseline))) if len(limit.steps) > 1 else 0.0
-    width = float(limit.relative[0])
-    return width if width > _WIDE_LOSS_BAND and limit.allowed[0] >= change else None
+def _first_losses(control: Control) -> list[tuple[int, float, float]]:
+    return next((curve.points[:_EARLY_STEPS] for curve in control.curves if curve.name == LOSS), [])
 
 
-def _distances(control: Control) -> dict[Moment, float]:
-    """The typical relative error at each moment at which the control differs at all."""
-    errors = defaultdict(list)
+def _first_loss_gap(control: Control) -> float:
+    return median([relative_to(gap, abs(loss)) for _, loss, gap in _first_losses(control)] or [0.0])
+
+
+def _starts_beyond_rounding(control: Control) -> bool:
+    early = all(step <= _EARLY_STEPS for step, _, _ in _first_losses(control))
+    return early and _first_loss_gap(control) > _BEYOND_ROUNDING
+
+
+def _first_distance(control: Control) -> float:
+    """The typical relative error at the first moment at which the control differs at all."""
+    errors: dict[Moment, list[float]] = defaultdict(list)
     for noise in control.tensors:
         if noise.error:
             errors[Place(step=noise.step, stage=noise.stage).moment].append(noise.relative)
     for curve in control.curves:
-        for step, value, gap in curve.points:
-            if gap:
-                errors[Place(step=step).moment].append(relative_to(gap, abs(value)))
-    return {moment: median(relative) for moment, relative in errors.items()}
+        if point := next((point for point in curve.points if point[2]), None):
+            step, value, gap = point
+            errors[Place(step=step).moment].append(relative_to(gap, abs(value)))
+    return median(errors[min(errors)]) if errors else 0.0
 
 
-def _first_outlying(index: int, distances: Sequence[dict[Moment, float]]) -> str | None:
-    """Whether this control starts far further away than all the others, of which two agree."""
-    others = [*distances[:index], *distances[index + 1 :]]
-    if len(others) < 2:
-        return None
-    start = min(distances[index])
-    usual = max(_FLOAT32_STEP, *(other[min(other)] for other in others))
-    if (times := distances[index][start] / usual) < _OUTLIER:
-        return None
-    return f"it starts {times:,.0f} times as far from the baseline as any other control"
+def _outliers(starts: dict[str, float]) -> dict[str, str]:
+    """The one control that starts far further away than all the others, of which two agree."""
+    if len(starts) < 3:
+        return {}
+    *_, second, furthest = sorted(starts, key=starts.__getitem__)
+    times = starts[furthest] / max(starts[second], _FLOAT32_STEP)
+    if not _OUTLIER <= times < math.inf:
+        return {}
+    return {furthest: f"it starts {times:,.0f} times as far from the baseline as any other control"}
