@@ -1,14 +1,13 @@
 """The model under test, and running it so that every run starts from the same state."""
 
-import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 
+from parity_cli.capture.determinism import capture_rng_state, restore_rng_state
 from parity_cli.capture.export import private
 from parity_cli.model.errors import UsageError
 
@@ -75,13 +74,11 @@ class Subject:
     @contextmanager
     def undisturbed(self) -> Iterator[None]:
         """Undo what the block does to the model and to the random generators."""
-        python_state, numpy_state = random.getstate(), np.random.get_state()
+        generators = capture_rng_state()
         try:
-            with torch.random.fork_rng():
-                yield
+            yield
         finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+            restore_rng_state(generators)
             for module, attributes in self._attributes:
                 vars(module).clear()
                 vars(module).update(attributes)
