@@ -49,6 +49,7 @@ def _evidence(job: Job, outcomes: dict[str, Outcome]) -> Evidence:
         tensors=sorted(tensors, key=lambda item: item.pair.place.moment),
         configs=list((seen.get("configs") or {}).values()),
         resume=job.terms.resume,
+        calibrated=job.noise is not None,
         identities=partial(_identities, job),
     )
 

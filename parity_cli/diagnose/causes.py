@@ -64,7 +64,7 @@ def _gathered(causes: Iterable[Cause]) -> list[Cause]:
 
 
 def _from_values(differences: Sequence[Difference], evidence: Evidence) -> Iterator[Cause]:
-    for witness in _witnesses(differences):
+    for witness in _witnesses(differences, calibrated=evidence.calibrated):
         if causes := _gathered(_explain(witness, evidence)):
             yield from causes
             return
@@ -76,12 +76,12 @@ def _from_values(differences: Sequence[Difference], evidence: Evidence) -> Itera
         yield from saved_state_causes(evidence)
 
 
-def _witnesses(differences: Sequence[Difference]) -> Iterator[Difference]:
+def _witnesses(differences: Sequence[Difference], *, calibrated: bool) -> Iterator[Difference]:
     """The first difference, then those that are not merely its consequences."""
     first = differences[0]
     yield first
     asked = {first.check}
-    faint = _is_faint(first.finding)
+    faint = not calibrated and _is_faint(first.finding)
     for other in differences[1:]:
         found = other.finding
         if other.check == "curves":

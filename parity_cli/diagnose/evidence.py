@@ -33,6 +33,7 @@ class Evidence:
     tensors: list[ComparedPair] = field(default_factory=list)  # of every check, in order of time
     configs: list[tuple[Config, Config]] = field(default_factory=list)
     resume: bool = False
+    calibrated: bool = False  # so a difference that was reported is not rounding
     # Reads a step's metrics rows again, for the fields that no check compares.
     identities: Callable[[int], tuple[StepIdentity | None, StepIdentity | None]]
 

@@ -70,12 +70,17 @@ def about_factor(factor: float, sizes: list[Size]) -> str:
     for power, words in _POWERS.items():
         for size in sizes:
             if math.isclose(factor, size.value**power, rel_tol=0.01):
-                question = _QUESTIONS.get(power, "a norm reduced over replicas?")
-                return f", which equals {words}{size.name} ({size.value:g}): {question}"
-    for power, question in _QUESTIONS.items():
-        if any(math.isclose(factor, size**power, rel_tol=0.01) for size in _USUAL_SIZES):
-            return f": if {factor**power:.0f} counts ranks or micro-batches, {question}"
+                return f", which equals {words}{size.name} ({size.value:g}): {_question(power)}"
+    for power, words in _POWERS.items():
+        for value in _USUAL_SIZES:
+            if math.isclose(factor, value**power, rel_tol=0.005):
+                which = f", which is {words}{value}" if words else ""
+                return f"{which}: if {value} counts ranks or micro-batches, {_question(power)}"
     return ""
+
+
+def _question(power: float) -> str:
+    return _QUESTIONS.get(power, "a norm reduced over replicas?")
 
 
 def about_offset(offset: float, sizes: list[Size]) -> str:

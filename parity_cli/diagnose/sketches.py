@@ -85,10 +85,19 @@ class SketchPair:
             f"the same norm, sum and extremes, at a relative L2 distance of {self.gap.relative:.2g}"
         )
         data = {"rel_l2": self.gap.relative}
+        if self._keeps_its_diagonal(max(3 * self.background, 10 * apart, 1e-6)):
+            statement = f"looks transposed: it has the baseline's diagonal, and {same}"
+            return Explanation(code="transposed", statement=statement, data=data)
         statement = f"holds the baseline's values in another order: {same}"
-        if len(ours.shape) > 1 and ours.shape[0] == ours.shape[1]:
-            statement += "; to tell whether it is transposed, save it and use `compare-tensors`"
         return Explanation(code="permuted", statement=statement, data=data)
+
+    def _keeps_its_diagonal(self, noise: float) -> bool:
+        """Moving only a few rows may leave the diagonal too, but then little else differs."""
+        ours, theirs = self.baseline.recorded.diagonal, self.candidate.recorded.diagonal
+        if ours is None or theirs is None or not self.baseline.shape or self.gap.relative < 0.2:
+            return False
+        typical = self.baseline.figures.l2 / math.sqrt(self.baseline.shape[0])
+        return abs(theirs - ours) <= noise * typical
 
     def _zero_block(self) -> Explanation | None:
         """Zeroing takes out of the squared norm just what it adds to the squared distance."""

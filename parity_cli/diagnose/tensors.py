@@ -149,7 +149,8 @@ class _Inquiry:
         kind = _kind(item)
         similar = [other for other in peers if _kind(other) == kind]
         fitting = [item, *(o for o in similar if o is not item and self._also_fits(found, o))]
-        for member in fitting:
+        twins = [other for other in peers if other.pair.name == found.data.get("tied_to")]
+        for member in (*fitting, *twins):
             self._open.pop(id(member), None)
         names = [member.pair.name for member in fitting]
         others = {other.pair.name for other in self._evidence.tensors} - set(names)

@@ -62,6 +62,7 @@ class Recorded(Struct, frozen=True, gc=False):
     flattened_calls: int  # activations with one axis for samples and positions: calls on all ranks
     drifted_ranks: tuple[int, ...]  # whose replica differs from the lowest rank's
     drift: float | None  # their largest relative L2 distance from it
+    diagonal: float | None = None  # the sum of t[i, i, ...], where the first two axes are as long
 
 
 class Summary(Struct, frozen=True, gc=False):

@@ -62,6 +62,7 @@ class SummaryRecord(Struct, kw_only=True, gc=False):
     zeros: int = 0
     infinities: int = 0
     precision_bits: int | None = None
+    diagonal: float | None = None
     indexing: str | None = None
     scale: Size = 1
     micro_batches: Size = 1
@@ -195,6 +196,7 @@ def _recorded(record: SummaryRecord) -> Recorded:
         zeros=record.zeros,
         infinities=record.infinities,
         precision_bits=record.precision_bits,
+        diagonal=record.diagonal,
         indexing=record.indexing and intern(record.indexing),
         scale=record.scale,
         micro_batches=record.micro_batches,

@@ -85,6 +85,9 @@ def _tensor_summary(name: str, holders: list[tuple[RankReport, Piece]]) -> Row:
     surveys = [p.survey.keyed(index) if private else p.survey for index, p in enumerate(pieces)]
     row = _summary(total(surveys), first.box.whole, first.layout["dtype"])
     row |= {"layout": first.layout, "replica": _replica_record(list(shards.values()))}
+    diagonals = [piece.diagonal for piece in pieces if piece.diagonal is not None]
+    if len(diagonals) == len(pieces) and row["finite"] and not private:
+        row["diagonal"] = math.fsum(diagonals)
     if private:
         row["indexing"] = f"shards:{len(pieces)}"
     elif first.values is not None and row["elements"] == math.prod(first.box.whole):
@@ -171,6 +174,10 @@ def _in_execution_order(
             for path in _lineage("" if name == MODEL_OUTPUT else probes.module_of(name)):
                 entered.setdefault(path, position)
     stages = list(probes.PROBE_STAGES)
+    tied = {name: names for report in reports for names in report.tensors.tied for name in names}
+
+    def entry(name: str) -> int:
+        return next((entered[path] for path in _lineage(name) if path in entered), 0)
 
     def moment(item: tuple[int, tuple[str, str]]) -> tuple[int, float, int]:
         position, (stage, name) = item
@@ -179,7 +186,7 @@ def _in_execution_order(
         if stage == probes.ACTIVATION_GRAD:
             return stages.index(stage), -forward.get(name, 0), 0
         if stage == probes.GRAD_BEFORE_CLIP:
-            start = next((entered[path] for path in _lineage(name) if path in entered), 0)
+            start = min(map(entry, tied.get(name, [name])))  # a tied one waits for every use
             return stages.index(probes.ACTIVATION_GRAD), 0.5 - start, -position
         return stages.index(stage), 0, position
 

@@ -18,6 +18,7 @@ from parity_cli.model import probes
 from parity_cli.numerics.survey import Survey
 
 PieceKey = tuple[str, str, str | None]  # stage, name, optimizer state
+_WITH_DIAGONAL = (probes.WEIGHT_BEFORE, probes.GRAD_BEFORE_CLIP)  # where a transposition starts
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Piece:
     layout: dict[str, Any]
     survey: Survey
     values: NDArray[np.float64] | None
+    diagonal: float | None = None
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Tensors:
     pieces: dict[PieceKey, Piece] = field(default_factory=dict)
     # Stage -> the norm of each gradient's part. A tied parameter counts once.
     norms: dict[str, dict[tuple[str, Box], float]] = field(default_factory=dict)
+    tied: list[list[str]] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -86,6 +89,13 @@ def watch(model: Model, optimizers: Sequence[Optimizer], selection: Selection) -
     return list(watched.values())
 
 
+def _diagonal(values: Tensor, box: Box) -> Tensor | None:
+    """This part's sum of t[i, i, ...], which transposing keeps and other reorderings do not."""
+    if len(box.whole) < 2 or box.whole[0] != box.whole[1] or values.shape != box.shape:
+        return None
+    return real(values.diagonal(box.offsets[0] - box.offsets[1])).sum(dtype=torch.float64)
+
+
 class ParameterProbes:
     """One step's readings. Each is taken at most once: the first call counts."""
 
@@ -131,6 +141,7 @@ class ParameterProbes:
             for state, tensor in found.state() if probes.OPTIMIZER_STATE in self._stages else ():
                 self._probe([probes.OPTIMIZER_STATE], found.probed, tensor, state=state)
         tensors = Tensors({key: piece() for key, piece in self._pieces.items()})
+        tensors.tied = [found.names for found in self._watched if len(found.names) > 1]
         for stage, parts, norms in self._norms:
             tensors.norms.setdefault(stage, {}).update(zip(parts, norms(), strict=True))
         return tensors
@@ -169,8 +180,10 @@ class ParameterProbes:
         survey = start_survey(values, box.starts())
         small = tensor.numel() <= self._exact_up_to and not tensor.is_complex()
         kept = real(values).to(torch.float64, copy=True) if small else None
+        trace = _diagonal(values, box) if not small and stages[0] in _WITH_DIAGONAL else None
 
         def piece() -> Piece:
-            return Piece(box, layout, survey(), None if kept is None else kept.cpu().numpy())
+            numbers = None if kept is None else kept.cpu().numpy()
+            return Piece(box, layout, survey(), numbers, None if trace is None else trace.item())
 
         self._pieces |= dict.fromkeys(keys, piece)
