@@ -41,7 +41,8 @@ def compare_streams(
     unlisted = len(differing) - len(findings)
     parts_at = differing[0][0] if differing else None
     if parts_at is not None and (cause := _shift(baseline, candidate, parts_at)):
-        findings[0].details["cause"] = cause
+        details = findings[0].details
+        details.update(cause=cause, next=details.pop("next"))
     findings += map(unreadable, [*baseline.problems, *candidate.problems])
     findings += _on_lengths(baseline, candidate, last_step)
     agreed = [step for step in judged if parts_at is not None and step < parts_at]

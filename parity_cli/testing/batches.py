@@ -27,6 +27,7 @@ from parity_cli.model.errors import UsageError
 from parity_cli.model.report import Report
 from parity_cli.numerics.dtypes import decode
 from parity_cli.numerics.loading import load
+from parity_cli.policy.terms import Terms
 from parity_cli.readers.tensors import from_array
 from parity_cli.testing.comparisons import compare_values
 from parity_cli.testing.judging import Judge
@@ -38,8 +39,12 @@ _PREVIEW_VALUES = 6
 _PREVIEW_CHARACTERS = 40
 
 
-def _fields(leaves: dict[str, Any]) -> Fields:
-    return {path: _field(leaf, path) for path, leaf in leaves.items()}
+def _fields(leaves: dict[str, Any], terms: Terms | None = None) -> Fields:
+    """What `terms` ignores is not read, so it may be any object."""
+    return {
+        path: _field("" if terms and terms.ignores(path) else leaf, path)
+        for path, leaf in leaves.items()
+    }
 
 
 def _field(leaf: object, path: str) -> Field:
@@ -130,7 +135,7 @@ def compare_batch_stream(
     theirs = _Drawn("candidate", candidate, steps, first_step)
     last_step = None if steps is None else first_step + steps - 1
     for step in count(first_step):
-        drawn = ours.draw(), theirs.draw()
+        drawn = ours.draw(judge.terms), theirs.draw(judge.terms)
         if not all(drawn):
             streams = ours.counted_to_its_end(), theirs.counted_to_its_end()
             break
@@ -164,10 +169,10 @@ class _Drawn:
         self._rest: Iterator[object] = islice(loader, most)
         self._ended = False
 
-    def draw(self) -> bool:
+    def draw(self, terms: Terms) -> bool:
         for batch in self._rest:
             self.latest = flatten(batch, keep_types=True)
-            self.batches[self._first + len(self.batches)] = _fields(self.latest)
+            self.batches[self._first + len(self.batches)] = _fields(self.latest, terms)
             return True
         self._ended = True
         return False

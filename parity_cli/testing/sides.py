@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from parity_cli.api.tensor_engine import in_memory
 from parity_cli.checks.tensors.evidence import SetPair
-from parity_cli.model.errors import EvidenceError
+from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.report import NotChecked
 from parity_cli.model.tensors import TensorSet
@@ -36,10 +36,26 @@ def _as_set(value: object, role: str) -> TensorSet:
         step = value.metadata.get("step")
         held = in_memory(value.tensors, role, step=step if isinstance(step, int) else None)
         return replace(held, metadata=value.metadata)
-    leaves = flatten(value)
-    plain = {name: leaf for name, leaf in leaves.items() if is_plain(leaf)}
-    arrays = {name: leaf for name, leaf in leaves.items() if name not in plain}
-    return replace(in_memory(arrays, role), values=plain)
+    content = in_memory({}, role)
+    for name, leaf in flatten(value).items():
+        _add(content, name, leaf)
+    return content
+
+
+def _add(content: TensorSet, name: str, leaf: object) -> None:
+    """An object such as a key-value cache blocks the verdict, unless its name is ignored."""
+    if is_plain(leaf):
+        content.values[name] = leaf
+        return
+    try:
+        content.tensors[name] = from_array(leaf, repr(name))
+    except UsageError:
+        content.unreadable[name] = EvidenceError(
+            f"the {content.label}",
+            f"{name} is a {type(leaf).__name__} that holds no numbers that parity reads",
+            f"convert it to tensors, or leave it out with ignore={name!r}",
+            code="uninterpreted",
+        )
 
 
 def one_tensor(name: str, value: object, role: str) -> TensorSet:

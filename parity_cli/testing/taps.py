@@ -59,11 +59,10 @@ class TapRegistry(Mapping[str, Any]):
         """`tap`, whatever the scope. `occurrence` says which use of the name this is."""
         if not self.wants(full_name):
             return
-        if _is_capturing_a_graph():
-            raise RuntimeError(
-                f"{full_name!r} cannot be tapped while a graph is being captured: it has no value "
-                "yet. Run the model eagerly, or disable the taps."
-            )
+        torch = sys.modules.get("torch")
+        if torch is not None and _is_capturing_a_graph(torch):
+            # Raised in traced code, the error would only send the compiler back to eager mode.
+            torch.compiler.disable(_refuse)(full_name)
         for name, leaf in flatten(value, full_name).items():
             copy = host_copy(leaf, name)
             self._taps[self._unused(name, occurrence)] = copy
@@ -130,10 +129,14 @@ class TapRegistry(Mapping[str, Any]):
 NULL_TAPS = TapRegistry(enabled=False)
 
 
-def _is_capturing_a_graph() -> bool:
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return False
+def _is_capturing_a_graph(torch: Any) -> bool:
     if torch.compiler.is_compiling():
         return True
     return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def _refuse(name: str) -> None:
+    raise RuntimeError(
+        f"{name!r} cannot be tapped while a graph is being captured: it has no value yet. "
+        "Run the model eagerly, or disable the taps."
+    )

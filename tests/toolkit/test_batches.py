@@ -100,7 +100,7 @@ def test_real_loaders_agree_by_their_seed(compare):
 
 
 def test_ignoring_every_field_compares_nothing():
-    assert compare_batch_stream([{"x": 1, "id": 1}], [{"x": 1, "id": 2}], ignore="id").passed
+    assert compare_batch_stream([{"x": 1, "id": 1}], [{"x": 1, "id": object()}], ignore="id").passed
     assert compare_batch_stream(batches(), batches(), ignore="*").verdict == "BLOCKED"
 
 

@@ -93,6 +93,7 @@ def test_taps_are_copies_in_order_with_every_occurrence():
     assert not NULL_TAPS.names()
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo")
 def test_a_tap_refuses_a_graph_capture():
     class Tapped(nn.Module):
         def forward(self, x):
@@ -100,6 +101,8 @@ def test_a_tap_refuses_a_graph_capture():
 
     with pytest.raises(RuntimeError, match="graph is being captured"):
         torch.export.export(Tapped(), (torch.ones(2),))
+    with pytest.raises(RuntimeError, match="graph is being captured"):
+        torch.compile(Tapped(), backend="eager")(torch.ones(2))
 
 
 class WrongBackward(torch.autograd.Function):

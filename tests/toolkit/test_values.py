@@ -111,6 +111,12 @@ def test_a_list_of_numbers_is_a_tensor_unless_that_would_round_it():
     assert not compare_values([2**60, 0.5], [2**60 + 1, 0.5]).passed
 
 
+def test_an_unknown_object_blocks_unless_ignored():
+    output = {"logits": torch.ones(2), "cache": object()}
+    assert outcome(compare_values(output, output)) == ("BLOCKED", "uninterpreted", "uninterpreted")
+    assert compare_values(output, output, ignore="cache").passed
+
+
 def test_two_values_under_one_name_are_rejected():
     with pytest.raises(UsageError, match=r"a\.b"):
         compare_values({"a.b": 1.0, "a": {"b": 2.0}}, {"a.b": 2.0})
