@@ -26,7 +26,7 @@ _UNKNOWN_STAGE = _STAGE_ORDER[Stage.CHECKPOINT] - 0.5
 Moment = tuple[float, float, float]
 
 
-class Place(Struct, frozen=True, kw_only=True):
+class Place(Struct, frozen=True, kw_only=True, gc=False):
     """Where something was observed. What the evidence does not tell is None."""
 
     step: int | None = None

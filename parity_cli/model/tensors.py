@@ -1,7 +1,12 @@
-"""Tensors as readers describe them: where the bytes are, not the bytes."""
+"""Tensors as readers describe them: where the bytes are, not the bytes.
+
+Records that exist once for each tensor are `gc=False`, here and in the engine. They form no
+cycles, and searching them for any would take as long as measuring a small tensor.
+"""
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -24,7 +29,8 @@ DTYPE_BITS = {
 }
 
 
-def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+@lru_cache(maxsize=1024)
+def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The strides of elements that lie in order."""
     strides = [1] * len(shape)
     for axis in range(len(shape) - 1, 0, -1):
@@ -37,7 +43,7 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
-class Piece(Struct, frozen=True, kw_only=True):
+class Piece(Struct, frozen=True, kw_only=True, gc=False):
     """A box of a tensor. Its element i is `sum(i * strides)` elements after byte `offset`."""
 
     source: ByteSource
@@ -51,7 +57,7 @@ class Piece(Struct, frozen=True, kw_only=True):
     negate: bool = False
 
 
-class StoredTensor(Struct, frozen=True, kw_only=True):
+class StoredTensor(Struct, frozen=True, kw_only=True, gc=False):
     """A whole logical tensor. Its pieces tile it exactly and lie inside their sources."""
 
     dtype: str

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from queue import SimpleQueue
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.numerics import tiling
+from parity_cli.numerics.measurement import Index
 from parity_cli.numerics.request import Measured, Request
 from parity_cli.numerics.task import Result, measure_tiles
 from parity_cli.numerics.tiling import Tile, is_sequential, request_bytes, tiles
@@ -19,6 +21,8 @@ Results = Generator[tuple[Tile, Result], None, None]
 # Each thread holds two tiles, so this bounds the memory. --threads overrides it.
 _MOST_CORES = 8
 _BATCH_TILES = 512
+# Under this much for each pair the time goes to Python, and threads only contend for it.
+_THREADED_PAIR_BYTES = 128 << 10
 CLUSTER_BATCH_BYTES = 512 << 20
 _CLUSTER_BATCHES = 256  # small inputs are still spread over this many tasks
 
@@ -36,16 +40,22 @@ def measure_pairs(requests: Sequence[Request], workers: Workers | None = None) -
     """One result for each request: its measurement, or why its bytes could not be read."""
     workers = workers or Workers()
     total, done = sum(map(request_bytes, requests)), 0
-    parts: list[list[tuple[tuple[int, ...], Result]]] = [[] for _ in requests]
+    merged: list[Result] = [Measured()] * len(requests)
+    parts: dict[int, list[tuple[Index, Result]]] = defaultdict(list)
     failed: set[int] = set()
     with closing(_run(requests, workers, total, failed)) as results:
         for tile, result in results:
-            parts[tile.number].append((tile.corner, result))
+            if tile.corner:
+                parts[tile.number].append((tile.corner, result))
+            else:
+                merged[tile.number] = result
             if isinstance(result, EvidenceError):
                 failed.add(tile.number)
             if workers.progress:
                 workers.progress(done := done + tile.bytes, total)
-    return [_merge([result for _, result in sorted(found)]) for found in parts]
+    for number, found in parts.items():
+        merged[number] = _merge([result for _, result in sorted(found)])
+    return merged
 
 
 def _merge(results: list[Result]) -> Result:
@@ -54,7 +64,7 @@ def _merge(results: list[Result]) -> Result:
         if isinstance(result, EvidenceError):
             return result
         measured.append(result)
-    return reduce(Measured.merge, measured) if measured else Measured()
+    return reduce(Measured.merge, measured)
 
 
 def _run(requests: Sequence[Request], workers: Workers, total: int, failed: set[int]) -> Results:
@@ -64,17 +74,19 @@ def _run(requests: Sequence[Request], workers: Workers, total: int, failed: set[
         size = max(4 * tiling.TILE_BYTES, min(CLUSTER_BATCH_BYTES, total // _CLUSTER_BATCHES))
         return measure_on_cluster(workers.scheduler, _batches(requests, failed, size))
     batches = _batches(requests, failed, tiling.TILE_BYTES)
-    threads = workers.threads or _default_threads(requests)
+    threads = workers.threads or _default_threads(requests, total)
     if threads == 1 or total <= tiling.TILE_BYTES:
         return (pair for batch in batches for pair in zip(batch, measure_tiles(batch), strict=True))
     return _measure_on_threads(batches, threads)
 
 
-def _default_threads(requests: Sequence[Request]) -> int:
+def _default_threads(requests: Sequence[Request], total: int) -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    if total < _THREADED_PAIR_BYTES * len(requests):
+        cores = 1
     sides = (side for request in requests for side in (request.baseline, request.candidate))
-    in_flight = (piece.source.concurrency for side in sides for piece in side.pieces[:1])
+    in_flight = {side.pieces[0].source.concurrency for side in sides if side.pieces}
     return max([min(cores, _MOST_CORES), *in_flight])
 
 
@@ -83,9 +95,11 @@ def _batches(requests: Sequence[Request], failed: set[int], size: int) -> Iterat
     batch: list[Tile] = []
     held = 0
     for number, request in enumerate(requests):
-        divisible = not (is_sequential(request.baseline) or is_sequential(request.candidate))
+        divisible = True
         for position, tile in enumerate(tiles(number, request)):
-            if (held >= size or len(batch) >= _BATCH_TILES) and (divisible or not position):
+            if position == 1:
+                divisible = not any(map(is_sequential, (request.baseline, request.candidate)))
+            if divisible and (held >= size or len(batch) >= _BATCH_TILES):
                 yield batch
                 batch, held = [], 0
             if number in failed:

@@ -1,7 +1,9 @@
 """Measuring two flat arrays: in C where it is built and knows the dtypes, else in NumPy."""
 
 import math
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +25,12 @@ def _kind(dtype: str) -> tuple[int, bytes] | None:
 
 def reads_in_place(dtypes: tuple[str, str]) -> bool:
     """Whether only C will touch such arrays. It alone survives the loss of a mapped page."""
-    return bool(backend.VARIANTS) and "float64" not in dtypes and all(map(_kind, dtypes))
+    return bool(backend.VARIANTS) and _stay_in_c(dtypes)
+
+
+@cache
+def _stay_in_c(dtypes: tuple[str, str]) -> bool:
+    return "float64" not in dtypes and all(map(_kind, dtypes))
 
 
 def measure(
@@ -40,12 +47,24 @@ def measure(
     return measured or twin.measure(baseline, candidate, dtypes, closeness, locate)
 
 
+@cache
+def _number_type(dtype: str) -> type[int] | type[float]:
+    return int if is_integer(dtype) else float
+
+
 def _for_c(stored: Array, dtype: str) -> tuple[Array, int, bytes] | None:
     if kind := _kind(dtype):
         return stored, *kind
     if is_integer(dtype) and item_bytes(dtype) < 8:
         return stored.astype(np.float64), _KINDS["float64"], b""
     return None
+
+
+@cache
+def _scan() -> Callable[..., Any]:
+    from parity_cli.numerics._kernel import scan
+
+    return scan
 
 
 def _measure_in_c(
@@ -55,23 +74,21 @@ def _measure_in_c(
     closeness: Closeness,
     locate: Locate,
 ) -> Measurement | None:
-    from parity_cli.numerics._kernel import scan
-
     b, c = _for_c(baseline, dtypes[0]), _for_c(candidate, dtypes[1])
     if b is None or c is None:
         return None
     bounds = closeness.atol, closeness.rtol, closeness.equal_nan
-    counts, gaps, moments, largest, found = scan(
+    counts, gaps, moments, largest, found = _scan()(
         len(backend.VARIANTS) - 1, len(baseline), *b, *c, *bounds
     )
     if "float64" in dtypes:
         sizes = (*largest, found[2][3] if found[2] else 0.0)
         if any(size and not _SAFE_TO_SQUARE[0] < size < _SAFE_TO_SQUARE[1] for size in sizes):
             return None
-    as_b, as_c = (int if is_integer(dtype) else float for dtype in dtypes)
-    first, first_unmatched, worst, furthest = (
+    as_b, as_c = _number_type(dtypes[0]), _number_type(dtypes[1])
+    first, first_unmatched, worst, furthest = [
         item and Element(locate(item[0]), as_b(item[1]), as_c(item[2]), item[3]) for item in found
-    )
+    ]
     differing, outside, non_finite, unmatched = counts
     mean_b, mean_c, bb, cc, bc = moments
     spread_b, spread_c = math.sqrt(max(bb, 0.0)), math.sqrt(max(cc, 0.0))

@@ -13,7 +13,7 @@ Index = tuple[int, ...]
 Locate = Callable[[int], Index]  # from a position in a flat part to an index of the whole tensor
 
 
-class Element(Struct, frozen=True):
+class Element(Struct, frozen=True, gc=False):
     """One position of both tensors, and the figure that singled it out."""
 
     index: Index
@@ -22,7 +22,7 @@ class Element(Struct, frozen=True):
     score: float
 
 
-class Moments(Struct, frozen=True):
+class Moments(Struct, frozen=True, gc=False):
     """The mean of one side's values, and the L2 norm of their distances from it."""
 
     offset: float = 0.0
@@ -37,7 +37,7 @@ class Moments(Struct, frozen=True):
         return (other.origin - self.origin) + (other.offset - self.offset)
 
 
-class Measurement(Struct, frozen=True, kw_only=True):
+class Measurement(Struct, frozen=True, kw_only=True, gc=False):
     """With b the baseline and c the candidate. Sums leave out positions that are not finite.
 
     A figure is NaN where there are no elements, or some are `unmatched`.
@@ -95,7 +95,9 @@ class Measurement(Struct, frozen=True, kw_only=True):
     def cosine(self) -> float:
         if not self.differing:
             return self._defined(1.0)
-        b, c = self.baseline_norm, self.candidate_norm
+        return self._cosine(self.baseline_norm, self.candidate_norm)
+
+    def _cosine(self, b: float, c: float) -> float:
         if not (b and c):
             return self._defined(0.0)
         centred = self.correlation * (self.baseline.spread / b) * (self.candidate.spread / c)
@@ -107,8 +109,8 @@ class Measurement(Struct, frozen=True, kw_only=True):
         """<c, b> / <b, b>: the factor that best turns the baseline into the candidate."""
         if not self.differing:
             return self._defined(1.0)
-        norm = self.baseline_norm
-        return self.cosine * (self.candidate_norm / norm) if norm else math.nan
+        b, c = self.baseline_norm, self.candidate_norm
+        return self._cosine(b, c) * (c / b) if b else math.nan
 
     @property
     def label_agreement(self) -> float:
@@ -170,7 +172,7 @@ def _merge_moments(first: Measurement, second: Measurement) -> tuple[Moments, Mo
     return baseline, candidate, correlation
 
 
-class Closeness(Struct, frozen=True):
+class Closeness(Struct, frozen=True, gc=False):
     """An element is outside when abs(c - b) > atol + rtol * abs(b), evaluated in float64."""
 
     atol: float = 0.0

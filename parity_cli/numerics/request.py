@@ -9,7 +9,7 @@ from parity_cli.numerics.measurement import Closeness, Measurement
 from parity_cli.numerics.rows import RATIO_METRICS, Ratio, add
 
 
-class Request(Struct, frozen=True):
+class Request(Struct, frozen=True, gc=False):
     """Two tensors of equal shape. They may differ in dtype, chunking, strides and place."""
 
     baseline: StoredTensor
@@ -21,7 +21,7 @@ class Request(Struct, frozen=True):
     mask: StoredTensor | None = None  # of the same shape; selects the elements of `masked`
 
 
-class Measured(Struct, frozen=True):
+class Measured(Struct, frozen=True, gc=False):
     whole: Measurement = Measurement()
     masked: Measurement = Measurement()
     ratios: dict[str, Ratio] = {}

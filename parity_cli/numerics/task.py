@@ -5,21 +5,20 @@ import os
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 import numpy as np
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import ByteSource
-from parity_cli.model.tensors import StoredTensor
+from parity_cli.model.tensors import DTYPE_BITS, Piece, StoredTensor
 from parity_cli.numerics import kernel
-from parity_cli.numerics.dtypes import Array, decode, item_bytes, storage
+from parity_cli.numerics.dtypes import Array, decode, storage
 from parity_cli.numerics.loading import load
 from parity_cli.numerics.measurement import Measurement
 from parity_cli.numerics.request import Measured
 from parity_cli.numerics.rows import measure_ratio
 from parity_cli.numerics.tiling import Tile, is_remote
-from parity_cli.numerics.views import bytewise, is_plain
+from parity_cli.numerics.views import is_plain
 
 Result = Measured | EvidenceError
 
@@ -43,18 +42,20 @@ class _Reader:
             os.close(self._files.popitem()[1])
 
     def _open(self, source: ByteSource) -> int:
-        if id(source) not in self._files:
+        if (file := self._files.get(id(source))) is None:
             if len(self._files) == _OPEN_FILES:
                 self.close()
-            self._files[id(source)] = os.open(source.local_path or "", os.O_RDONLY)
-        return self._files[id(source)]
+            file = self._files[id(source)] = os.open(source.local_path or "", os.O_RDONLY)
+        return file
 
     def read(self, source: ByteSource, offset: int, length: int) -> bytes | memoryview:
         if source.local_path is not None and hasattr(os, "pread"):
-            with suppress(OSError):  # the source's own read says what is wrong
+            try:
                 content = os.pread(self._open(source), length, offset)
-                if len(content) == length:
-                    return content
+            except OSError:  # the source's own read says what is wrong
+                content = b""
+            if len(content) == length:
+                return content
         elif is_remote(source) and (ranges := self._joined.get(source)):
             start, end = ranges[bisect_right(ranges, offset, key=lambda joined: joined[0]) - 1]
             if start <= offset and offset + length <= end:
@@ -63,27 +64,32 @@ class _Reader:
                 return self._fetched[source, start][offset - start :][:length]
         return source.read(offset, length)
 
-    def mapped(self, tensor: StoredTensor) -> Array | None:
-        """The file's own pages, where they are the tensor. They are released with the array."""
-        length = tensor.elements * item_bytes(tensor.dtype)
-        if length < _SMALL_RANGE or len(tensor.pieces) > 1:
-            return None
-        piece = bytewise(tensor).pieces[0]
-        if piece.source.local_path is None or not is_plain(piece):
+    def flat(self, tensor: StoredTensor) -> Array:
+        """The stored elements. Where it pays, they are the file's own pages."""
+        piece = tensor.pieces[0]
+        if len(tensor.pieces) > 1 or DTYPE_BITS[tensor.dtype] < 8 or not is_plain(piece):
+            return load(tensor, self.read).reshape(-1)
+        pages = self._map(piece) if piece.length >= _SMALL_RANGE else None
+        content = pages or self.read(piece.source, piece.offset, piece.length)
+        return np.frombuffer(content, storage(tensor.dtype))
+
+    def _map(self, piece: Piece) -> memoryview | None:
+        """The pages are released with the last view of them."""
+        if piece.source.local_path is None:
             return None
         lead = piece.offset % mmap.ALLOCATIONGRANULARITY
         try:
             file, start = self._open(piece.source), piece.offset - lead
-            pages = mmap.mmap(file, lead + length, access=mmap.ACCESS_READ, offset=start)
+            pages = mmap.mmap(file, lead + piece.length, access=mmap.ACCESS_READ, offset=start)
         except (OSError, ValueError):
             return None
-        self._mapped.append((piece.source, piece.offset + length))
-        return np.frombuffer(pages, storage(tensor.dtype), offset=lead)
+        self._mapped.append((piece.source, piece.offset + piece.length))
+        return memoryview(pages)[lead:]
 
     def mappings_held(self) -> bool:
         """Whether no mapped file shrank. The rest of a cut page reads as zeros, with no signal."""
         mapped, self._mapped = self._mapped, []
-        return all(source.size() >= end for source, end in mapped)
+        return not mapped or all(source.size() >= end for source, end in mapped)
 
 
 def _join_small_ranges(batch: Sequence[Tile]) -> dict[ByteSource, list[tuple[int, int]]]:
@@ -105,12 +111,9 @@ def _join_small_ranges(batch: Sequence[Tile]) -> dict[ByteSource, list[tuple[int
 
 def _measure_in_place(tile: Tile, reader: _Reader, dtypes: tuple[str, str]) -> Measurement | None:
     """None where a file changed under its mapping: reading it plainly then tells how."""
-    sides = []
-    for tensor in (tile.part.baseline, tile.part.candidate):
-        pages = reader.mapped(tensor)
-        sides.append(load(tensor, reader.read).reshape(-1) if pages is None else pages)
+    b, c = reader.flat(tile.part.baseline), reader.flat(tile.part.candidate)
     try:
-        whole = kernel.measure(sides[0], sides[1], dtypes, tile.part.closeness, tile.locate)
+        whole = kernel.measure(b, c, dtypes, tile.part.closeness, tile.locate)
     except OSError:
         whole = None
     return whole if reader.mappings_held() else None

@@ -26,7 +26,7 @@ _CROSSED_TILE_BYTES = 64 << 20
 _FEW_PIECES = 16
 
 
-class Tile(Struct, frozen=True):
+class Tile(Struct, frozen=True, gc=False):
     """Views of one box, with the axes in reading order."""
 
     number: int  # of the request
@@ -116,11 +116,11 @@ def _cutter(tensor: StoredTensor, axes: Index) -> Callable[[Index, Index], Store
 
 def tiles(number: int, request: Request) -> Iterator[Tile]:
     baseline, candidate, mask = request.baseline, request.candidate, request.mask
-    if not baseline.elements:
+    if not (total := baseline.elements):
         return
-    elements = max(1, TILE_BYTES // max(item_bytes(baseline.dtype), item_bytes(candidate.dtype)))
-    whole_rows = any(name in ROW_METRICS for name in request.ratios)
-    if not baseline.shape or (baseline.elements <= elements and not whole_rows):
+    elements = TILE_BYTES // max(item_bytes(baseline.dtype), item_bytes(candidate.dtype)) or 1
+    whole_rows = not set(request.ratios).isdisjoint(ROW_METRICS)
+    if not baseline.shape or (total <= elements and not whole_rows):
         yield Tile(number, request)
         return
     axes, sizes = _plan(request, elements, whole_rows)

@@ -68,6 +68,8 @@ def is_plain(piece: Piece) -> bool:
     """Whether the piece's bytes are its values as they are, in row-major order."""
     if piece.big_endian or piece.conjugate or piece.negate:
         return False
+    if piece.strides == row_major(piece.shape):
+        return True
     expected = 1
     for size, stride in zip(reversed(piece.shape), reversed(piece.strides), strict=True):
         if size != 1 and stride != expected:

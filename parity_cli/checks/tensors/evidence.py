@@ -26,7 +26,7 @@ class SetPair:
         return self.candidate.step if self.baseline.step is None else self.baseline.step
 
 
-class Pair(Struct, frozen=True, kw_only=True):
+class Pair(Struct, frozen=True, kw_only=True, gc=False):
     """Two tensors under one name, after renames and transforms. Their shapes may differ.
 
     `numerics.loading.load_array` reads one within a bound on its size, and `numerics.views`
@@ -43,7 +43,7 @@ class Pair(Struct, frozen=True, kw_only=True):
     is_number: bool = False  # a Python float of both files, held as a tensor so as to be judged
 
 
-class ComparedPair(Struct, frozen=True):
+class ComparedPair(Struct, frozen=True, gc=False):
     pair: Pair
     row: TensorRow
     measured: Measured | None  # None where the shapes differ or the bytes could not be read

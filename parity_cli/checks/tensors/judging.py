@@ -1,13 +1,12 @@
 """The verdict on one measured pair."""
 
 import math
-from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from parity_cli.checks.tensors.evidence import Pair
 from parity_cli.checks.tensors.limits import Standard
-from parity_cli.checks.tensors.pairing import located
 from parity_cli.model.exhibits import TensorRow
 from parity_cli.model.verdict import Verdict
 from parity_cli.numerics.measurement import Element, Measurement, Number
@@ -17,11 +16,9 @@ from parity_cli.policy.tensors import MetricBound, TensorLimit
 from parity_cli.policy.terms import Terms
 
 _ALWAYS_LISTED = ("max_abs", "mean_abs", "rel_l2", "pcc", "cosine")
-_NOT_MEASURED: dict[str, Any] = dict.fromkeys(("max_abs", "rel_l2", "pcc"))
-_EMPTY = {"differing": 0, "non_finite": 0, "max_abs": 0.0, "mean_abs": 0.0, "rel_l2": 0.0}
 
 
-class Judgement(Struct, frozen=True, kw_only=True):
+class Judgement(Struct, frozen=True, kw_only=True, gc=False):
     verdict: Verdict | None  # None: measured but not judged
     code: str = ""  # of the finding, where it is not PASS
     over_limit: float | None = None
@@ -114,32 +111,48 @@ def plain(value: Number) -> float | int | str:
 def tensor_row(
     pair: Pair, limit: TensorLimit, measured: Measured | None, judgement: Judgement
 ) -> TensorRow:
-    cast = pair.candidate.dtype != pair.baseline.dtype
-    return TensorRow(
+    baseline, place = pair.baseline, pair.place
+    row = TensorRow(
+        step=place.step,
+        stage=place.stage,
+        name=place.name,
+        order=place.order,
+        file=pair.sets.file or None,
         verdict=judgement.verdict,
-        shape=pair.baseline.shape,
-        dtype=pair.baseline.dtype,
-        candidate_dtype=pair.candidate.dtype if cast else None,
-        elements=pair.baseline.elements,
+        shape=baseline.shape,
+        dtype=baseline.dtype,
+        candidate_dtype=None if pair.candidate.dtype == baseline.dtype else pair.candidate.dtype,
+        elements=baseline.elements,
         over_limit=judgement.over_limit,
-        **located(pair.place, pair.sets.file),
-        **(_figures(limit, measured, judgement) if measured else _NOT_MEASURED),
+        max_abs=None,
+        rel_l2=None,
+        pcc=None,
     )
+    return _with_figures(row, limit, measured, judgement) if measured else row
 
 
-def _figures(limit: TensorLimit, measured: Measured, judgement: Judgement) -> dict[str, Any]:
+def _with_figures(
+    row: TensorRow, limit: TensorLimit, measured: Measured, judgement: Judgement
+) -> TensorRow:
     whole = measured.whole
     if not whole.elements:
-        return _NOT_MEASURED | _EMPTY
-    figures: dict[str, Any] = {name: getattr(whole, name) for name in _ALWAYS_LISTED}
-    figures.update(slope=whole.slope, differing=whole.differing, non_finite=whole.non_finite)
-    if limit.elements is not None and judgement.ruling is None:
-        figures["out_of_tolerance"] = whole.outside
-    if worst := whole.first_unmatched or whole.worst:
-        figures["worst_index"] = worst.index
-        figures["worst_baseline"] = plain(worst.baseline)
-        figures["worst_candidate"] = plain(worst.candidate)
-    if limit.bounds:
-        further = (b.metric for b in limit.guarded_bounds if b.metric not in _ALWAYS_LISTED)
-        figures["metrics"] = {name: measured.metric(name) for name in further}
-    return figures
+        return replace(row, differing=0, non_finite=0, max_abs=0.0, mean_abs=0.0, rel_l2=0.0)
+    by_element = limit.elements is not None and judgement.ruling is None
+    worst = whole.first_unmatched or whole.worst
+    further = [b.metric for b in limit.guarded_bounds] if limit.bounds else ()
+    return replace(
+        row,
+        differing=whole.differing,
+        out_of_tolerance=whole.outside if by_element else None,
+        non_finite=whole.non_finite,
+        max_abs=whole.max_abs,
+        mean_abs=whole.mean_abs,
+        rel_l2=whole.rel_l2,
+        pcc=whole.pcc,
+        cosine=whole.cosine,
+        slope=whole.slope,
+        worst_index=worst.index if worst else None,
+        worst_baseline=plain(worst.baseline) if worst else None,
+        worst_candidate=plain(worst.candidate) if worst else None,
+        metrics={name: measured.metric(name) for name in further if name not in _ALWAYS_LISTED},
+    )

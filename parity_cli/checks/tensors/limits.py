@@ -34,10 +34,11 @@ Gate = Callable[[Pair], TensorLimit | None]
 _COUNTER = re.compile(r"(.*\.)?(step|num_batches_tracked)")  # torch's `step` is float32
 _COUNTS_ARE_EXACT = each_element(Tolerance(source="integers and step counts are exact"))
 _EMPTY_AGREE = each_element(Tolerance(source="empty tensors"))
+_NO_TOLERANCE = Tolerance()
 _dtype_limit = cache(dtype_limit)
 
 
-class Standard(Struct, frozen=True, kw_only=True):
+class Standard(Struct, frozen=True, kw_only=True, gc=False):
     """What one pair is held to."""
 
     limit: TensorLimit
@@ -69,8 +70,7 @@ class Standards:
         }
 
     def of(self, pair: Pair) -> Standard:
-        names = {pair.name, pair.baseline_name}
-        rule = next((r for r in self._by_rule if any(matches(n, r.match) for n in names)), None)
+        rule = self._rule_for({pair.name, pair.baseline_name}) if self._by_rule else None
         gated = self.gate(pair) if self.gate and not self._quick else None
         declared = self._quick or gated or (rule and self._by_rule[rule])
         limit = declared or self._acceptance
@@ -91,6 +91,9 @@ class Standards:
             equal_nan=self.settings.equal_nan if equal_nan is None else equal_nan,
         )
 
+    def _rule_for(self, names: set[str]) -> Rule | None:
+        return next((r for r in self._by_rule if any(matches(n, r.match) for n in names)), None)
+
     def unused_rules(self, names: Collection[str]) -> list[Rule]:
         return [r for r in self._by_rule if not any(matches(name, r.match) for name in names)]
 
@@ -106,7 +109,7 @@ def _is_counter(pair: Pair) -> bool:
 
 def is_setting(pair: Pair) -> bool:
     """A learning rate or an epsilon is smaller than any atol that was meant for weights."""
-    return pair.baseline.elements == 1 and "param_groups" in pair.name
+    return "param_groups" in pair.name and pair.baseline.elements == 1
 
 
 def _for_counts(limit: TensorLimit, takes_atol: bool) -> TensorLimit:
@@ -119,7 +122,7 @@ def _for_counts(limit: TensorLimit, takes_atol: bool) -> TensorLimit:
 
 
 def request_for(pair: Pair, standard: Standard) -> Request:
-    limit, tolerance = standard.limit, standard.limit.elements or Tolerance()
+    limit, tolerance = standard.limit, standard.limit.elements or _NO_TOLERANCE
     closeness = Closeness(tolerance.atol or 0.0, tolerance.rtol or 0.0, standard.equal_nan)
     if not limit.bounds:
         return Request(pair.baseline, pair.candidate, closeness)

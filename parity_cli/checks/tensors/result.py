@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from parity_cli.checks.tensors.evidence import ComparedPair, Pair
 from parity_cli.checks.tensors.judging import Judgement, judge, tensor_row
@@ -22,8 +23,7 @@ from parity_cli.policy.terms import Terms
 Outcome = Measured | EvidenceError | None
 
 
-@dataclass(slots=True)
-class _Judged:
+class _Judged(Struct, gc=False):
     pair: Pair
     standard: Standard
     measured: Measured | None

@@ -1,16 +1,19 @@
 """One safetensors file."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import msgspec
 
+from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
-from parity_cli.model.tensors import DTYPE_BITS, TensorSet
+from parity_cli.model.tensors import DTYPE_BITS, Piece, StoredTensor, TensorSet
 from parity_cli.readers import limits
 from parity_cli.readers.json_text import as_record, parse_json
 from parity_cli.readers.local import ended_early
 from parity_cli.readers.tensors.contents import Contents
-from parity_cli.readers.tensors.pieces import as_shape, damaged, one_piece, unsupported
+from parity_cli.readers.tensors.pieces import Shape, as_shape, damaged, one_piece, unsupported
 
 _DTYPES = {
     "BOOL": "bool",
@@ -30,7 +33,7 @@ _DTYPES = {
 
 class _Entry(msgspec.Struct, gc=False):
     dtype: str
-    shape: list[int]
+    shape: tuple[int, ...]
     data_offsets: tuple[int, int]
 
 
@@ -45,8 +48,10 @@ def read_safetensors(file: Location, start: int = 0) -> TensorSet:
     data_start, size = start + 8 + header_length, file.size()
     ends = [data_start + entry.data_offsets[1] for entry in entries.values()]
     cut = ended_early(file, max(ends, default=0))
+    # A file has many tensors but few shapes, so each is checked and laid out once.
+    layout = cache(partial(_layout, file))
     for (name, entry), end in zip(entries.items(), ends, strict=True):
-        contents.add(name, _tensor(file, name, entry, data_start) if end <= size else cut)
+        contents.add(name, _tensor(file, name, entry, data_start, layout) if end <= size else cut)
     _check_coverage(contents, entries, size - data_start)
     # save_model notes each tied weight that it drops.
     contents.aliases = {
@@ -74,15 +79,27 @@ def _parse_header(content: bytes, file: Location) -> dict[str, Any]:
     return header
 
 
-def _tensor(file: Location, name: str, entry: _Entry, data_start: int) -> object:
-    """The tensor, or the reason why it cannot be read."""
+def _layout(file: Location, dtype: str, shape: Shape) -> tuple[Piece, int]:
+    """Such a tensor at the start of the file, and its size in bits."""
+    tensor = one_piece(file, 0, dtype, as_shape(shape, file))
+    return tensor.pieces[0], tensor.elements * DTYPE_BITS[dtype]
+
+
+def _tensor(
+    file: Location,
+    name: str,
+    entry: _Entry,
+    data_start: int,
+    layout: Callable[[str, Shape], tuple[Piece, int]],
+) -> StoredTensor | EvidenceError:
     begin, end = entry.data_offsets
     if (dtype := _DTYPES.get(entry.dtype)) is None:
         return unsupported(file, f"{name!r} has the unknown dtype {entry.dtype!r}")
-    tensor = one_piece(file, data_start + begin, dtype, as_shape(entry.shape, file))
-    if begin < 0 or tensor.elements * DTYPE_BITS[dtype] != 8 * (end - begin):
-        return damaged(file, f"the bytes of {name!r} do not fit its shape {entry.shape}")
-    return tensor
+    piece, bits = layout(dtype, entry.shape)
+    if begin < 0 or bits != 8 * (end - begin):
+        return damaged(file, f"the bytes of {name!r} do not fit its shape {list(entry.shape)}")
+    pieces = (msgspec.structs.replace(piece, offset=data_start + begin),)
+    return StoredTensor(dtype=dtype, shape=piece.shape, pieces=pieces)
 
 
 def _check_coverage(contents: Contents, entries: dict[str, _Entry], data_length: int) -> None:
