@@ -39,7 +39,7 @@ OTHERS = {
     "gates": ("A file of frozen gates", GateFile),
     "batches": ("One line of batches.jsonl", batches.Header | batches.Batch | batches.Footer),
     "goldens": ("The `parity` entry of a golden's __meta__", GoldenRecord),
-    "ops": ("One line of ops/rank<R>.jsonl", ops.Header | ops.Entry | ops.Footer),
+    "ops": ("One line of ops/rank<R>.jsonl", ops.TraceLine),
 }
 
 
