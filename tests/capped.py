@@ -8,23 +8,17 @@ from tests.command import Run
 
 _PROGRAM = """
 import json, resource, sys
-mib, seconds, lowered = json.loads(sys.argv.pop(1))
+mib, seconds = json.loads(sys.argv.pop(1))
 resource.setrlimit(resource.RLIMIT_DATA, (mib << 20, mib << 20))
 resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
-from parity_cli.readers import limits
-for name, most in lowered.items():
-    setattr(limits, name, limits.Limit(getattr(limits, name).name, most))
 from parity_cli.cli.main import main
 main()
 """
 
 
-def run_capped(*arguments, mib=512, cpu_seconds=10, lowered=None, **options):
-    """Past a cap the process dies, or exits as a bug. Load on the machine does not count.
-
-    `lowered` maps names in `readers.limits` to values that a small file can exceed.
-    """
-    caps = json.dumps([mib, cpu_seconds, lowered or {}])
+def run_capped(*arguments, mib=512, cpu_seconds=10, **options):
+    """Past a cap the process dies, or exits as a bug. Load on the machine does not count."""
+    caps = json.dumps([mib, cpu_seconds])
     command = [sys.executable, "-c", _PROGRAM, caps, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, **options)
     return Run(done.returncode, done.stdout, done.stderr)

@@ -75,7 +75,8 @@ def _wants_nested(job: Job, found: Sequence[TensorFiles]) -> bool:
         return True
     of_cases = is_case(job.baseline.location) or is_case(job.candidate.location)
     only_nested = all(side.nested and not side.items for side in found)
-    return job.alone and only_nested and not of_cases
+    asked_for = job.alone or "checkpoints" in job.options.only
+    return asked_for and only_nested and not of_cases
 
 
 def _not_checked(found: Sequence[TensorFiles], *, nested: str | None) -> dict[str, str]:

@@ -77,9 +77,9 @@ def _measure_in_c(
     b, c = _for_c(baseline, dtypes[0]), _for_c(candidate, dtypes[1])
     if b is None or c is None:
         return None
-    bounds = closeness.atol, closeness.rtol, closeness.equal_nan
+    elements, bounds = len(baseline), (closeness.atol, closeness.rtol, closeness.equal_nan)
     counts, gaps, moments, largest, found = _scan()(
-        len(backend.VARIANTS) - 1, len(baseline), *b, *c, *bounds
+        len(backend.VARIANTS) - 1, elements, *b, *c, *bounds
     )
     if "float64" in dtypes:
         sizes = (*largest, found[2][3] if found[2] else 0.0)
@@ -93,12 +93,12 @@ def _measure_in_c(
     mean_b, mean_c, bb, cc, bc = moments
     spread_b, spread_c = math.sqrt(max(bb, 0.0)), math.sqrt(max(cc, 0.0))
     return Measurement(
-        elements=len(baseline),
+        elements=elements,
         differing=differing + unmatched,
         outside=outside + unmatched,
         non_finite=non_finite,
         unmatched=unmatched,
-        terms=len(baseline) - non_finite,
+        terms=elements - non_finite,
         gap_sum=gaps[0],
         gap_norm=math.sqrt(gaps[1]),
         max_rel=gaps[2],

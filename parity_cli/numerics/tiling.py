@@ -119,7 +119,7 @@ def tiles(number: int, request: Request) -> Iterator[Tile]:
     if not (total := baseline.elements):
         return
     elements = TILE_BYTES // max(item_bytes(baseline.dtype), item_bytes(candidate.dtype)) or 1
-    whole_rows = not set(request.ratios).isdisjoint(ROW_METRICS)
+    whole_rows = bool(request.ratios) and any(name in ROW_METRICS for name in request.ratios)
     if not baseline.shape or (total <= elements and not whole_rows):
         yield Tile(number, request)
         return

@@ -79,10 +79,11 @@ def is_plain(piece: Piece) -> bool:
 
 
 def unravel(position: int, shape: Sequence[int]) -> Index:
-    index = [0] * len(shape)
-    for axis in range(len(shape) - 1, -1, -1):
-        position, index[axis] = divmod(position, shape[axis])
-    return tuple(index)
+    index: Index = ()
+    for size in reversed(shape):
+        index = (position % size, *index)
+        position //= size
+    return index
 
 
 def crop(piece: Piece, corner: Index, shape: Index, size: int) -> Piece | None:

@@ -101,6 +101,7 @@ def decode(content: bytes) -> str:
 
 
 def read_text(file: Location, limit: Limit = limits.DOCUMENT_BYTES) -> str:
+    limit.enforce(file.size(), file)
     content = bytearray()
     for block in utf8_blocks(file):
         content += block

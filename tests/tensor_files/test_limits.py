@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import random
 import struct
 import zipfile
 import zlib
@@ -20,12 +21,11 @@ LIMITS = {name: limit for name, limit in vars(limits).items() if isinstance(limi
 CASES = []
 
 
-def past(limit, command, name, *, lowered_to=None):
-    """Register a writer. Limits that only gigabytes exceed are lowered for the test."""
+def past(limit, command, name, **caps):
+    """Register a writer. `caps` are those of `run_capped`, where reaching the limit takes more."""
 
     def register(write):
-        lowered = {limit: lowered_to} if lowered_to else {}
-        CASES.append(pytest.param(limit, command, name, write, lowered, id=write.__name__))
+        CASES.append(pytest.param(limit, command, name, write, caps, id=write.__name__))
         return write
 
     return register
@@ -66,9 +66,10 @@ def endless_line(path):
     path.write_text('{"step": 1, "loss": 1.0}\n{"note": "' + "x" * (65 * MIB))
 
 
-@past("DOCUMENT_BYTES", "curves", "trainer_state.json", lowered_to=MIB)
+@past("DOCUMENT_BYTES", "curves", "trainer_state.json")
 def huge_document(path):
     path.write_text('{\n"log_history": [\n' + '{"step": 1, "loss": 1.0},\n' * 50_000 + "{}]}")
+    os.truncate(path, 1025 * MIB)
 
 
 @past("CONFIG_BYTES", "configs", "a.yaml")
@@ -81,9 +82,11 @@ def gzipped_log(path, mib):
     path.write_bytes(gzip.compress(b'{"step": 1, "loss": 1.0}\n') + padding * mib)
 
 
-@past("DECOMPRESSED_TEXT_BYTES", "curves", "a.jsonl.gz", lowered_to=4 * MIB)
+@past("DECOMPRESSED_TEXT_BYTES", "curves", "a.jsonl.gz", cpu_seconds=60)
 def long_gzip(path):
-    gzipped_log(path, 8)
+    line = b'{"note": "' + random.Random(0).randbytes(4096).hex().encode() + b'"}'
+    padding = gzip.compress(line.ljust(MIB - 1) + b"\n")  # compressed less than a bomb
+    path.write_bytes(gzip.compress(b'{"step": 1, "loss": 1.0}\n') + padding * 2049)
 
 
 @past("COMPRESSION_RATIO", "curves", "a.jsonl.gz")
@@ -102,9 +105,10 @@ def yaml_alias_bomb(path):
     path.write_text("\n".join(["a0: &a0 x", *levels]))
 
 
-@past("TENSOR_COUNT", "tensors", "a.safetensors", lowered_to=1000)
+@past("TENSOR_COUNT", "tensors", "a.index.json")
 def too_many_tensors(path):
-    write_safetensors(path, {f"t{n}": entry(n, n + 1) for n in range(1001)}, bytes(1001))
+    names = ",".join(f'"{n}":"a"' for n in range(limits.TENSOR_COUNT.most + 1))
+    path.write_text('{"weight_map": {' + names + "}}")
 
 
 @past("TENSOR_DIMENSIONS", "tensors", "a.safetensors")
@@ -131,27 +135,27 @@ def huge_pickle(path):
     os.truncate(path, 2048 * MIB)
 
 
-@past("PICKLE_OPERATIONS", "tensors", "a.pt", lowered_to=200_000)
+@past("PICKLE_OPERATIONS", "tensors", "a.pt", cpu_seconds=60)
 def busy_pickle(path):
-    write_torch_zip(path, b"N0" * 200_000 + b"N")
+    write_torch_zip(path, b"N0" * 10_100_000 + b"N")
 
 
-@past("PICKLE_STACK", "tensors", "a.pt", lowered_to=200_000)
+@past("PICKLE_STACK", "tensors", "a.pt")
 def pickle_that_only_pushes(path):
-    write_torch_zip(path, b"]" * 400_000)
+    write_torch_zip(path, b"]" * 2_100_000)
 
 
-@past("PICKLE_EXPANSION", "tensors", "a.pt", lowered_to=100_000)
+@past("PICKLE_EXPANSION", "tensors", "a.pt", cpu_seconds=60)
 def pickle_reference_bomb(path):
     write_torch_zip(path, b"}" + b"q\x00h\x00\x86" * 60)
 
 
-@pytest.mark.parametrize(("limit", "command", "name", "write", "lowered"), CASES)
-def test_past_a_limit_is_blocked_by_name(limit, command, name, write, lowered, tmp_path):
+@pytest.mark.parametrize(("limit", "command", "name", "write", "caps"), CASES)
+def test_past_a_limit_is_blocked_by_name(limit, command, name, write, caps, tmp_path):
     file = tmp_path / name
     write(file)
 
-    run = run_capped(f"compare-{command}", file, file, "--json", "-", lowered=lowered)
+    run = run_capped(f"compare-{command}", file, file, "--json", "-", **caps)
 
     file.unlink()
     assert (run.code, run.err) == (3, "")

@@ -185,6 +185,7 @@ def test_weights_of_another_time_are_listed(run, folder):
 def test_folders_of_nothing_but_checkpoints_are_compared_in_order_of_time(run):
     files = both("iter_2/mp_rank_00/state.safetensors") | both("iter_2/mp_rank_01/s.safetensors")
     assert run("compare-checkpoints", files, "a", "b")["checks"][0]["compared"] == 2
+    assert run("compare", {}, "a", "b", "--only", "checkpoints")["verdict"] == "PASS"
     files = both("iter_10/mp_rank_00/s.safetensors", 1) | both("iter_9/mp_rank_01/s.safetensors", 1)
     assert run("compare-checkpoints", files, "a", "b")["first_divergence"]["step"] == 9
     reasons = {item["name"]: item["reason"] for item in run("compare", {}, "a", "b")["not_checked"]}
@@ -234,3 +235,10 @@ def test_a_row_omits_what_is_not_set_but_for_the_main_figures(run, parity, tmp_p
     assert nulls == [set(), {"max_abs", "rel_l2", "pcc"}, {"pcc"}]
     (tmp_path / "report.json").write_text(json.dumps(report))
     assert parity("report", "report.json", "--json", "-").json == report
+
+
+def test_a_tied_name_that_only_one_side_knows_is_listed(run, tmp_path):
+    save_file({"embed": W}, tmp_path / "a.safetensors", metadata={"head": "embed"})
+    files = {"b.safetensors": {"embed": W}}
+    report = run("compare-checkpoints", files, "a.safetensors", *files)
+    assert (report["verdict"], skipped(report)) == ("PASS", ["head"])

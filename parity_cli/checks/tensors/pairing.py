@@ -142,8 +142,8 @@ def _leave_out(sides: Sequence[_Side], names: list[str], reason: str, pairing: P
 def _resolve_ties(side: _Side, other: _Side, pairing: Pairing) -> None:
     """safetensors keeps one of several tied names, and does not always record the others."""
     lone = [name for name in side.leaves if name not in other.leaves]
-    for name in filter(side.tied_to, lone):
-        del side.leaves[name]
+    reason = f"tied to another tensor in the {side.role}, and not in the {other.role} at all"
+    _leave_out([side], list(filter(side.tied_to, lone)), reason, pairing)
     tied = []
     for name in list(filter(side.tied_to, side.leaves)):
         if side.tied_to(name) == other.tied_to(name):  # the kept tensors stand for both

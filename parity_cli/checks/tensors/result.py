@@ -65,7 +65,7 @@ def conclude_tensors(
         unit=_unit(len(settled) + pairing.values - values, values),
         limits=_limits(settled),
         notes=[*dict.fromkeys(pairing.notes), *_notes(settled)],
-        not_checked=[*pairing.not_checked, *not_checked],
+        not_checked=[*dict.fromkeys(pairing.not_checked), *not_checked],
         last_agreed=_last_agreed(judged, findings),
         tensors=[item.row for item in compared if not item.pair.is_number],
         data={"elements": sum(j.measured.whole.elements for j in settled if j.measured)},
@@ -75,6 +75,9 @@ def conclude_tensors(
 
 def _findings(judged: list[_Judged]) -> tuple[list[Finding], int]:
     """The earliest findings of each verdict, and how many more there are."""
+    flagged = [item for item in judged if item.judgement.code]
+    if not flagged:
+        return [], 0
     differing = [
         (j.pair, j.measured.whole) for j in judged if j.measured and j.measured.whole.differing
     ]
@@ -84,7 +87,7 @@ def _findings(judged: list[_Judged]) -> tuple[list[Finding], int]:
     findings: list[Finding] = []
     seen: Counter[Verdict | None] = Counter()
     passes = passing_tolerance([whole for _, whole in differing]) if curable else ""
-    for item in (item for item in judged if item.judgement.code):
+    for item in flagged:
         seen[item.judgement.verdict] += 1
         if seen[item.judgement.verdict] <= MAX_LISTED_FINDINGS:
             limit = item.standard.limit

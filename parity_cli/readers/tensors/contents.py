@@ -38,9 +38,6 @@ class Contents:
     def __contains__(self, name: str) -> bool:
         return name in self.tensors or name in self.values or name in self.unreadable
 
-    def __len__(self) -> int:
-        return len(self.tensors) + len(self.values) + len(self.unreadable)
-
     def add(self, name: str, entry: object) -> None:
         """Add a tensor, a plain value, or the error that stands for either."""
         if not name.isascii():
@@ -60,7 +57,8 @@ class Contents:
             self.unreadable[name] = entry.with_traceback(None)
         else:
             self.values[name] = entry
-        limits.TENSOR_COUNT.enforce(len(self), self.location)
+        count = len(self.tensors) + len(self.values) + len(self.unreadable)
+        limits.TENSOR_COUNT.enforce(count, self.location)
 
     @contextmanager
     def guarding(self, name: str) -> Iterator[None]:
