@@ -80,6 +80,11 @@ class Summary(Struct, frozen=True, gc=False):
     defect: str | None  # why its numbers cannot be used
     recorded: Recorded | None = None
 
+    def differs_by_hash(self, other: "Summary") -> bool:
+        """A hash changes with the sharding, so it speaks only where that is the same."""
+        known = bool(self.sha256 and other.sha256)
+        return known and self.sha256 != other.sha256 and self.form.sharding == other.form.sharding
+
     def lines_up_with(self, other: "Summary") -> bool:
         """False where the Recorder could not place both tensors' elements alike."""
         ours, theirs = (side.recorded and side.recorded.indexing for side in (self, other))

@@ -100,7 +100,7 @@ def _judge_tensor(pair: Pair, tally: Tally) -> None:
         return
     if pair.baseline_row.exact_hash or pair.candidate_row.exact_hash:
         _require_equal_hashes(pair, gap, tally)
-    elif exact and gap.mode == "summary" and _hashes_prove_difference(pair):
+    elif exact and gap.mode == "summary" and pair.baseline.differs_by_hash(pair.candidate):
         problem = "equal summaries but different hashes: elements were moved or changed"
         tally.drift(pair, "hash_differs", problem)
 
@@ -182,13 +182,6 @@ def _measured(pair: Pair, tally: Tally) -> Gap | None:
     return gap
 
 
-def _hashes_prove_difference(pair: Pair) -> bool:
-    """A hash changes with the sharding, so it speaks only where that is the same."""
-    ours, theirs = pair.baseline, pair.candidate
-    hashes = (ours.sha256, theirs.sha256)
-    return all(hashes) and hashes[0] != hashes[1] and ours.form.sharding == theirs.form.sharding
-
-
 def _require_equal_hashes(pair: Pair, gap: Gap, tally: Tally) -> None:
     ours, theirs = pair.baseline, pair.candidate
     for role, row, summary in pair.sides():
@@ -196,7 +189,7 @@ def _require_equal_hashes(pair: Pair, gap: Gap, tally: Tally) -> None:
             problem = f"marked exact_hash, but the {role} has no `sha256`"
             tally.block(pair.key, row, "missing_hash", problem, _RECORD_AGAIN)
     extremes = zip((ours.min, ours.max), (theirs.min, theirs.max), strict=True)
-    if _hashes_prove_difference(pair):
+    if ours.differs_by_hash(theirs):
         tally.drift(pair, "hash_differs", "marked exact_hash, and the hashes differ")
     elif ours.sha256 is None or theirs.sha256 is None:
         return
