@@ -1,6 +1,7 @@
 """Which evidence is asked why the runs part, and in which order the answers are shown."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,6 +41,10 @@ _WHOLE_TENSORS = ("tensors", "checkpoints")
 def find_causes(differences: Sequence[Difference], evidence: Evidence) -> list[Cause]:
     """`differences` is in order of time. What follows the first has that for its cause."""
     first = differences[0]
+    if evidence.tensors:
+        from parity_cli.diagnose.rationing import rationed
+
+        evidence = replace(evidence, tensors=rationed(evidence.tensors))
     with np.errstate(all="ignore"):
         causes = _gathered(_from_values(differences, evidence))
         causes += _gathered(state_lost(first.finding, evidence, causes))

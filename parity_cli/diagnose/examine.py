@@ -24,7 +24,9 @@ def examine(suspect: Suspect) -> Explanation | None:
     """The most specific explanation that holds."""
     tests = [rearranged]
     if suspect.whole is not None:
-        tests = [region] if suspect.whole.unmatched else [cast, rearranged, region, affine]
+        # The measurement says all there is to say of these, so nothing is read.
+        plain = suspect.whole.unmatched or suspect.whole.differing == 1 < suspect.whole.elements
+        tests = [region] if plain else [cast, rearranged, region, affine]
     for test in tests:
         with optional():
             if found := test(suspect):

@@ -37,7 +37,7 @@ _KINDS = {
     stages.UPDATE: "update",
 }
 _NEGLIGIBLE = 1e-4  # of the size of the stage's other tensors
-_SUMMATION_ERROR = 1e-9
+_SUMMATION_ERROR = 1e-13
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def probe_causes(first: Finding, evidence: Evidence) -> Iterator[Cause]:
     )
     errors = [(start, start.error if start.gap else math.inf), *((r, r.error) for r in later)]
     for row in onsets(errors):
-        found = _explain(row, rows, first.code if row is start else "", sizes)
+        found = _explain(row, rows, sizes)
         # Past the first difference, Adam's noise would pass for a few wrong elements.
         if found is not None and (row is start or found.code != "localized"):
             yield _spread(found, row, rows)
@@ -125,7 +125,7 @@ def _without_rounding_dust(rows: list[_Row], keep: _Row) -> list[_Row]:
     return [row for row in rows if row is keep or row.place.name not in dust]
 
 
-def _explain(row: _Row, rows: list[_Row], code: str, sizes: list[Size]) -> Explanation | None:
+def _explain(row: _Row, rows: list[_Row], sizes: list[Size]) -> Explanation | None:
     if row.gap is None:
         return _other_form(row)
     before = [other.error for other in rows if other.place.moment < row.place.moment]
@@ -147,7 +147,10 @@ def _explain(row: _Row, rows: list[_Row], code: str, sizes: list[Size]) -> Expla
     baseline, candidate = figures_in(row.baseline), figures_in(row.candidate)
     if baseline is None or candidate is None:
         return None
-    if code == "hash_differs" and baseline.apart_from(candidate) < _SUMMATION_ERROR:
+    if (
+        row.baseline.differs_by_hash(row.candidate)
+        and baseline.apart_from(candidate) < _SUMMATION_ERROR
+    ):
         statement = "has the baseline's norm, sum and extremes, but another hash: reordered?"
         return Explanation(code="permuted", statement=statement)
     return from_figures(baseline, candidate, sizes)

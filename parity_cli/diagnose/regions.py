@@ -10,11 +10,12 @@ from parity_cli.diagnose.rounding import rounding_error
 from parity_cli.diagnose.suspect import Explanation, Suspect
 from parity_cli.model.run_curves import Mask, Values
 from parity_cli.model.wording import apart, count, some
+from parity_cli.numerics.measurement import Measurement
 
 _SMALLEST_BLOCK = 4
 _MOST_RUNS = 4
 _CONTRAST = 10  # of a region's error to that of the rest
-_CORRUPT = "a corrupt write or a flipped bit?"
+_SMALLEST_AMID_NOISE = 1e-3  # relative error; below it, noise itself is patchy
 
 
 def all_zero(baseline_l2: float) -> Explanation:
@@ -45,6 +46,9 @@ def region(suspect: Suspect) -> Explanation | None:
     if _is_all_zero(suspect):
         return all_zero(whole.baseline_norm)
     typical = whole.baseline_norm / math.sqrt(whole.elements)
+    if whole.differing == 1:
+        alone = not suspect.background or whole.max_abs > 0.5 * typical
+        return _outliers(whole, 1, "the rest are equal") if alone else None
     if not worst or (typical and not stands_out(whole.max_abs / typical, suspect.background)):
         return None
     pair = suspect.baseline, suspect.candidate
@@ -94,7 +98,12 @@ def _holds_the_gap(chosen: Mask, baseline: Values, candidate: Values) -> bool:
 def _zero_slices(
     suspect: Suspect, axis: int, baseline: Values, candidate: Values
 ) -> Explanation | None:
-    dead = ~candidate.any(axis=1)
+    """Weights of zero leave a layer's output at its bias, so there a constant counts too."""
+    flat = "zero"
+    if suspect.is_output and baseline.shape[1] >= 16 and candidate.any(axis=1).all():
+        flat = "constant"
+        baseline, candidate = (side - side[:, :1] for side in (baseline, candidate))
+    dead = np.asarray(~candidate.any(axis=1))
     lost = dead & baseline.any(axis=1)
     if dead.all() or baseline[lost].size < _SMALLEST_BLOCK:
         return None
@@ -103,7 +112,7 @@ def _zero_slices(
         return None
     return Explanation(
         code="zeroed",
-        statement=f"is zero in {_slices(suspect, axis, lost)} in the candidate only: "
+        statement=f"is {flat} in {_slices(suspect, axis, lost)} in the candidate only: "
         "a shard that was never filled?",
         data={"axis": axis, "ranges": _runs(lost)[:_MOST_RUNS], "share": float(lost.mean())},
     )
@@ -126,20 +135,26 @@ def _zero_box(baseline: Values, candidate: Values) -> Explanation | None:
     )
 
 
+def _relative(gap: Values, baseline: Values) -> float:
+    return norm(gap) / norm(baseline) if baseline.any() else math.inf if gap.any() else 0.0
+
+
 def _hot_slices(
     suspect: Suspect, axis: int, baseline: Values, candidate: Values
 ) -> Explanation | None:
     gap = candidate - baseline
     energy = np.square(gap).sum(axis=1)
     hot = energy > 0.02 * energy.max()
+    if not hot.any():
+        return None
     if gap.shape[1] < _SMALLEST_BLOCK:  # single elements scatter too much to be hot each
         first, last = np.flatnonzero(hot)[[0, -1]]
         hot[first:last] = True
     if hot.mean() > 0.5 or len(_runs(hot)) > _MOST_RUNS or gap[hot].size < _SMALLEST_BLOCK:
         return None
-    inside, outside = (norm(gap[part]) / np.float64(norm(baseline[part])) for part in (hot, ~hot))
-    outside = outside if gap[~hot].any() else 0.0
-    if not inside > _CONTRAST * max(outside, rounding_error(suspect)):
+    inside, outside = (_relative(gap[part], baseline[part]) for part in (hot, ~hot))
+    smallest = _SMALLEST_AMID_NOISE if outside or suspect.background else 0.0
+    if not inside > max(_CONTRAST * max(outside, rounding_error(suspect)), smallest):
         return None
     spread = np.square(gap[hot]).sum() ** 2 / np.sum(gap[hot] ** 4)
     if spread < min(3, gap[hot].size / 4) or not stands_out(inside, suspect.background):
@@ -168,12 +183,18 @@ def _few_elements(suspect: Suspect, baseline: Values, candidate: Values) -> Expl
     if exact and whole.differing > whole.elements / 8 + 1:
         return None
     number = whole.differing if exact else number
-    ours, theirs = apart(whole.worst.baseline.real, whole.worst.candidate.real)
     rest = "the rest are equal" if exact else f"its neighbours differ by {gaps[number]:.1g} at most"
+    return _outliers(whole, number, rest)
+
+
+def _outliers(whole: Measurement, number: int, rest: str) -> Explanation:
+    assert whole.worst is not None
+    ours, theirs = apart(whole.worst.baseline.real, whole.worst.candidate.real)
     return Explanation(
         code="localized",
         statement=f"differs in {count(number, 'element')} of {whole.elements:,}: "
-        f"{list(whole.worst.index)} is {theirs} and not {ours}, and {rest}: {_CORRUPT}",
+        f"{list(whole.worst.index)} is {theirs} and not {ours}, and {rest}: "
+        "a corrupt write or a flipped bit?",
         data={"elements": number, "index": whole.worst.index, "share": number / whole.elements},
     )
 
@@ -182,8 +203,6 @@ def _is_outlier(suspect: Suspect, contrast: float) -> bool:
     """Noise has outliers too: Adam makes a full step of a gradient that is nearly zero."""
     whole = suspect.whole
     assert whole is not None and whole.worst is not None
-    if whole.differing == 1 and not suspect.background:
-        return True
     typical = whole.baseline_norm / math.sqrt(whole.elements)
     if whole.max_abs <= 8 * rounding_error(suspect) * max(typical, abs(whole.worst.baseline)):
         return False

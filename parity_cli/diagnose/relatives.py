@@ -76,8 +76,8 @@ def frozen(item: ComparedPair, everything: Sequence[ComparedPair]) -> Explanatio
     pair, whole = item.pair, _whole(item)
     if pair.place.stage not in (None, Stage.CHECKPOINT):
         return None
-    for other in _alike(item, everything):
-        if other.pair.name != pair.name or _whole(other).candidate != whole.candidate:
+    for other in _alike(item, [other for other in everything if other.pair.name == pair.name]):
+        if _whole(other).candidate != whole.candidate:
             continue
         if _whole(other).baseline != whole.baseline and _equal(
             other.pair.candidate, pair.candidate
@@ -102,8 +102,7 @@ def untied(item: ComparedPair, peers: Sequence[ComparedPair]) -> Explanation | N
     if item.pair.place.stage not in (None, Stage.CHECKPOINT) or not whole.baseline.spread:
         return None
     for other in _alike(item, peers):
-        twin = _whole(other)
-        if not math.isclose(twin.baseline_norm, whole.baseline_norm, rel_tol=1e-6):
+        if not math.isclose(_whole(other).baseline.spread, whole.baseline.spread, rel_tol=1e-6):
             continue
         tied = whole.elements >= 16 and _equal(item.pair.baseline, other.pair.baseline)
         if tied and not _equal(item.pair.candidate, other.pair.candidate):

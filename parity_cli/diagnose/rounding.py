@@ -84,6 +84,8 @@ def cast(suspect: Suspect) -> Explanation | None:
     rounding = find_rounding(*suspect.values)
     if rounding is None or whole.rel_l2 > 1.5 * _sampled_error(suspect):
         return None
+    if rounding.side == "baseline" and suspect.baseline.dtype == suspect.candidate.dtype:
+        return None  # the candidate only computes more precisely
     statement = f"is the baseline's rounded to {rounding.dtype}"
     if rounding.side == "baseline":
         statement = f"was rounded to {rounding.dtype} in the baseline only"

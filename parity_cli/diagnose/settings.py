@@ -112,7 +112,7 @@ def _from_optimizers(evidence: Evidence) -> Iterator[_Setting]:
 
 
 def _settings_by_parameter(recording: Recording) -> dict[str, dict[str, Any]]:
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for optimizer in recording.optimizers:
         for group in optimizer.groups:
             settings = {key: value for key, value in group.items() if key not in _NOT_MATHEMATICS}

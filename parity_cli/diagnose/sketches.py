@@ -62,18 +62,17 @@ class SketchPair:
 
     def _cast(self) -> Explanation | None:
         ours, theirs = (side.recorded.precision_bits for side in (self.baseline, self.candidate))
-        if ours is None or theirs is None or ours == theirs:
+        if ours is None or theirs is None or theirs >= ours:
             return None
-        bits, side = (theirs, "candidate") if theirs < ours else (ours, "baseline")
-        dtype = next((name for name, width in PRECISIONS.items() if width == bits), None)
+        dtype = next((name for name, bits in PRECISIONS.items() if bits == theirs), None)
         # Rounding to nearest leaves a relative L2 error of about 0.42 half-units.
-        if dtype is None or not 0.25 < self.gap.relative * 2.0**bits < 0.6:
+        if dtype is None or not 0.25 < self.gap.relative * 2.0**theirs < 0.6:
             return None
         return Explanation(
             code="cast",
-            statement=f"fits {dtype} in the {side} only, and differs by as much as that rounding "
-            f"does (relative L2 error {self.gap.relative:.2g})",
-            data={"dtype": dtype, "side": side, "rel_l2": self.gap.relative},
+            statement=f"fits {dtype} in the candidate only, and differs by as much as that "
+            f"rounding does (relative L2 error {self.gap.relative:.2g})",
+            data={"dtype": dtype, "side": "candidate", "rel_l2": self.gap.relative},
         )
 
     def _reordered(self) -> Explanation | None:
@@ -138,13 +137,15 @@ class SketchPair:
         """Each element goes to one bucket, so a few elements leave many buckets as they were."""
         gaps = np.abs(self.candidate.sketch - self.baseline.sketch)
         quiet = gaps <= 0.02 * norm(gaps) / math.sqrt(SKETCH_LENGTH)
-        if quiet.mean() < _QUIET_BUCKETS or quiet.all() or not self.baseline.sketch[quiet].any():
+        if quiet.all() or np.mean(quiet & (self.baseline.sketch != 0)) < _QUIET_BUCKETS:
             return None
         figures, touched = self.baseline.figures, int((~quiet).sum())
         typical = figures.l2 / math.sqrt(figures.elements)
         each = self.gap.distance / math.sqrt(touched) / typical
         # Adam makes a full step of a gradient that is nearly zero, so noise is sparse too.
-        if each < (0.25 if self.background else 1e-3) or not stands_out(each, self.background):
+        if each < (0.25 if self.background else 10 * self._noise) or not stands_out(
+            each, self.background
+        ):
             return None
         return Explanation(
             code="localized",

@@ -21,6 +21,7 @@ class Suspect:
     whole: Measurement | None  # None: the shapes differ
     background: float = 0.0  # the relative L2 error of comparable tensors
     sizes: list[Size] = field(default_factory=list)
+    is_output: bool = False  # of a module
     effort: int = samples.THOROUGH
 
     @property
@@ -48,6 +49,8 @@ class Suspect:
         whole = self.whole
         if whole is None:
             return True
+        if whole.differing < 2:
+            return False
         return whole.max_abs > 0.05 * whole.baseline.spread / math.sqrt(whole.elements) > 0
 
 

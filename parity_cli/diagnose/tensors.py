@@ -10,6 +10,7 @@ from parity_cli.checks.tensors.evidence import ComparedPair
 from parity_cli.diagnose import relatives, rules
 from parity_cli.diagnose.evidence import Evidence
 from parity_cli.diagnose.examine import as_cause, background_of, examine, onsets
+from parity_cli.diagnose.fit import FAINT
 from parity_cli.diagnose.guard import optional
 from parity_cli.diagnose.numbers import sizes_of
 from parity_cli.diagnose.samples import QUICK
@@ -22,12 +23,13 @@ from parity_cli.model.verdict import Verdict
 MOST_EXAMINED = 16
 MOST_GLANCED_AT = 4_000  # for what another tensor has already shown
 _MOST_OF_A_FAMILY = 2
+_ENOUGH_PEERS = 200
 _MOST_MOVED = 256
 _NEGLIGIBLE = 1e-4  # of the size of similar tensors
 _UNTIMED = (None, Stage.CHECKPOINT)
 # Any earlier fault can leave trained weights like this, and a cast in saving explains nothing.
 _ALSO_FROM_TRAINING = ("scaled", "offset", "cast")
-_KINDS = {"act/": "activation", "act_grad/": "activation gradient", "grad/": "gradient"}
+_KINDS = {"act": "activation", "act_grad": "activation gradient", "grad": "gradient"}
 
 
 def tensor_causes(first: Finding, evidence: Evidence) -> Iterator[Cause]:
@@ -51,8 +53,8 @@ def saved_state_causes(evidence: Evidence) -> Iterator[Cause]:
 
 
 def _error(item: ComparedPair) -> float:
-    error = item.measured.whole.rel_l2 if item.measured else math.nan
-    return math.inf if math.isnan(error) else error
+    error = item.row.rel_l2
+    return math.inf if error is None or math.isnan(error) else error
 
 
 def _size(item: ComparedPair) -> float:
@@ -62,8 +64,13 @@ def _size(item: ComparedPair) -> float:
     return max(whole.baseline_norm, whole.candidate_norm) / math.sqrt(whole.elements)
 
 
+def _thinned(items: Sequence[ComparedPair]) -> Sequence[ComparedPair]:
+    """Enough to tell what is usual among them."""
+    return items[:: len(items) // _ENOUGH_PEERS + 1]
+
+
 def _kind(item: ComparedPair) -> str:
-    return next((k for prefix, k in _KINDS.items() if item.pair.name.startswith(prefix)), "tensor")
+    return _KINDS.get(item.pair.name.partition("/")[0], "tensor")
 
 
 def _without_rounding_dust(items: Sequence[ComparedPair]) -> list[ComparedPair]:
@@ -73,8 +80,9 @@ def _without_rounding_dust(items: Sequence[ComparedPair]) -> list[ComparedPair]:
         similar[_kind(item), item.pair.name.rpartition(".")[2]].append(item)
     dust = set()
     for group in (group for group in similar.values() if len(group) > 2):
-        smallest = _NEGLIGIBLE * median(map(_size, group))
-        dust |= {id(item) for item in group if _size(item) < smallest < math.inf and _error(item)}
+        smallest = _NEGLIGIBLE * median(map(_size, _thinned(group)))
+        wild = (item for item in group if _error(item) > FAINT)
+        dust |= {id(item) for item in wild if _size(item) < smallest < math.inf}
     return [item for item in items if id(item) not in dust]
 
 
@@ -102,23 +110,21 @@ class _Inquiry:
     def each(self) -> Iterator[Cause]:
         """The first that differs, then the worst; of one tensor in many layers, only a few."""
         failed = list(self._open.values())
-        errors = [_error(item) for item in self._items if item.measured]
+        peers = _thinned([item for item in self._items if item.measured])
         families: Counter[str] = Counter()
-        causes = []
+        examined = 0
         for item in [*failed[:1], *sorted(failed[1:], key=lambda item: -min(_error(item), 1.0))]:
-            family = rules.family_of(item.pair.name)
-            if id(item) not in self._open or families[family] >= _MOST_OF_A_FAMILY:
+            if id(item) not in self._open:
                 continue
-            if families.total() + len(causes) >= MOST_EXAMINED:
+            if families[family := rules.family_of(item.pair.name)] >= _MOST_OF_A_FAMILY:
+                continue
+            if (examined := examined + 1) > MOST_EXAMINED:
                 break
-            others = errors.copy()
-            if item.measured:
-                others.remove(_error(item))
+            others = [_error(other) for other in peers if other is not item]
             if cause := self._cause_of(item, background_of(others)):
-                causes.append(cause)
+                yield cause
             else:
                 families[family] += 1
-        yield from causes
 
     def _suspect(self, item: ComparedPair, background: float) -> Suspect:
         return Suspect(
@@ -127,6 +133,7 @@ class _Inquiry:
             whole=item.measured.whole if item.measured else None,
             background=background,
             sizes=self._sizes,
+            is_output=item.pair.place.stage is Stage.FORWARD,
         )
 
     def _cause_of(self, item: ComparedPair, background: float) -> Cause | None:
@@ -134,13 +141,15 @@ class _Inquiry:
         peers = [other for other in self._items if other.pair.sets is item.pair.sets]
         if not suspect.is_real:
             return None
+        whole = suspect.whole
+        related = whole is not None and whole.differing > 0 and not whole.unmatched
         with optional():
-            if suspect.whole is None or suspect.whole.unmatched or not suspect.whole.differing:
-                found = examine(suspect)
-            elif not (found := relatives.frozen(item, self._evidence.tensors)):
+            found = relatives.frozen(item, self._evidence.tensors) if related else None
+            found = found or examine(suspect)
+            if found is None and related:
                 if suspect.may_be_rearranged and (swap := self._swap(item, peers)):
                     return swap
-                found = examine(suspect) or relatives.untied(item, peers)
+                found = relatives.untied(item, peers)
             return self._spread(found, item, peers) if found else None
         return None
 
@@ -166,7 +175,9 @@ class _Inquiry:
             return False
         self._glances -= 1
         suspect = replace(self._suspect(other, 0.0), effort=QUICK)
-        return suspect.is_real and found.also_fits(suspect)
+        with optional():
+            return suspect.is_real and found.also_fits(suspect)
+        return False
 
     def _swap(self, item: ComparedPair, peers: list[ComparedPair]) -> Cause | None:
         """Renames can undo it only if no tensor was lost: the moves must form cycles."""

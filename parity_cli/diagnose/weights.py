@@ -82,9 +82,8 @@ def drifted_replicas(first: Finding, runs: tuple[ProbeSet, ProbeSet]) -> Iterato
 
 
 def _drift(first: Finding, role: str, summary: Summary) -> Cause:
-    ranks, drift = (), None
-    if summary.recorded is not None:
-        ranks, drift = summary.recorded.drifted_ranks, summary.recorded.drift
+    recorded = summary.recorded
+    ranks, drift = (recorded.drifted_ranks, recorded.drift) if recorded else ((), None)
     size = f", by a relative L2 of {drift:.2g} on rank {some(ranks)}" if drift and ranks else ""
     question = "is its gradient not reduced over every rank that holds it?"
     if first.step == 1 and first.probe in _WEIGHTS[0]:
