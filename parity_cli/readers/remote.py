@@ -31,6 +31,7 @@ from parity_cli.readers.drivers import (
     explain,
 )
 from parity_cli.readers.local import ended_early
+from parity_cli.readers.recent import RecentRanges
 from parity_cli.readers.stream import SourceStream
 
 Result = TypeVar("Result")
@@ -43,6 +44,7 @@ _SLOWEST_BYTES_PER_TIMEOUT = 1 << 20
 # First bytes are asked for several times while a file's format is told.
 _HEAD_BYTES = 512
 _STREAM_BUFFER_BYTES = 1 << 18
+_RECENT_BYTES = 32 << 20
 
 
 def _timeout() -> float:
@@ -72,7 +74,7 @@ def _within(seconds: float, work: Callable[[], Result]) -> Result:
 class Store:
     """One connection, with what it has learnt. It lives as long as one comparison."""
 
-    def __init__(self, root: Url, timeout: float, key: str) -> None:
+    def __init__(self, root: Url, timeout: float, key: str, recent_bytes: int) -> None:
         self._arguments = (root, timeout, key)
         self._timeout = timeout
         self._driver: Driver = connect(root, timeout)
@@ -81,6 +83,7 @@ class Store:
         self._entries: dict[Url, Entry] = {}
         self._listings: dict[Url, dict[str, Entry | None]] = {}
         self._heads: dict[Url, bytes] = {}
+        self._recent = RecentRanges(recent_bytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _store_of_worker, self._arguments
@@ -102,7 +105,10 @@ class Store:
 
     def read(self, url: Url, offset: int, length: int, size: int) -> bytes:
         if offset + length > _HEAD_BYTES:
-            return self._fetch(url, offset, length)
+            if (content := self._recent.find(url, offset, length)) is None:
+                content = self._fetch(url, offset, length)
+                self._recent.keep(url, offset, content)
+            return content
         if url not in self._heads:
             self._heads[url] = self._fetch(url, 0, min(size, _HEAD_BYTES))
         return self._heads[url][offset : offset + length]
@@ -138,7 +144,7 @@ class Store:
 @lru_cache(maxsize=16)
 def _store_of_worker(root: Url, timeout: float, key: str) -> Store:
     """The pieces sent to one worker process share a connection there."""
-    return Store(root, timeout, key)
+    return Store(root, timeout, key, recent_bytes=0)
 
 
 @dataclass(frozen=True)
@@ -151,7 +157,7 @@ class RemoteLocation(Location):
     @classmethod
     def at(cls, url: Url) -> "RemoteLocation":
         url = url._replace(path=url.path.rstrip("/"))
-        return cls(url, Store(url, _timeout(), uuid.uuid4().hex))
+        return cls(url, Store(url, _timeout(), uuid.uuid4().hex, _RECENT_BYTES))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.url, self.store, self.size() if self.is_file() else None)

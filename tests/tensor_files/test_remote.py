@@ -20,6 +20,7 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.urls import parse_url, without_credentials
 from parity_cli.readers import limits
 from parity_cli.readers.locate import locate
+from parity_cli.readers.recent import RecentRanges
 from parity_cli.readers.remote import ATTEMPTS
 from parity_cli.readers.text import read_text
 from tests.command import run_process
@@ -231,7 +232,7 @@ def test_retries_ride_out_a_hiccup_and_are_bounded(web, no_pauses):
 
     assert len(file.read(1000, 10)) == 10
     with pytest.raises(EvidenceError, match="status 503"):
-        file.read(1000, 10)
+        file.read(2000, 10)
     assert list(answers) == [None]
 
 
@@ -298,3 +299,14 @@ def test_a_missing_driver_names_its_extra(scheme, extra, runs, parity, monkeypat
 
     assert run.code == 2
     assert f"parity-cli[{extra}]" in run.err
+
+
+def test_recent_ranges_serve_only_what_they_hold_and_forget_the_oldest():
+    recent = RecentRanges(8)
+    recent.keep("a", 10, b"0123")
+    recent.keep("b", 10, b"4567")
+
+    assert (recent.find("a", 11, 3), recent.find("b", 10, 2)) == (b"123", b"45")
+    assert recent.find("a", 9, 2) is recent.find("a", 11, 4) is recent.find("c", 10, 1) is None
+    recent.keep("a", 0, b"8")
+    assert (recent.find("a", 10, 1), recent.find("b", 10, 1)) == (None, b"4")
