@@ -191,3 +191,54 @@ def test_the_command_checks_policies_across_formats_but_not_against_gates(parity
     assert "nothing was loosened" in parity("gates", "check", new, old).out
     assert parity("gates", "check", empty, old).code == 2
     assert parity("gates", "check", gates, gates).code == 3
+
+
+def strict_and_loose(strict, loose):
+    return f'"{strict}", rel_l2 = 1e-9', f'"{loose}", rel_l2 = 1'
+
+
+@pytest.mark.parametrize(
+    ("strict", "loose", "more"),
+    [
+        ("head.*", "update/*", ""),
+        ("update/head.bias", "head.*", ""),
+        ("loss", "lm loss", ""),
+        ("loss", "train/*", ""),
+        ("grad_norm_pre_clip", "grad_norm", ""),
+        ("a", "b", '; renames = [{pattern = "a", to = "b"}]'),
+    ],
+)
+def test_the_order_of_two_rules_counts_where_one_thing_has_both_names(strict, loose, more):
+    first, second = strict_and_loose(strict, loose)
+    policy = rules(first, second) + more
+
+    assert loosened(policy, rules(second, first) + more)
+    assert loosened(policy, rules(second) + more)
+    assert not loosened(policy, policy)
+
+
+@pytest.mark.parametrize(
+    "globs", [("a", "b"), ("*.bias", "*.weight"), ("update/*", "buffer/*"), ("loss", "grad_norm")]
+)
+def test_rules_for_different_things_may_change_places(globs):
+    first, second = (f'{rule}, check = "probes"' for rule in strict_and_loose(*globs))
+
+    assert not loosened(rules(first, second), rules(second, first))
+
+
+def test_a_rule_for_tensors_is_not_taken_for_one_on_the_loss():
+    loss = '"loss", rtol = 1e-5'
+
+    assert not loosened(rules('"*.bias", rel_l2 = 1e-3', loss), rules(loss))
+
+
+def test_a_state_that_loses_its_rule_falls_to_that_of_its_parameter():
+    state, parameter = strict_and_loose("*.exp_avg", "*.weight")
+
+    assert loosened(rules(parameter, state), rules(parameter))
+    assert not loosened(rules(parameter, state), rules(state, parameter))
+
+
+def test_a_glob_on_names_does_not_cover_a_stage_that_it_happens_to_match():
+    assert loosened('ignore = ["up*"]', 'ignore = ["update/*"]') == ["ignore"]
+    assert not loosened('ignore = ["*.bias"]', 'ignore = ["update/*.bias"]')

@@ -7,6 +7,8 @@ from typing import Any
 from msgspec import Struct
 
 from parity_cli.checks.loosening.limits import Loosening, is_about_limits
+from parity_cli.checks.loosening.names import at_stage
+from parity_cli.model.probes import PROBE_STAGES
 from parity_cli.model.strict_json import to_strict
 from parity_cli.policy.policy import Policy
 from parity_cli.policy.strictness import glob_covers
@@ -46,6 +48,15 @@ def _more_ignored(old: Sequence[str], new: Sequence[str]) -> bool:
     return not all(any(glob_covers(wide, glob) for wide in old) for glob in new)
 
 
+def _more_ignored_at_a_stage(old: Sequence[str], new: Sequence[str]) -> bool:
+    """`up*` seems to cover `update/*`, but only the second is about a stage."""
+
+    def at(stage: str, globs: Sequence[str]) -> list[str]:
+        return [found for glob in globs if (found := at_stage(glob, stage)) is not None]
+
+    return any(_more_ignored(at(stage, old), at(stage, new)) for stage in PROBE_STAGES)
+
+
 def _more_rewritten(old: Sequence[object], new: Sequence[object]) -> bool:
     """Each rename or transform acts on the result of the one before, so order counts."""
     remaining = iter(old)
@@ -60,7 +71,7 @@ def _above(least: float) -> IsLooser:
 IS_LOOSER: dict[str, IsLooser] = {
     "version": _never,
     "required": _item_dropped,
-    "ignore": _more_ignored,
+    "ignore": lambda old, new: _more_ignored(old, new) or _more_ignored_at_a_stage(old, new),
     "renames": _more_rewritten,
     "transforms": _more_rewritten,
     "configs.invariants": _item_dropped,

@@ -11,6 +11,7 @@ from typing import NamedTuple, get_args
 
 import msgspec
 
+from parity_cli.checks.loosening.names import Match, View, views
 from parity_cli.model.run_curves import LR
 from parity_cli.policy.acceptance import Topology
 from parity_cli.policy.policy import Policy
@@ -126,20 +127,26 @@ def _rules_in(policy: Policy, scope: str) -> list[Rule]:
 
 
 def _loosened_rules(old: Policy, new: Policy, scope: str) -> Iterator[Loosening]:
-    for before, after in _rivals(_rules_in(old, scope), _rules_in(new, scope)):
+    # A renamed tensor answers to two names, so any two globs may meet in it.
+    renamed = scope in FULL_TENSOR_CHECKS and bool(old.renames or new.renames)
+    paired = zip(*(views(_rules_in(policy, scope), scope) for policy in (old, new)), strict=True)
+    rivals = (pair for olds, news in paired for pair in _rivals(olds, news, renamed=renamed))
+    for before, after in dict.fromkeys(rivals):
         named = after or before
         if named is not None and _rule_is_looser((new, after), (old, before), scope):
             change = f"names that had {_described(before)} now have {_described(after)}"
             yield Loosening(f"rule {named.match!r}", change)
 
 
-def _rivals(old: list[Rule], new: list[Rule]) -> Iterator[tuple[Rule | None, Rule | None]]:
+def _rivals(old: View, new: View, *, renamed: bool) -> Iterator[tuple[Rule | None, Rule | None]]:
     """Each old and new rule that may be the first to match one name. None is no rule."""
-    for (i, before), (j, after) in product(enumerate([*old, None]), enumerate([*new, None])):
-        globs = [rule.match if rule else "*" for rule in (before, after)]
-        hiding = product([*old[:i], *new[:j]], globs)
-        if globs_overlap(*globs) and not any(glob_covers(r.match, glob) for r, glob in hiding):
-            yield before, after
+    rest = Match("*", None)
+    for (i, before), (j, after) in product(enumerate([*old, rest]), enumerate([*new, rest])):
+        globs = before.glob, after.glob
+        if renamed or globs_overlap(*globs):
+            hiding = product([*old[:i], *new[:j]], globs)
+            if not any(glob_covers(earlier.glob, glob) for earlier, glob in hiding):
+                yield before.rule, after.rule
 
 
 def _rule_is_looser(
