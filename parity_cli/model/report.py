@@ -159,6 +159,10 @@ class Report(Struct, frozen=True, kw_only=True):
     def passed(self) -> bool:
         return self.verdict is Verdict.PASS
 
+    def __bool__(self) -> bool:
+        """So that `assert compare(...)` cannot be green on a FAIL."""
+        return self.passed
+
     @property
     def findings(self) -> list[Finding]:
         return [finding for check in self.checks for finding in check.findings]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 
@@ -13,4 +14,6 @@ def branches(value: object) -> list[tuple[str, Any]] | None:
         return [(str(index), item) for index, item in enumerate(value)]
     if is_dataclass(value):
         return [(field.name, getattr(value, field.name, None)) for field in fields(value)]
+    if isinstance(value, SimpleNamespace):
+        return list(vars(value).items())
     return None

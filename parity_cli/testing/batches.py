@@ -130,6 +130,8 @@ def compare_batch_stream(
     """
     if steps is not None and steps < 1:
         raise UsageError(f"steps must be at least 1, not {steps}.")
+    if baseline is candidate and isinstance(baseline, Iterator):
+        raise UsageError("Both sides are one iterator, whose batches would be drawn in turns.")
     judge = Judge.of({"ignore": ignore})
     ours = _Drawn("baseline", baseline, steps, first_step)
     theirs = _Drawn("candidate", candidate, steps, first_step)

@@ -82,8 +82,12 @@ class CompareReport:
         """
         used = self._gate(name, gate, metric)
         shown = limit_for(used.metric if used else metric, **options)
-        chosen = {key: getattr(shown, key) for key in options}
-        limit = replace(used.limit(_SOURCE), **chosen) if used else UNGATED
+        limit = UNGATED
+        if used is not None:
+            # They decide what the gate lets through, so they are frozen with it.
+            used = changed(used, **{key: options[key] for key in options.keys() - {"mask"}})
+            limit = used.limit(_SOURCE)
+            limit = limit if shown.mask is None else replace(limit, mask=shown.mask)
         sets = SetPair(
             one_tensor(name, baseline, "baseline"), one_tensor(name, candidate, "candidate")
         )
@@ -190,7 +194,8 @@ class CompareReport:
         header = {"title": self.title, "created": self.created, "meta": self.meta}
         data = to_strict(header | {"entries": [entry.fields() for entry in self.entries]})
         result = changed(whole, limits=list(dict.fromkeys(whole.limits)), data=data)
-        explained = self._first_failure or self._judge.report(Outcome(result))
+        if (explained := self._first_failure) is None:
+            explained = self._judge.report(Outcome(result))
         return changed(explained, verdict=result.verdict, checks=[result])
 
     @property

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import msgspec
 
 from parity_cli.api.gated import entry_of, require_names
+from parity_cli.api.options import Options
 from parity_cli.checks.tensors.evidence import Pair
-from parity_cli.model.errors import UsageError
+from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.report import Report
 from parity_cli.model.verdict import Verdict
 from parity_cli.policy.rules import Rule
@@ -126,6 +127,9 @@ def assert_parity(baseline: object, candidate: object, **options: Any) -> Report
     if isinstance(baseline, str | os.PathLike) and isinstance(candidate, str | os.PathLike):
         from parity_cli.api.commands import compare
 
+        known = [field.name for field in fields(Options)]
+        if (key := next((key for key in options if key not in known), None)) is not None:
+            raise UsageError(f"Two paths take no option {key!r}. {suggest(key, known)}")
         return assert_passed(compare(baseline, candidate, **options))
     return assert_passed(compare_values(baseline, candidate, **options))
 

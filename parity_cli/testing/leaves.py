@@ -61,6 +61,8 @@ def _simplified(value: Any) -> Any:
         return str(value)
     if isinstance(value, bytes):
         return np.frombuffer(value, np.uint8)
+    if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
+        return {"data": value.filled(0), "mask": masked.getmaskarray(value)}
     if isinstance(value, np.ndarray | np.str_) and value.dtype.kind in "US":
         return value.tolist()
     if torch and isinstance(value, torch.Tensor) and value.is_nested:

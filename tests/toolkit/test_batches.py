@@ -186,3 +186,10 @@ def test_a_run_against_a_stream_or_against_nothing_is_blocked(tmp_path):
     assert "holds no recorded" in parity_cli.compare_batches(run, tmp_path).findings[0].message
     [found] = parity_cli.compare_batches(record_batches(tmp_path, batches()), run).findings
     assert (found.verdict, found.file) == ("BLOCKED", str(run))
+
+
+def test_one_iterator_cannot_be_both_sides():
+    stream = itertools.repeat(batches()[0], 4)
+
+    with pytest.raises(parity_cli.UsageError, match="one iterator"):
+        compare_batch_stream(stream, stream)

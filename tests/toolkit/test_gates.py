@@ -243,3 +243,11 @@ def test_a_report_joins_tensors_and_computed_values(file, tmp_path):
 def test_a_value_is_not_held_to_the_gate_of_another_metric():
     with pytest.raises(UsageError, match="max_abs"):
         CompareReport().add_value("x", -1.0, "pcc", MAX_ABS)
+
+
+def test_the_options_of_a_call_cannot_weaken_a_frozen_gate(tmp_path):
+    registry = GateRegistry(tmp_path / "gates.json", {"a": (1, "min", "topk_overlap")}, write=True)
+    assert CompareReport(gates=registry).add("a", RAMP, RAMP).passed
+
+    with pytest.raises(GateLoosenedError, match="top_k=8"):
+        CompareReport(gates=registry).add("a", RAMP, -RAMP, top_k=8)

@@ -229,3 +229,21 @@ def test_summaries_tell_shape_and_dtype_and_count_in_float64():
     assert (large.min, large.max, large.mean) == (2**24, 2**24 + 1, 2**24 + 0.5)
     assert summarize_tensor(np.zeros(0)).mean is None
     assert testing.scalar_trace_value(torch.tensor([[1.5]], dtype=torch.bfloat16)) == 1.5
+
+
+def test_a_report_is_true_only_on_pass():
+    assert compare_values(1.0, 1.0)
+    assert not compare_values(1.0, 2.0)
+    assert not compare_values({}, {})
+
+
+def test_a_masked_array_is_its_mask_and_what_that_leaves():
+    baseline = np.ma.array([1.0, 2.0], mask=[0, 1])
+
+    assert compare_values(baseline, np.ma.array([1.0, 9.0], mask=[0, 1])).verdict == "PASS"
+    assert compare_values(baseline, np.ma.array([1.0, 2.0], mask=[0, 0])).verdict == "FAIL"
+
+
+def test_two_paths_refuse_an_option_that_only_values_take(tmp_path):
+    with pytest.raises(UsageError, match="no option 'rel_l2'"):
+        assert_parity(tmp_path, tmp_path, rel_l2=0.1)
