@@ -17,6 +17,8 @@ GRAD_AFTER_CLIP = "main_grad_after_clip"
 UPDATE = "update"
 WEIGHT_AFTER = "main_after_optimizer"
 OPTIMIZER_STATE = "optimizer_state"
+BUFFER_AFTER = "buffer_after"
+BUFFER_STAGES = (BUFFER, BUFFER_AFTER)
 ACTIVATION_STAGES = (ACTIVATION, ACTIVATION_GRAD)
 SKETCH_LENGTH = 256
 # The evidence's own stages, in execution order.
@@ -32,6 +34,7 @@ PROBE_STAGES = {
     WEIGHT_AFTER: Stage.OPTIMIZER,
     "model_after_copy_back": Stage.OPTIMIZER,
     OPTIMIZER_STATE: Stage.OPTIMIZER,
+    BUFFER_AFTER: Stage.OPTIMIZER,
 }
 _ORDER = {stage: position for position, stage in enumerate(PROBE_STAGES)}
 

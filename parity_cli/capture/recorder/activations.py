@@ -64,6 +64,11 @@ class _Window:
             return 0, tensor.unflatten(0, (count, -1))  # type: ignore[no-untyped-call]
         return None, tensor
 
+    def fills(self, given: Tensor) -> bool:
+        """Whether an input of the model holds all the samples, with positions first or not."""
+        positions_first = given.shape[1:2] == (len(self.samples),) and len(given) in self.lengths
+        return positions_first or self.cut(given)[0] == 0
+
 
 class ActivationProbes:
     def __init__(
@@ -128,7 +133,7 @@ class ActivationProbes:
         self._window = announced = self._announced
         # A pipeline schedule cuts the announced batch into micro-batches by itself.
         given = next((tensor for _, tensor in tensors_in((args, kwargs)) if tensor.ndim), None)
-        if given is not None and announced.cut(given)[0] != 0:
+        if given is not None and not announced.fills(given):
             taken, size = self._taken[id(root)], given.size(0)
             if taken + size <= len(announced.samples):
                 self._window = _window(announced.samples[taken : taken + size], announced.lengths)

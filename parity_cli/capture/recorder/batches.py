@@ -1,6 +1,7 @@
 """The identity of a step's inputs, whatever the number of ranks and micro-batches."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -33,7 +34,7 @@ class Inputs:
             raise UsageError(f"found no tensor in the batch, a {type(batch).__name__}")
         digests = {name: _row_digests(leaf) for name, leaf in leaves}
         self.rows += [f"model:{name}:{row}" for name, rows in digests.items() for row in rows]
-        size = max(map(len, digests.values()), key=lambda rows: rows > 1)
+        size = _sample_count([leaf for _, leaf in leaves])
         columns = [digests[name] for name in sorted(digests) if len(digests[name]) == size]
         keys = [key_of("".join(sample)) for sample in zip(*columns, strict=True)]
         sequences = [leaf for _, leaf in leaves if isinstance(leaf, Tensor) and leaf.ndim > 1]
@@ -45,6 +46,12 @@ class Inputs:
 
 def key_of(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
+
+
+def _sample_count(leaves: list[Tensor | Sequence[object]]) -> int:
+    """The length that most fields have. A shared mask or a lone number has another."""
+    votes = Counter(len(leaf) for leaf in leaves if getattr(leaf, "ndim", 1))
+    return max(votes, key=lambda length: (votes[length], length > 1), default=1)
 
 
 def _holds_token_ids(tensor: Tensor) -> bool:
@@ -60,12 +67,20 @@ def _leaves(value: Any) -> Iterator[Tensor | Sequence[object]]:
     elif isinstance(value, list | tuple) and value and all(isinstance(v, _PLAIN) for v in value):
         yield value
     else:
-        for _, item in branches(value) or ():
+        for _, item in _parts(value) or ():
             yield from _leaves(item)
 
 
+def _parts(value: object) -> list[tuple[str, Any]] | None:
+    """A container's items, or the arrays among the attributes of the loop's own kind of batch."""
+    if (items := branches(value)) is not None or isinstance(value, Tensor | np.ndarray):
+        return items
+    attributes = getattr(value, "__dict__", {}).items()
+    return [(name, held) for name, held in attributes if isinstance(held, Tensor | np.ndarray)]
+
+
 def _fields(batch: object) -> Iterator[tuple[str, Tensor | Sequence[object]]]:
-    items = branches(batch)
+    items = _parts(batch)
     if items is None or all(isinstance(item, _PLAIN) for _, item in items):
         items = [("0", batch)]
     for name, item in items:
@@ -85,6 +100,17 @@ def _row_digests(leaf: Any) -> list[str]:
     return [hashlib.sha256(header + row.tobytes()).hexdigest() for row in rows]
 
 
+def _shared_once(rows: Counter[str], samples: int) -> Iterator[str]:
+    """A field that every micro-batch repeats, such as a causal mask, counts once."""
+    fields: dict[str, dict[str, int]] = {}
+    for row, times in rows.items():
+        fields.setdefault(row.rpartition(":")[0], {})[row] = times
+    for counts in fields.values():
+        repeats = 1 if sum(counts.values()) == samples else math.gcd(*counts.values())
+        for row, times in counts.items():
+            yield from [row] * (times // repeats)
+
+
 def input_identity(data_groups: Sequence[Sequence[Inputs]]) -> dict[str, Any]:
     """Ranks of one data group hold distinct samples; other groups repeat them, or some fields."""
     rows: Counter[str] = Counter()
@@ -92,7 +118,7 @@ def input_identity(data_groups: Sequence[Sequence[Inputs]]) -> dict[str, Any]:
         rows |= Counter(row for inputs in group for row in inputs.rows)
     fullest = max(data_groups, key=lambda group: sum(len(inputs.rows) for inputs in group))
     samples = [key for inputs in fullest for key in inputs.samples]
-    digest = hashlib.sha256("".join(sorted(rows.elements())).encode()).hexdigest()
+    digest = hashlib.sha256("".join(sorted(_shared_once(rows, len(samples)))).encode()).hexdigest()
     return {
         "global_sha256": digest if rows else None,
         "rank_count": len(fullest),

@@ -65,7 +65,7 @@ def _tensor_rows(reports: Sequence[RankReport]) -> Iterator[tuple[tuple[str, str
     states: dict[tuple[str, str], Row] = {}
     for (stage, name, state), holders in held.items():
         summary = _tensor_summary(name, holders)
-        if stage == probes.BUFFER:
+        if stage in probes.BUFFER_STAGES:
             del summary["replica"]  # running statistics are each replica's own
         if state is None:
             yield (stage, name), summary

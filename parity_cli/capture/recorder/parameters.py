@@ -112,8 +112,11 @@ class ParameterProbes:
     def read_start(self, model: Model, selection: Selection) -> None:
         for found in self._watched:
             self._probe([probes.WEIGHT_BEFORE], found.probed, found.tensor)
-        for name, buffer in buffers_of(model).items() if probes.BUFFER in self._stages else ():
-            self._probe([probes.BUFFER], [name] if selection.has_name(name) else [], buffer)
+        self.read_buffers(probes.BUFFER, model, selection)
+
+    def read_buffers(self, stage: str, model: Model, selection: Selection) -> None:
+        for name, buffer in buffers_of(model).items() if stage in self._stages else ():
+            self._probe([stage], [name] if selection.has_name(name) else [], buffer)
 
     def read_unclipped_gradients(self) -> None:
         self._read_gradients([probes.GRAD_BEFORE_CLIP], self._watched, None)

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import TracebackType
@@ -26,11 +27,17 @@ from parity_cli.capture.recorder.shards import layout_of
 from parity_cli.capture.recorder.step import Arguments, Step, as_floats, learning_rate
 from parity_cli.capture.recorder.writer import Writer
 from parity_cli.model.errors import UsageError
+from parity_cli.model.probes import BUFFER_AFTER
 from parity_cli.model.recording import Recording
 from parity_cli.numerics.sketch import BUCKETS
 
 if TYPE_CHECKING:
     from parity_cli.capture.ops.tracer import OpTracer
+
+_OUT_OF_ORDER = (
+    "the Recorder's step() came before optimizer.step(), so each update is recorded a step late "
+    "and the last one not at all; call it after"
+)
 
 
 class Recorder:
@@ -112,7 +119,7 @@ class Recorder:
         )
         self._hooks = [o.register_step_pre_hook(self._on_optimizer) for o in self._optimizers]
         self._tracer: OpTracer | None = None
-        self._closed = False
+        self._closed = self._ended_unstepped = False
         self._await_step()
 
     @uncompiled
@@ -141,6 +148,7 @@ class Recorder:
         if self._tracer is not None and self._traces(self.current_step):
             self._tracer.stop()
         with unobserved():
+            step.parameters.read_buffers(BUFFER_AFTER, self._model, self._selection)
             rate = learning_rate(self._optimizers[0]) if step.rate is None else step.rate
             report = RankReport(
                 rank=self._ranks.rank,
@@ -159,6 +167,7 @@ class Recorder:
                 self._writer.write_step(self.current_step, reports)
         if self._control is not None:
             self._control.close()
+        self._ended_unstepped = bool(step.inputs.micro_batches) and not step.stepped
         self.current_step += 1
         self._await_step()
 
@@ -265,6 +274,8 @@ class Recorder:
 
     @uncompiled
     def _on_optimizer(self, optimizer: Optimizer, args: Any, kwargs: Any) -> Arguments | None:
+        if self._step is None and self._ended_unstepped:
+            warnings.warn(_OUT_OF_ORDER, stacklevel=1)
         return self._running().on_optimizer(optimizer, args, kwargs)
 
     def _record_layouts(self, event: str, checkpoint: str | os.PathLike[str]) -> None:

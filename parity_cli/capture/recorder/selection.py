@@ -18,6 +18,7 @@ STAGES = (
     probes.UPDATE,
     probes.WEIGHT_AFTER,
     probes.OPTIMIZER_STATE,
+    probes.BUFFER_AFTER,
 )
 
 

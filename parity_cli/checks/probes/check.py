@@ -8,7 +8,7 @@ from parity_cli.model.finding import unreadable
 from parity_cli.model.probes import (
     ACTIVATION,
     ACTIVATION_STAGES,
-    BUFFER,
+    BUFFER_STAGES,
     Probe,
     ProbeKey,
     ProbeSet,
@@ -122,10 +122,22 @@ def _lined_up(pair: Pair, tally: Tally) -> bool:
         return True
     if any(side.recorded and _is_sharded(side.recorded) for _, _, side in pair.sides()):
         reason = "model-parallel ranks hold different parts as plain tensors"
+    elif _other_samples(pair):
+        reason = "the runs' samples differ, or pair their fields differently"
     else:
         reason = "the runs' outputs cannot be lined up sample by sample"
     tally.leave_unjudged(pair.parameter, reason)
     return False
+
+
+def _other_samples(pair: Pair) -> bool:
+    """Both were cut into as many samples, along one axis, and only their keys differ."""
+    ours, theirs = (
+        ((side.recorded and side.recorded.indexing) or "").rpartition(":")[0]
+        for _, _, side in pair.sides()
+    )
+    same_shape = pair.baseline.form.shape == pair.candidate.form.shape
+    return same_shape and ours == theirs and ours.startswith("samples:")
 
 
 def _flattened_differently(pair: Pair) -> bool:
@@ -142,7 +154,7 @@ def _are_masks(pair: Pair) -> bool:
     """Outputs and buffers may hold infinities, as masks do, if both runs have as many."""
     ours, theirs = (side.recorded and side.recorded.infinities for _, _, side in pair.sides())
     return (
-        pair.key[1] in (ACTIVATION, BUFFER)
+        pair.key[1] in (ACTIVATION, *BUFFER_STAGES)
         and bool(ours)
         and ours == theirs
         and all(side.recorded and side.recorded.sketch for _, _, side in pair.sides())
