@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import permutations
+from itertools import permutations, tee
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from parity_cli.policy.names import Role, Transform
 _MOST_AXES = 5
 _BAND_WIDTH = 64
 _TRANSPOSE = Transform("*", transpose=True)
+_Bands = Iterator[tuple[int, Values, Values]]  # an axis, and both sides along it
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ def rearranged(suspect: Suspect) -> Explanation | None:
     if not suspect.may_be_rearranged or not _keeps_its_spread(suspect):
         return None
     tried = []
-    for guess in _guesses(suspect):
+    bands, bands_again = tee(_bands(suspect))
+    for guess in _guesses(suspect, bands):
         if match := _try(guess.transforms, suspect):
             tried.append((match, guess))
             if not match.rest:
@@ -51,7 +53,7 @@ def rearranged(suspect: Suspect) -> Explanation | None:
         statement = f"{best[1].statement}, and has changed besides (correlation "
         statement += f"{best[0].correlation:.2f} once that is undone)"
         return Explanation(code=best[1].code, statement=statement, data={"residual": best[0].rest})
-    return _without_pattern(suspect) if suspect.whole else None
+    return _without_pattern(suspect, bands_again) if suspect.whole else None
 
 
 def _keeps_its_spread(suspect: Suspect) -> bool:
@@ -105,19 +107,19 @@ def _with_rule(match: Match, guess: _Guess, suspect: Suspect) -> Explanation:
     )
 
 
-def _guesses(suspect: Suspect) -> Iterator[_Guess]:
+def _guesses(suspect: Suspect, bands: _Bands) -> Iterator[_Guess]:
     ours, theirs = suspect.baseline.shape, suspect.candidate.shape
     yield from _transpositions(ours, theirs)
     if len(ours) == len(theirs) and ours != theirs:
         yield from _paddings(ours, theirs)
-    for axis, baseline, candidate in _bands(suspect):
+    for axis, baseline, candidate in bands:
         if regrouping := orders.best_regrouping(baseline, candidate):
             yield _regrouped(ours, axis, regrouping)
         if runs := orders.runs_in_order(baseline, candidate):
             yield _reordered(ours, axis, runs)
 
 
-def _bands(suspect: Suspect) -> Iterator[tuple[int, Values, Values]]:
+def _bands(suspect: Suspect) -> _Bands:
     if (worst := suspect.worst) is None:
         return
     for axis in samples.band_axes(suspect.baseline):
@@ -191,10 +193,10 @@ def _reordered(shape: Index, axis: int, runs: list[orders.Run]) -> _Guess:
     return _Guess("permuted", statement, transforms)
 
 
-def _without_pattern(suspect: Suspect) -> Explanation | None:
+def _without_pattern(suspect: Suspect, bands: _Bands) -> Explanation | None:
     """No transform can undo these."""
     moved = Explanation(code="permuted", statement="holds the baseline's values in another order")
-    for axis, baseline, candidate in _bands(suspect):
+    for axis, baseline, candidate in bands:
         if orders.are_reordered(baseline, candidate):
             noun = _noun(suspect.baseline.shape, axis)
             return replace(moved, statement=f"holds the baseline's {noun}s in another order")
@@ -206,10 +208,7 @@ def _has_the_same_values(suspect: Suspect) -> bool:
     whole = suspect.whole
     assert whole is not None
     if whole.elements > suspect.effort:
-        shift = abs(whole.baseline.step_to(whole.candidate)) * math.sqrt(whole.elements)
-        stretch = abs(whole.candidate.spread - whole.baseline.spread)
-        by_chance = whole.gap_norm / math.sqrt(whole.elements)
-        return whole.rel_l2 > 0.1 and max(shift, stretch) < 0.02 * by_chance
+        return whole.rel_l2 > 0.1 and suspect.keeps_its_moments
     ours, theirs = (np.sort(side, axis=None) for side in suspect.values)
     rest, by_chance = norm(theirs - ours), 2 * whole.gap_norm / math.sqrt(whole.elements)
     same_sum = abs(float(np.sum(theirs - ours))) < 0.03 * whole.gap_norm

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from parity_cli.diagnose.fit import norm
+from parity_cli.diagnose.samples import thinned
 from parity_cli.diagnose.suspect import Explanation, Suspect
 from parity_cli.model.run_curves import Values
 from parity_cli.numerics.dtypes import is_integer
@@ -14,7 +15,7 @@ from parity_cli.numerics.dtypes import is_integer
 # Bits of the significand, narrowest first.
 PRECISIONS = {"float8_e5m2": 3, "float8_e4m3fn": 4, "bfloat16": 8, "float16": 11, "float32": 24}
 _NOISE_BEFORE = 1.25  # times the error of the rounding alone
-_NOISE_AFTER = 0.1
+_NOISE_AFTER = 0.25
 
 
 class Rounding(NamedTuple):
@@ -32,7 +33,7 @@ def rounding_error(suspect: Suspect) -> float:
     if is_integer(suspect.baseline.dtype):
         return 0.0
     for dtype in ("bfloat16", "float16", "float32"):
-        if any(np.array_equal(rounded(side, dtype), side) for side in suspect.values):
+        if any(np.array_equal(rounded(side, dtype), side) for side in map(thinned, suspect.values)):
             return 2.0 ** -PRECISIONS[dtype]
     return 2.0**-53
 
@@ -41,7 +42,8 @@ def find_rounding(baseline: Values, candidate: Values) -> Rounding | None:
     sides = (("candidate", baseline, candidate), ("baseline", candidate, baseline))
     for side, wide, narrow in sides:
         for dtype in PRECISIONS:
-            if _is_rounded(wide, narrow, dtype):
+            at_a_glance = _is_rounded(thinned(wide), thinned(narrow), dtype)
+            if at_a_glance and _is_rounded(wide, narrow, dtype):
                 return Rounding(dtype, side)
     return None
 

@@ -11,7 +11,7 @@ from parity_cli.numerics.loading import load
 from parity_cli.numerics.measurement import Index
 from parity_cli.numerics.views import cut, with_axis
 
-THOROUGH, QUICK = 1 << 18, 1 << 12  # elements in a sample
+THOROUGH, QUICK = 1 << 17, 1 << 12  # elements in a sample
 LONGEST_BAND = 1 << 20
 _SPREAD_BOXES = 4
 
@@ -51,6 +51,10 @@ def sample(tensor: StoredTensor, through: Index | None, most: int = THOROUGH) ->
     centres = [tuple(int(share * size) for size in shape) for share in shares]
     centres += [through] if through else []
     return np.stack([window(tensor, centre, most // len(centres))[1] for centre in centres])
+
+
+def thinned(values: Values) -> Values:
+    return values.ravel()[:: values.size // QUICK | 1]
 
 
 def band(tensor: StoredTensor, axis: int, through: Index, most: int = LONGEST_BAND) -> Values:

@@ -51,7 +51,19 @@ class Suspect:
             return True
         if whole.differing < 2:
             return False
-        return whole.max_abs > 0.05 * whole.baseline.spread / math.sqrt(whole.elements) > 0
+        usual = whole.baseline.spread / math.sqrt(whole.elements)
+        if self.keeps_its_moments:  # neighbours may be alike, as in a table of positions
+            return whole.max_abs > 0.01 * usual > 0
+        return whole.max_abs > 0.5 * usual > 0
+
+    @property
+    def keeps_its_moments(self) -> bool:
+        """Whether mean and spread moved far less than a random gap of this size moves them."""
+        whole = self.whole
+        assert whole is not None
+        shift = abs(whole.baseline.step_to(whole.candidate)) * math.sqrt(whole.elements)
+        stretch = abs(whole.candidate.spread - whole.baseline.spread)
+        return max(shift, stretch) < 0.02 * whole.gap_norm / math.sqrt(whole.elements)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,7 +20,7 @@ from parity_cli.model.place import Stage
 from parity_cli.model.report import Cause
 from parity_cli.model.verdict import Verdict
 
-MOST_EXAMINED = 16
+MOST_EXAMINED, MOST_IN_VAIN = 16, 8
 MOST_GLANCED_AT = 4_000  # for what another tensor has already shown
 _MOST_OF_A_FAMILY = 2
 _ENOUGH_PEERS = 200
@@ -62,6 +62,12 @@ def _size(item: ComparedPair) -> float:
         return math.inf
     whole = item.measured.whole
     return max(whole.baseline_norm, whole.candidate_norm) / math.sqrt(whole.elements)
+
+
+def _suspicion(item: ComparedPair) -> float:
+    """A few wrong elements hardly move the error of the whole."""
+    largest = (item.row.max_abs or 0.0) / (_size(item) or math.inf)
+    return min(max(_error(item), largest / 10), 1.0)
 
 
 def _thinned(items: Sequence[ComparedPair]) -> Sequence[ComparedPair]:
@@ -113,12 +119,12 @@ class _Inquiry:
         peers = _thinned([item for item in self._items if item.measured])
         families: Counter[str] = Counter()
         examined = 0
-        for item in [*failed[:1], *sorted(failed[1:], key=lambda item: -min(_error(item), 1.0))]:
+        for item in [*failed[:1], *sorted(failed[1:], key=_suspicion, reverse=True)]:
             if id(item) not in self._open:
                 continue
             if families[family := rules.family_of(item.pair.name)] >= _MOST_OF_A_FAMILY:
                 continue
-            if (examined := examined + 1) > MOST_EXAMINED:
+            if (examined := examined + 1) > MOST_EXAMINED or families.total() >= MOST_IN_VAIN:
                 break
             others = [_error(other) for other in peers if other is not item]
             if cause := self._cause_of(item, background_of(others)):

@@ -230,7 +230,7 @@ def test_only_so_many_tensors_are_examined(tmp_path, monkeypatch):
 
     compare_tensors(tmp_path, baseline, noisy(baseline, 1e-3))
 
-    assert len(examined) == tensors.MOST_EXAMINED
+    assert len(examined) == tensors.MOST_IN_VAIN
 
 
 @pytest.mark.parametrize(
