@@ -59,7 +59,7 @@ def recording(folder):
 def write_repeated(source, target, operators, inserted):
     """The recorded step again and again, as micro-batches of one step, with stray copies."""
     header, *lines = msgspec.json.Decoder(TraceLine).decode_lines(source.read_bytes())
-    entries = [line for line in lines if isinstance(line, Entry) and line.kind != "annotation"]
+    entries = [line for line in lines if isinstance(line, Entry) and line.kind in ("op", "view")]
     generator, index = random.Random(0), itertools.count()
     with target.open("wb") as stream:
         stream.write(msgspec.json.encode(header) + b"\n")

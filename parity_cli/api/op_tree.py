@@ -23,8 +23,9 @@ def describe_trace(trace: OpTrace, problems: list[EvidenceError]) -> dict[str, A
             hidden = line.hidden
             continue
         steps[line.step] = None
-        operators += line.kind not in ("annotation", "function")
-        tree.add(line)
+        operators += line.kind not in ("annotation", "function", "state")
+        if line.kind != "state":
+            tree.add(line)
     return {
         "rank": trace.header.rank,
         "file": trace.label,

@@ -25,6 +25,7 @@ Kind = Literal[
     "redistribute",
     "function",  # a call of the torch API; shown, never compared
     "annotation",  # shown, never compared
+    "state",  # a gradient or buffer as the recording ends; without a digest where it is None
 ]
 # Why a tensor has no digest. "unread" is a hole in the evidence; "undefined" memory is not.
 Skipped = Literal["undefined", "unread"]
@@ -100,7 +101,8 @@ class Entry(Struct, kw_only=True, omit_defaults=True, gc=False, tag="entry"):
 
     @property
     def full_name(self) -> str:
-        return f"{self.module}/{self.name}" if self.module else self.name
+        separator = "." if self.kind == "state" else "/"
+        return f"{self.module}{separator}{self.name}" if self.module else self.name
 
 
 class Footer(Struct, frozen=True, kw_only=True, tag="footer"):

@@ -1,6 +1,6 @@
 """Turning one call into one entry: its inputs are read before it runs, its outputs after."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -15,7 +15,7 @@ from parity_cli.capture.ops.roles import Role, Usage
 from parity_cli.capture.ops.sites import Sites
 from parity_cli.capture.ops.tensors import dtype_name, measure_number
 from parity_cli.capture.ops.timeline import Timeline
-from parity_cli.capture.recorder.modules import Model
+from parity_cli.capture.recorder.modules import Model, joined, modules_of
 from parity_cli.model.ops import Entry, Kind, OpTensor
 from parity_cli.model.place import Stage
 from parity_cli.model.wording import some
@@ -151,6 +151,27 @@ class Observer:
             elif type(leaf) in _NUMBERS:
                 outputs.append(measure_number(leaf, path))
         call.entry.outputs = tuple(outputs)
+
+    def state(self, model: Model) -> Iterator[Entry]:
+        """The gradients and buffers. They can be assigned or left out without any operator."""
+        for path, module in modules_of(model):
+            held = [(f"{k}.grad", p.grad) for k, p in module.named_parameters(recurse=False)]
+            held += module.named_buffers(recurse=False)
+            for name, tensor in held if self.selects(path) else ():
+                record = OpTensor(path="value", dtype="none", shape=())
+                if tensor is not None and not torch.nn.parameter.is_lazy(tensor):
+                    record = self.describe(record.path, tensor)
+                    self._measure(tensor, record, written=False)
+                record.name = joined(path, name)
+                yield Entry(
+                    index=0,
+                    step=self.timeline.step,
+                    phase=Stage.BACKWARD if name.endswith(".grad") else Stage.FORWARD,
+                    kind="state",
+                    name=name,
+                    module=path,
+                    outputs=(record,),
+                )
 
     def describe(self, path: str, tensor: torch.Tensor) -> OpTensor:
         """All but the values."""

@@ -26,6 +26,7 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 # These run the user's model. Other code of parity only does tensor work of its own.
 _DRIVERS = tuple(os.path.join(_CAPTURE, folder, "") for folder in ("ops", "export"))
+_HARNESS = os.path.join(_CAPTURE, "export", "subject.py")  # it does both
 _NOT_A_NAME = re.compile(r"getattr|_modules|_orig_mod|_\w+_wrapped_module")
 
 
@@ -34,8 +35,12 @@ class _Code(Enum):
     MODULE = auto()
     GRAPH = auto()
     BACKWARD = auto()
+    HARNESS = auto()
     CLIPPING = auto()
     UNRECORDED = auto()
+
+
+_OURS = (_Code.HARNESS, _Code.UNRECORDED)
 
 
 @dataclass(slots=True)
@@ -55,6 +60,8 @@ def _classify_file(file: str) -> _Code | None:
     if file.startswith(_TORCH):
         special = {private.CLIPPING_FILE: _Code.CLIPPING, private.PLANNING_FILE: _Code.UNRECORDED}
         return special.get(os.path.basename(file))
+    if file == _HARNESS:
+        return _Code.HARNESS
     if file.startswith(_PARITY):
         return None if file.startswith(_DRIVERS) else _Code.UNRECORDED
     standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
@@ -100,7 +107,7 @@ class Sites:
     def locate(self) -> Site | None:
         """The site of the running call. None for one that is no part of the user's step."""
         site = Site()
-        graph_path = None
+        graph_path, in_module = None, False
         frame: FrameType | None = sys._getframe(2)
         while frame is not None and (site.module is None or site.source is None):
             running = frame.f_code
@@ -109,15 +116,15 @@ class Sites:
             elif code is _Code.USER:
                 site.source = site.source or source_line(running.co_filename, frame.f_lineno)
             elif code is _Code.MODULE and site.module is None:
-                site.module = self._module_path(frame)
+                site.module, in_module = self._module_path(frame), True
             elif code is _Code.GRAPH and graph_path is None and site.module is None:
                 graph_path, source = self._graph_line(frame)
                 site.source = site.source or source
             elif code is _Code.CLIPPING:
                 site.clipping = True
-            elif code is _Code.BACKWARD:
+            elif code is _Code.BACKWARD or (code is _Code.HARNESS and in_module):
                 break
-            elif code is _Code.UNRECORDED and site.source is None and site.module is None:
+            elif code in _OURS and site.source is None and site.module is None:
                 return None
             frame = frame.f_back
         self._inherit_from_forward(site)

@@ -98,6 +98,10 @@ class OpTracer:
         self.stop()
         self._writer.close(complete=complete, hidden=list(self._hidden))
 
+    def add_state(self, model: Model) -> None:
+        for entry in private.unobserved(list, self._observer.state(model)):
+            self._writer.add(entry)
+
     def annotate(self, text: str) -> None:
         """Put a label in the trace. Labels are shown, and never compared."""
         self._add_mark("annotation", str(text))
@@ -247,6 +251,8 @@ def record_ops(
     try:
         tracer.start(step, count_steps=True)
         yield tracer
+        if model is not None:
+            tracer.add_state(model)
         complete = True
     finally:
         tracer.close(complete=complete)

@@ -165,7 +165,7 @@ def _scan_shared_steps(scan: Scan, baseline: Outline, candidate: Outline) -> Non
                     scan.unpaired(entry, "candidate_only")
             baseline_left -= b is not None
             candidate_left -= c is not None
-        scan.end_step(cut=baseline_cut or candidate_cut)
+        scan.end_step(first.shared_state(second), cut=baseline_cut or candidate_cut)
 
 
 def _weak_evidence(scan: Scan, baseline: Outline, candidate: Outline) -> Iterator[Finding]:
@@ -198,10 +198,11 @@ def _left_out(scan: Scan, baseline: Outline, candidate: Outline) -> Iterator[Not
         yield NotChecked(f"operators inside {hidden}", "only their inputs and outputs are seen")
     if modules := baseline.trace.header.modules:
         yield NotChecked(f"operators outside {some(modules)}", "not recorded")
+    or_noise = ", or only noise" if scan.judge.uses_noise else ""
     unpaired = scan.statuses["baseline_only"] + scan.statuses["candidate_only"]
     for number, noun, reason in (
         (max(baseline.left_out, candidate.left_out), "operator", "ignored"),
-        (scan.undefined, "operator", "the output is uninitialised memory, or only noise"),
+        (scan.undefined, "operator", "the output is uninitialised memory" + or_noise),
         (unpaired * scan.allow_structure, "operator", "on one side only"),
         (
             scan.leftovers.unverified,

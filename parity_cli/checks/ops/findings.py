@@ -10,21 +10,23 @@ from parity_cli.model.exhibits import OperatorContext, OperatorLine
 from parity_cli.model.finding import Finding, fail
 from parity_cli.model.ops import Entry, OpTensor
 from parity_cli.model.place import Place
+from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import some
 
 _TITLES = {
     Event.STRUCTURE: "first structural difference",
     Event.INPUT: "first input that differs",
     Event.OUTPUT: "first output that differs from agreeing inputs",
-    Event.LEFTOVER: "unpaired operators with different results",
+    Event.LEFTOVER: "different results of different operators",
     Event.NON_FINITE: "first NaN or Inf of one side",
+    Event.ARGUMENTS: "first call with other arguments and agreeing results",
     Event.SHARED_NAN: "first NaN, on both sides",
     Event.SHARED_INF: "first Inf, on both sides",
 }
 
 
 def is_difference(event: Event, sighting: Sighting, *, allow_structure: bool) -> bool:
-    if event in (Event.SHARED_NAN, Event.SHARED_INF):
+    if event in (Event.ARGUMENTS, Event.SHARED_NAN, Event.SHARED_INF):
         return False
     if event is Event.STRUCTURE or (event is Event.NON_FINITE and not sighting.row.baseline):
         return not allow_structure
@@ -49,11 +51,11 @@ def finding(event: Event, sighting: Sighting, scan: Scan) -> Finding:
     if event is Event.INPUT:
         return _input(sighting, scan.rank)
     if event is Event.LEFTOVER:
-        text = "has no counterpart, and leaves another result than the other side has"
-        return _at(row, scan.rank, "output_differs", text, sighting)
-    found = _at(
-        row, scan.rank, "output_differs", "gives another output for agreeing inputs", sighting
-    )
+        return _leftover(sighting, scan)
+    text = "gives another output for agreeing inputs"
+    if scan.first_unproven and scan.first_unproven.index < row.entry.index:
+        text = "is the first whose output is seen to differ; the hashes before it may hide more"
+    found = _at(row, scan.rank, "output_differs", text, sighting)
     if row.entry.kind == "collective":
         found.details["next"] = "check the collective, then the inputs that the other ranks give it"
     return found
@@ -63,7 +65,10 @@ def note(event: Event, sighting: Sighting, scan: Scan) -> str:
     entry = sighting.row.entry
     source = f" ({entry.source})" if entry.source else ""
     accepted = ", accepted" if event is Event.STRUCTURE else ""
-    return f"rank {scan.rank}, {_TITLES[event]}{accepted}: {entry.full_name}{source}"
+    text = f"rank {scan.rank}, {_TITLES[event]}{accepted}: {entry.full_name}{source}"
+    if event is Event.ARGUMENTS and sighting.row.baseline:
+        text += f" has ({entry.arguments}), and had ({sighting.row.baseline.arguments})"
+    return text
 
 
 def context(event: Event, sighting: Sighting, rank: int) -> OperatorContext:
@@ -126,11 +131,26 @@ def _stand_in(sighting: Sighting) -> Row | None:
     return None
 
 
+def _leftover(sighting: Sighting, scan: Scan) -> Finding:
+    row = sighting.row
+    text = {
+        "state": "differs when the recording ends, though every paired operator agrees",
+        "view": "views other elements than the baseline's, and is what the pass ends with",
+    }.get(row.entry.kind, "has no counterpart, and leaves another result than the other side has")
+    found = _at(row, scan.rank, "output_differs", text, sighting)
+    if sighting.mismatch and sighting.mismatch.limit and not scan.judge.has_limit_for(row.entry):
+        found.details["limit"] = "none: controls measure the noise of paired operators only"
+        found.details["next"] = "give it a limit, with --rtol or a rule"
+        return replace(found, verdict=Verdict.BLOCKED)
+    return found
+
+
 def _input(sighting: Sighting, rank: int) -> Finding:
     row = sighting.row
     if maker := sighting.maker:
         side = "baseline" if maker.status == "baseline_only" else "candidate"
-        text = f"has no counterpart, and changes what the {side}'s {row.entry.full_name} reads"
+        how = "views other elements" if maker.baseline else "has no counterpart"
+        text = f"{how}, and changes what the {side}'s {row.entry.full_name} reads"
         return _at(maker, rank, "input_differs", text, sighting)
     found = _at(row, rank, "input_differs", "reads an input that already differs", sighting)
     found.details["next"] = (
@@ -149,7 +169,8 @@ def _at(row: Row, rank: int, code: str, text: str, sighting: Sighting | None = N
     entry, place = row.entry, place_of(row, rank)
     node = f", in {entry.node}" if entry.node else ""
     details = {"first": f"rank {rank}, step {entry.step}, {entry.phase}{node}"}
-    details["call"] = signature(entry)
+    if entry.kind != "state":
+        details["call"] = signature(entry)
     if row.baseline and row.baseline.arguments != entry.arguments:
         details["was"] = signature(row.baseline)
     if entry.source:
@@ -165,7 +186,9 @@ def _at(row: Row, rank: int, code: str, text: str, sighting: Sighting | None = N
         if mismatch.limit:
             details["limit"] = mismatch.limit
         data |= {"baseline": _figures(mismatch.baseline), "candidate": _figures(tensor)}
-        if tensor.name and not entry.module:  # a foreach update spans many modules
+        if (
+            tensor.name and not entry.module and entry.kind != "state"
+        ):  # a foreach update spans many modules
             name = f"{tensor.name}/{entry.name}"
     file, _, line = (entry.source or "").rpartition(":")
     return fail(

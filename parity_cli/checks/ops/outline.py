@@ -30,19 +30,26 @@ def selection(terms: Terms) -> Selection:
 
 @dataclass
 class StepOutline:
-    """Three hashes of each call."""
+    """Three hashes of each call, and the state that the step ends with."""
 
     keys: list[int] = field(default_factory=list)  # calls can pair only if these are equal
     results: "array[int]" = field(default_factory=lambda: array("q"))
     sites: "array[int]" = field(default_factory=lambda: array("q"))
+    state: dict[str, Entry] = field(default_factory=dict)
 
     def add(self, entry: Entry) -> None:
+        if entry.kind == "state":
+            self.state[entry.full_name] = entry
+            return
         # Dtypes and the shapes of results stay out, so that a call which changes them is paired.
         shaped = entry.inputs + entry.outputs if entry.kind in _UNMEASURED else entry.inputs
         shapes = [len(entry.outputs), *[(tensor.shape, tensor.placement) for tensor in shaped]]
         self.keys.append(hash((entry.phase is Stage.BACKWARD, entry.module, entry.name, *shapes)))
         self.results.append(hash(tuple([tensor.digest or tensor.hash for tensor in entry.outputs])))
         self.sites.append(hash((entry.arguments, (entry.source or "").rpartition("/")[2])))
+
+    def shared_state(self, other: "StepOutline") -> list[tuple[Entry, Entry]]:
+        return [(mine, other.state[k]) for k, mine in self.state.items() if k in other.state]
 
     def likeness(self, other: "StepOutline") -> Callable[[int, int], int]:
         return lambda mine, theirs: (
@@ -68,10 +75,11 @@ class Outline:
             if line.step != self._last_step:
                 self._last_step = line.step
                 self.steps[line.step] = StepOutline()
-            self.measured = self.measured or any(t.digest or t.hash for t in line.outputs)
+            if not self.measured and line.kind != "state":
+                self.measured = any(tensor.digest or tensor.hash for tensor in line.outputs)
             if selects(line):
                 self.steps[line.step].add(line)
-            elif line.kind not in _ONLY_SHOWN:
+            elif line.kind not in (*_ONLY_SHOWN, "state"):
                 self.left_out += 1
 
     def is_cut_in(self, step: int) -> bool:
@@ -81,7 +89,9 @@ class Outline:
     def entries(self, steps: set[int]) -> Iterator[Entry]:
         """A second pass over the calls that were outlined in these steps."""
         for line in self.trace.lines([]):
-            if isinstance(line, Entry) and line.step in steps and self._selects(line):
+            if isinstance(line, Footer) or line.kind == "state":
+                continue
+            if line.step in steps and self._selects(line):
                 yield line
         raise EvidenceError(
             self.trace.label, "changed while it was being read", "wait for its writer to finish"

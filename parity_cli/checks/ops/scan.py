@@ -1,14 +1,16 @@
 """Walking one rank's aligned calls in order, and noting the first of each kind of event."""
 
 from collections import Counter, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
 
-from parity_cli.checks.ops.leftovers import Leftovers
+from parity_cli.checks.ops.leftovers import Leftovers, Result
 from parity_cli.checks.ops.rows import OneSide, Row, Status
 from parity_cli.checks.ops.values import Agreement, Judgement, Mismatch, ValueJudge
 from parity_cli.model.ops import Entry
+from parity_cli.model.place import Stage
 
 
 class Event(Enum):
@@ -17,6 +19,7 @@ class Event(Enum):
     OUTPUT = auto()  # the inputs agree, and an output does not
     LEFTOVER = auto()  # unpaired calls leave different results
     NON_FINITE = auto()  # one side makes a NaN or Inf, and the other does not
+    ARGUMENTS = auto()  # they differ, and the results agree nonetheless
     SHARED_NAN = auto()
     SHARED_INF = auto()
 
@@ -49,6 +52,7 @@ class Scan:
         self._recent: deque[Row] = deque(maxlen=self.context + 1)
         self._open: list[Sighting] = []
         self._parted = False
+        self._moved_view: Row | None = None  # the latest that selects other elements
         self.leftovers = Leftovers(self.judge)
 
     def unpaired(self, entry: Entry, status: OneSide) -> None:
@@ -68,6 +72,7 @@ class Scan:
             if moved:
                 self._note(Event.STRUCTURE, row)
                 self._parted |= not self.allow_structure
+                self._moved_view = row
             return
         inputs, outputs = self.judge.call(baseline, candidate, self.rank)
         row = self._add_row(candidate, baseline, _status(inputs, outputs))
@@ -81,24 +86,37 @@ class Scan:
         self._parted |= row.status == "differs"
         if not self._parted and outputs in (Agreement.SAME, Agreement.CLOSE):
             self.last_agreed = row
+            if baseline.arguments != candidate.arguments:
+                self._note(Event.ARGUMENTS, row)
         if self.allow_structure:
             self.leftovers.follow(row, baseline, "baseline_only")
             self.leftovers.follow(row, candidate, "candidate_only")
 
-    def end_step(self, *, cut: bool) -> None:
-        conflicts = self.leftovers.settle()
-        if cut or self._parted or not conflicts:
+    def end_step(self, state: Sequence[tuple[Entry, Entry]], *, cut: bool) -> None:
+        """`state` holds the gradients and buffers that both sides end the step with."""
+        accepted = self.allow_structure and Event.STRUCTURE in self.sightings
+        rows = [Row(self._rows, theirs, ours, "differs") for ours, theirs in state if accepted]
+        conflicts = self.leftovers.settle(rows)
+        view, self._moved_view = self._moved_view, None
+        if cut or self._parted:
             return
-        self._parted = True
-        ours, theirs = min(conflicts, key=lambda pair: pair[1].row.order)
+        if conflicts:
+            self._note_leftover(*min(conflicts, key=lambda pair: pair[1].row.order))
+        elif view and self._is_result(view):
+            self.sightings[Event.LEFTOVER] = Sighting(view, list(self._recent))
+        self._parted = Event.LEFTOVER in self.sightings
+
+    def _is_result(self, view: Row) -> bool:
+        """Whether a forward pass ends with the view, so that no agreeing call vouches for it."""
+        read = self.last_agreed is not None and self.last_agreed.order > view.order
+        return view.entry.phase is Stage.FORWARD and not read
+
+    def _note_leftover(self, ours: Result, theirs: Result) -> None:
         # Where only one side made an unpaired call, that call is to blame.
         row = ours.row if theirs.row.baseline else theirs.row
         rows = {result.row.order: result.row for result in (ours, theirs)}
-        self.sightings[Event.LEFTOVER] = Sighting(
-            row,
-            [rows[order] for order in sorted(rows)],
-            Mismatch(ours.tensor, theirs.tensor, "the values differ"),
-        )
+        mismatch = self.judge.conflict(row.entry, ours.tensor, theirs.tensor)
+        self.sightings[Event.LEFTOVER] = Sighting(row, [rows[at] for at in sorted(rows)], mismatch)
 
     def _add_row(self, entry: Entry, baseline: Entry | None, status: Status) -> Row:
         row = Row(self._rows, entry, baseline, status)
@@ -147,8 +165,10 @@ class Scan:
     def _maker_of(self, mismatch: Mismatch) -> Row | None:
         if maker := self.leftovers.maker(mismatch.baseline, mismatch.candidate):
             return maker
+        if not self.allow_structure:
+            return None
         views = [row for row in self._recent if row.entry.kind == "view" and row.status != "same"]
-        return views[-1] if views and self.allow_structure else None
+        return views[-1] if views else self._moved_view
 
 
 def _status(inputs: Judgement, outputs: Judgement) -> Status:

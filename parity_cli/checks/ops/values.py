@@ -13,6 +13,7 @@ from parity_cli.policy.rules import Rule
 from parity_cli.policy.terms import Terms
 from parity_cli.policy.tolerance import EXACT, Tolerance
 
+_ROUNDING = 1e-5  # relative, in L2
 _unpack_sketch = struct.Struct(f"<{SKETCH_LENGTH}d").unpack
 
 
@@ -70,10 +71,12 @@ class ValueJudge:
         self._policy = terms.policy.ops
         self._occurrences: Counter[tuple[int, str, int, str]] = Counter()
         self._tolerances: dict[str, Tolerance | None] = {}
+        self.uses_noise = terms.noise is not None
         self.limits: dict[str, None] = {}
         # The bounds that would admit every difference that was seen.
         self.passing_rtol = self.passing_atol = 0.0
         self.bounds_would_pass = True
+        self._widest_noise = _ROUNDING  # the largest relative gap that noise has explained
 
     def call(self, baseline: Entry, candidate: Entry, rank: int) -> tuple[Judgement, Judgement]:
         """How the inputs stand, and how the outputs do."""
@@ -95,6 +98,8 @@ class ValueJudge:
     def agrees(self, entry: Entry, baseline: OpTensor, candidate: OpTensor) -> bool:
         """Whether two results of unpaired calls could stand for one another."""
         tolerance = self._tolerance(entry) or EXACT
+        if not self.has_limit_for(entry):
+            tolerance = Tolerance(rtol=self._widest_noise, source="the noise of paired operators")
         if baseline.digest == candidate.digest and baseline.dtype == candidate.dtype:
             return True
         if tolerance.exact or self._unbounded_problem(baseline, candidate):
@@ -103,6 +108,16 @@ class ValueJudge:
         if ours is None or theirs is None or not _is_inexact(baseline.dtype):
             return False
         return bool(tolerance.allows(estimate_gap(ours, theirs, _elements(baseline)), ours.l2))
+
+    def conflict(self, entry: Entry, baseline: OpTensor, candidate: OpTensor) -> Mismatch:
+        """How two results differ that do not agree."""
+        if not (baseline.digest and candidate.digest):
+            side = "baseline" if baseline.digest else "candidate"
+            return Mismatch(baseline, candidate, f"only the {side} has one")
+        judged = self._tensor(baseline, candidate, self._tolerance(entry), None)
+        if isinstance(judged, Mismatch):
+            return judged
+        return Mismatch(baseline, candidate, "the values differ")
 
     def has_limit_for(self, unpaired: Entry) -> bool:
         """Noise is measured on paired calls only."""
@@ -171,6 +186,7 @@ class ValueJudge:
                 if ruling.over_limit is None:
                     return Agreement.UNDEFINED
                 if ruling.over_limit <= 1:
+                    self._widest_noise = max(self._widest_noise, gap / (ours.l2 or math.inf))
                     return Agreement.CLOSE
                 return Mismatch(baseline, candidate, ruling.measured, ruling.limit)
         if same:
