@@ -72,8 +72,8 @@ def differs_when_captured(x):
 
 def relu_as_gelu(graph, inputs):
     for node in graph.graph.nodes:
-        if node.target is torch.relu:
-            node.target = nn.functional.gelu
+        if node.target in (torch.relu, nn.functional.relu):
+            node.target, node.kwargs = nn.functional.gelu, {}
     graph.recompile()
     return graph.forward
 
@@ -89,6 +89,18 @@ def narrowing():
         "args": example(),
         "dynamic_shapes": batch_is(Dim("batch", max=16)),
     }
+
+
+def with_keywords():
+    return Apply(torch.relu), (), {"x": example()[0]}
+
+
+def lone_input():
+    return {"model": mlp(), "example_inputs": example()[0], "dynamic_shapes": {0: Dim("n", max=8)}}
+
+
+def only_torch_modules():
+    return nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 2)), example()
 
 
 def wrong_inputs():

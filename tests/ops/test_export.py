@@ -1,4 +1,7 @@
+import json
 import math
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,7 @@ from torch.export import Dim, ExportedProgram
 
 from parity_cli import UsageError
 from parity_cli.capture import ExportError, check_export
+from tests.command import ROOT
 from tests.ops import export_models as models
 from tests.ops.export_models import Apply, batch_is, example, mlp
 from tests.ops.models import line_of
@@ -94,6 +98,7 @@ def test_suggested_fixes_narrow_a_dimension():
 
     fixed = failed.apply_suggested_fixes()
 
+    assert "input.size()[0] > 4" in failed.findings[0].message
     assert "min=5" in failed.findings[0].details["fix"]
     assert fixed.verdict == "PASS"
     assert fixed.dynamic_shapes[0][0].min == 5
@@ -127,6 +132,16 @@ def test_a_difference_that_shows_only_at_another_size_fails():
     result = check_export(Apply(truncates), example(), dynamic_shapes=shapes)
     assert result.verdict == "FAIL"
     assert any("batch=7" in found.message for found in result.findings)
+
+
+@pytest.mark.parametrize(("most", "verdict"), [(100, "PASS"), (101, "FAIL"), (None, "FAIL")])
+def test_a_branch_taken_only_at_a_far_size_fails(most, verdict):
+    def chunked(x):
+        return x * 2 if not torch.compiler.is_compiling() and len(x) > 100 else x + 0
+
+    shapes = batch_is(Dim("batch", max=most))
+
+    assert check_export(Apply(chunked), example(), dynamic_shapes=shapes).verdict == verdict
 
 
 def test_shared_and_derived_dimensions_are_resized_together():
@@ -299,6 +314,8 @@ def test_bad_arguments_are_usage_errors(options, message):
     [
         ("good", 0, None),
         (f"good --compile {FACTORIES}:relu_as_gelu", 1, "out_of_tolerance"),
+        ("with_keywords", 0, None),
+        ("lone_input", 0, None),
         ("narrowing", 1, "guard_added"),
         ("narrowing --apply-fixes", 0, None),
         ("narrowing --expect guard_added", 0, None),
@@ -328,6 +345,18 @@ def test_a_factory_that_cannot_be_used_is_a_usage_error(parity, factory):
 
     assert (run.code, run.out) == (2, "")
     assert factory.partition(":")[0] in run.err
+
+
+def test_the_command_locates_a_fault_among_torch_modules_and_shows_only_their_operators():
+    factory, backend = f"{FACTORIES}:only_torch_modules", f"{FACTORIES}:relu_as_gelu"
+    command = "-m", "parity_cli", "check-export", factory, "--compile", backend, "--json", "-"
+
+    # In a process of its own, as a test's frames would pass for the user's code.
+    run = subprocess.run([sys.executable, *command], cwd=ROOT, capture_output=True, check=False)
+
+    report = json.loads(run.stdout)
+    assert report["first_divergence"]["name"] == "1/aten::gelu"
+    assert [line["module"] for line in report["checks"][0]["operators"][0]["lines"]] == [*"0112"]
 
 
 def test_a_factory_may_be_in_a_file(parity, tmp_path, monkeypatch):

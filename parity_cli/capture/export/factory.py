@@ -8,12 +8,16 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from parity_cli.capture.export import private
 from parity_cli.model.errors import EvidenceError, UsageError
 
 _KEYS = ("model", "args", "kwargs", "dynamic_shapes")
+_SYNONYMS = {"inputs": "args", "example_inputs": "args"}
 _RETURNS = (
-    "(model, args), (model, args, dynamic_shapes), (model, args, kwargs, dynamic_shapes), "
-    f"or a dict with the keys {', '.join(_KEYS)}"
+    "(model, args), (model, args, dynamic_shapes), (model, args, kwargs), "
+    f"(model, args, kwargs, dynamic_shapes), or a dict with the keys {', '.join(_KEYS)}"
 )
 
 
@@ -50,9 +54,21 @@ def call_factory(reference: str) -> dict[str, Any]:
             "make it run when called with no arguments",
             code="factory_failed",
         ) from error
-    if isinstance(made, Mapping) and "model" in made and set(made) <= set(_KEYS):
-        return dict(made)
+    if isinstance(made, Mapping):
+        named = {_SYNONYMS.get(key, key): value for key, value in made.items()}
+        if "model" in named and len(named) == len(made) and set(named) <= set(_KEYS):
+            return named
     if isinstance(made, tuple | list) and 2 <= len(made) <= len(_KEYS):
-        keys = _KEYS if len(made) == len(_KEYS) else ("model", "args", "dynamic_shapes")
+        skips_kwargs = len(made) == 3 and not _are_keyword_arguments(made[2])
+        keys = ("model", "args", "dynamic_shapes") if skips_kwargs else _KEYS
         return dict(zip(keys, made, strict=False))
     raise UsageError(f"{reference} must return {_RETURNS}; not this {type(made).__name__}.")
+
+
+def _are_keyword_arguments(given: Any) -> bool:
+    """Dynamic shapes hold no tensors, and give each name a container or None."""
+    if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+        return False
+    return any(isinstance(value, int | float | str) for value in given.values()) or any(
+        map(torch.is_tensor, private.flatten(dict(given))[0])
+    )

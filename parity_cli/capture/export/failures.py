@@ -65,7 +65,10 @@ def from_error(error: Exception, doing: str = "capturing") -> Finding:
         kind = MISSING_KERNEL
     elif re.search(r"Constraints violated|ConstraintViolation|Guard failed", text):
         kind = GUARD_ADDED
-    return _failure(kind, f"{doing} raised {summary(error)}", error_source(error))
+    found = _failure(kind, f"{doing} raised {summary(error)}", error_source(error))
+    if kind == DATA_DEPENDENT and not re.search(r"data.?dependent", text, re.IGNORECASE):
+        found.details["next"] = "write this with torch operators, or wrap it in a custom operator"
+    return found
 
 
 def invalid_graph(error: Exception) -> Finding:
@@ -85,11 +88,17 @@ def from_draft(failure: DraftFailure, program: Any) -> Finding:
             problem = f"has a fake kernel that disagrees with the real one: {data['reason']}"
         return _failure(failure.kind, f"{operator} {problem}", source, name=operator)
     if failure.kind == GUARD_ADDED:
-        symbols = ", ".join(f"{k} is {v}" for k, v in data["symbol_to_sources"].items())
-        message = f"the graph holds only where {data['expr']}, and {symbols}"
+        message = f"the graph holds only where {_in_input_names(data)}"
     else:
         message = f"the code depends on a tensor's values: {data['expr']} was {data['result']}"
     return _failure(failure.kind, message, source, data={"expression": str(data["expr"])})
+
+
+def _in_input_names(guard: dict[str, Any]) -> str:
+    """`x.size()[0] <= 16` for torch's `s77 <= 16`."""
+    sources = {str(symbol): str(source) for symbol, source in guard["symbol_to_sources"].items()}
+    text = re.sub(r"\w+", lambda word: sources.get(word[0], word[0]), str(guard["expr"]))
+    return re.sub(r"\bL\['(\w+)'\]", r"\1", text)
 
 
 class Expectations:

@@ -78,7 +78,13 @@ def judge(
     return replace(
         result,
         findings=[
-            replace(found, stage=_stage(found.name), message=found.message + where)
+            replace(
+                found,
+                stage=_stage(found.name),
+                message=found.message + where,
+                # This command has no --rename: both sides are one model.
+                details={k: v for k, v in found.details.items() if "--rename" not in v},
+            )
             for found in result.findings
         ],
         tensors=[

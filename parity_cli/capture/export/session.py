@@ -70,8 +70,12 @@ class Session:
 
     def check_dimension(self, capture: Capture, example: Case, dimension: Dimension) -> None:
         tried = []
-        for size in dimension.other_sizes():
-            case = dimension.resized(example, size)
+        cases = {size: dimension.resized(example, size) for size in dimension.other_sizes()}
+        weights_and_inputs = *self.subject.model.parameters(), *example.tensors().values()
+        if far := dimension.far_size(sum(tensor.numel() for tensor in weights_and_inputs)):
+            # Gradients are sums over the dimension, whose rounding would outgrow the limit.
+            cases[far] = replace(dimension.resized(example, far), gradients=False)
+        for size, case in cases.items():
             expected = self.eager(case)
             if isinstance(expected, Exception):
                 self._skip(case, f"eager raises {failures.summary(expected)}")
@@ -85,7 +89,7 @@ class Session:
                 return
         if tried:
             self.notes.append(
-                f"{dimension.name} is {dimension.size}; also ran {some(sorted(tried))}"
+                f"{dimension.name} is {dimension.size}; also ran {some(sorted(tried), len(tried))}"
             )
         elif dimension.declared and dimension.other_sizes() and not capture.failures:
             message = f"eager runs at no other size of {dimension.name} than {dimension.size}"
@@ -96,6 +100,9 @@ class Session:
         results = self._results
         numeric = [f for result in results for f in result.findings if f.code != "nothing_compared"]
         findings = [*self.findings, *numeric]
+        if not findings and not any(result.compared for result in results):
+            next_step = "return the model's results as tensors, and check --ignore and --expect"
+            findings = [blocked("nothing_compared", "nothing was compared", next_step)]
         # In the order found, which is the order in which to fix them.
         ordered = sorted(findings, key=lambda found: -found.verdict.severity)
         result = conclude(

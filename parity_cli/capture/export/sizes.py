@@ -12,6 +12,8 @@ from parity_cli.capture.export.subject import Case
 from parity_cli.model.errors import UsageError
 
 _LARGEST_GROWTH = 8  # a declared maximum is tried unless it is more times the example than this
+_FAR_SIZE = 1024
+_FAR_BUDGET = 1 << 24  # the elements of the weights and inputs, times the growth
 
 
 @dataclass
@@ -34,6 +36,12 @@ class Dimension:
         allowed = (n for n in sizes if max(self.least, 1) <= n <= most and n != self.size)
         return list(dict.fromkeys(allowed))
 
+    def far_size(self, elements: int) -> int | None:
+        """A size far above the others, where a model of so many elements can afford one."""
+        affordable = self.size * (_FAR_BUDGET // max(elements, 1))
+        size = min(self.most or _FAR_SIZE, _FAR_SIZE, affordable)
+        return size if size > max(self.size, *self.other_sizes(), 0) else None
+
     def resized(self, example: Case, size: int) -> Case:
         """Repeats or drops the example's values, so that indices and masks stay valid."""
 
@@ -48,7 +56,9 @@ class Dimension:
 
 
 def plain_shapes(model: torch.nn.Module, example: Case, shapes: Any) -> Any:
-    """A ShapesCollection or AdditionalInputs as the dicts and tuples that it stands for."""
+    """The dicts and tuples for a ShapesCollection, AdditionalInputs, or a lone input's axes."""
+    if isinstance(shapes, Mapping) and shapes and all(isinstance(axis, int) for axis in shapes):
+        return (shapes,) if len(example.args) == 1 and not example.kwargs else shapes
     if hasattr(shapes, "dynamic_shapes"):
         return shapes.dynamic_shapes(model, example.args, example.kwargs)
     return shapes
