@@ -3,7 +3,7 @@
 import msgspec
 
 from parity_cli.model.errors import EvidenceError
-from parity_cli.model.report import SCHEMA_VERSION, Report
+from parity_cli.model.report import SCHEMA_VERSION, CheckResult, Report
 from parity_cli.model.source import Location
 from parity_cli.model.verdict import Verdict
 from parity_cli.readers.json_text import parse_json
@@ -47,9 +47,19 @@ def _require_consistent(report: Report) -> None:
     for check in report.checks:
         if any(found.verdict.severity > check.verdict.severity for found in check.findings):
             raise ValueError(f"{check.name} says {check.verdict}, but a finding is worse")
+        if check.verdict is Verdict.PASS and check.gated:
+            _require_passing(check)
         for curve in check.curves:
             columns = curve.baseline, curve.candidate, curve.gap, curve.allowed
             if any(len(column) != len(curve.steps) for column in columns):
                 raise ValueError(f"the columns of the curve {curve.name!r} differ in length")
     for case in report.cases:
         _require_consistent(case.report)
+
+
+def _require_passing(check: CheckResult) -> None:
+    if check.compared <= 0:
+        raise ValueError(f"{check.name} says PASS, but compared nothing")
+    shown = [row.verdict for row in check.tensors] + [curve.verdict for curve in check.curves]
+    if Verdict.FAIL in shown:
+        raise ValueError(f"{check.name} says PASS, but shows a tensor or curve that fails")

@@ -21,6 +21,12 @@ _ON_GATES = {
     Verdict.FAIL: "the new file could pass what the old one fails",
     Verdict.BLOCKED: "neither file holds a gate",
 }
+_ON_EXPORT = {
+    Verdict.PASS: "the captured model agrees with eager",
+    Verdict.FAIL: "the model is not captured faithfully",
+    Verdict.BLOCKED: "the captured model could not be checked against eager",
+}
+_ON_ITS_OWN = {("gates",): _ON_GATES, ("export",): _ON_EXPORT}  # these compare no runs
 
 
 def standing(check: CheckResult) -> Verdict | None:
@@ -46,8 +52,8 @@ def headline(report: Report) -> str:
         verdicts = [case.report.verdict for case in report.cases]
         tally = [f"{verdicts.count(v):,} {v}" for v in Verdict if v in verdicts]
         return f"{count(len(verdicts), 'case')}: {', '.join(tally)}"
-    if [check.name for check in report.checks] == ["gates"]:
-        return _ON_GATES[report.verdict]
+    if wording := _ON_ITS_OWN.get(tuple(check.name for check in report.checks)):
+        return wording[report.verdict]
     gated = [check for check in report.checks if check.gated] or report.checks
     passed, failed, blocked = (
         _joined([check.name for check in gated if check.verdict is verdict])
@@ -107,7 +113,8 @@ def conclusions(report: Report, *, most_causes: int | None = None) -> list[tuple
         seen_in = f" ({first.check})" if len(report.checks) > 1 else ""
         lines.append(("first divergence", where(first) + seen_in if where(first) else first.check))
         lines.append(("what differs", first.message))
-        if first.last_agreed and where(first.last_agreed):
+        # An earlier call of the same operator would read as a contradiction.
+        if first.last_agreed and where(first.last_agreed) not in ("", where(first)):
             lines.append(("last agreement", where(first.last_agreed)))
         if first.consequences:
             lines.append(("after it", count(first.consequences, "later difference")))

@@ -1,10 +1,11 @@
 """The report for a terminal or a log.
 
 It opens with the verdict, and closes with it again, beside the first divergence and its cause:
-the end is what stays on the screen. However much fails, only `--verbose` makes it long.
+the end is what stays on the screen, so the check that shows the divergence comes last. However much
+fails, only `--verbose` makes it long.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from parity_cli.model.finding import Finding
@@ -33,14 +34,18 @@ class _Room(NamedTuple):
     details: tuple[str, ...] | None = None  # the labels shown of a FAIL
     findings: int | None = None
     rows: int | None = None
+    tensors: int | None = None  # rows of the table of tensors
     plots: int | None = None
     remarks: int | None = None
     names: int | None = None  # in one remark
 
 
 _EVERYTHING = _Room()
-_LEADING = _Room(explained=1, findings=4, rows=4, plots=1, remarks=5, names=8)
-_FOLLOWING = _LEADING._replace(details=("first", "limit"), findings=2, rows=2, remarks=3, names=4)
+_ALONE = _Room(explained=1, findings=4, rows=4, tensors=4, plots=1, remarks=5, names=8)
+# Where several checks do not pass: the one that shows the first divergence, and the others.
+_LEADING = _ALONE._replace(findings=2, tensors=0, remarks=2)
+_FOLLOWING = _LEADING._replace(details=("first", "limit"), findings=1, rows=2, remarks=1, names=4)
+_REPEATS = ("what differs", "why", "next")  # closing lines that may quote a finding
 _MOST_CAUSES = 3
 _MOST_CASES_EXPLAINED = 6
 _OPERATORS_AROUND = 3
@@ -57,7 +62,7 @@ def format_report(report: Report, *, verbose: bool = False) -> str:
 
 def format_check(check: CheckResult) -> str:
     """One check's part of the report, with every listed finding explained."""
-    return plain(_check_lines(check, _LEADING._replace(explained=None, findings=None)))
+    return plain(_check_lines(check, _ALONE._replace(explained=None, findings=None)))
 
 
 def format_verdict(report: Report) -> str:
@@ -70,20 +75,32 @@ def _report_lines(report: Report, verbose: bool) -> Iterator[Line]:
     sides = [f"{label} {text}" for label, text in phrases.terms(report)[: None if verbose else 2]]
     yield heading(word(verdict), verdict, Span("  ".join(sides) or phrases.headline(report)))
     yield BLANK
-    by_interest = selection.checks_by_interest(report)
-    for check in selection.own_checks(report):
-        if verbose:
-            yield from _check_lines(check, _EVERYTHING)
-        elif standing(check) is None and report.verdict is not Verdict.PASS:
-            yield _check_heading(check)
-        elif check == by_interest[0] or report.verdict is Verdict.PASS:
-            yield from _check_lines(check, _LEADING)
-        else:
-            yield from _check_lines(check, _FOLLOWING)
+    said: set[str] = set()
+    if verbose or report.verdict is Verdict.PASS:
+        for check in selection.own_checks(report):
+            yield from _check_lines(check, _EVERYTHING if verbose else _ALONE)
+    else:
+        lines = list(_troubled_lines(report))
+        said = {span.text for line in lines for span in line.body}
+        yield from lines
     if report.cases:
         yield from _case_lines(report, verbose)
     yield BLANK
-    yield from _closing_lines(report, verbose)
+    yield from _closing_lines(report, verbose, said)
+
+
+def _troubled_lines(report: Report) -> Iterator[Line]:
+    checks = selection.checks_by_interest(report)
+    troubled = [check for check in checks if check.verdict is not Verdict.PASS]
+    for check in checks[len(troubled) :]:
+        if standing(check) is None:
+            yield _check_heading(check)
+        else:
+            yield from _check_lines(check, _FOLLOWING)
+    for check in reversed(troubled[1:]):
+        yield from _check_lines(check, _FOLLOWING)
+    for check in troubled[:1]:
+        yield from _check_lines(check, _LEADING if troubled[1:] else _ALONE)
 
 
 def _check_heading(check: CheckResult) -> Line:
@@ -134,7 +151,7 @@ def _exhibit_lines(check: CheckResult, room: _Room) -> Iterator[Line]:
     for curve in [curve for curve in curves if curve.verdict is Verdict.FAIL][: room.plots]:
         yield from plots.gap_plot(curve)
     if len(check.tensors) > 1:
-        yield from tables.tensor_table(check.tensors, room.rows)
+        yield from tables.tensor_table(check.tensors, room.tensors)
     if check.verdict is Verdict.FAIL:
         yield from plots.layer_strips(check, room.plots)
     if room is _EVERYTHING or (check.verdict is not Verdict.PASS and room is not _FOLLOWING):
@@ -170,11 +187,12 @@ def _case_lines(report: Report, verbose: bool) -> Iterator[Line]:
     yield from more(len(troubled), _MOST_CASES_EXPLAINED, "case")
 
 
-def _closing_lines(report: Report, verbose: bool) -> Iterator[Line]:
+def _closing_lines(report: Report, verbose: bool, said: Collection[str] = ()) -> Iterator[Line]:
     verdict = overall(report)
     yield heading(word(verdict), verdict, Span(phrases.headline(report), "bold"))
     most_causes = None if verbose else _MOST_CAUSES
     rows = phrases.conclusions(report, most_causes=most_causes)
+    rows = [(label, text) for label, text in rows if label not in _REPEATS or text not in said]
     for cause in report.causes[:most_causes]:
         rule = (cause.rule or "").strip().splitlines()
         rows += [("" if index else "policy rule", line) for index, line in enumerate(rule)]

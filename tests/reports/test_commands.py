@@ -52,6 +52,8 @@ def test_a_matrix_with_non_finite_numbers_survives_saving():
         (lambda saved: saved.update(verdict="PASS"), "a part of it is worse"),
         (lambda saved: saved.update(verdict="PASS", checks=[]), "holds no check"),
         (lambda saved: saved["checks"][1].update(verdict="PASS"), "a finding is worse"),
+        (lambda saved: saved["checks"][1].update(verdict="PASS", findings=[]), "curve that fails"),
+        (lambda saved: saved["checks"][0].update(compared=0), "compared nothing"),
         (lambda saved: saved["checks"][1]["curves"][0]["gap"].pop(), "differ in length"),
         (lambda saved: saved["checks"][0].update(compared="many"), "checks[0].compared"),
     ],

@@ -5,6 +5,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
+from parity_cli import compare
 from parity_cli.model.finding import blocked, fail
 from parity_cli.model.report import conclude
 from parity_cli.model.verdict import Verdict
@@ -12,6 +13,7 @@ from parity_cli.reports.inspection import print_inspection
 from parity_cli.reports.plots import gap_plot
 from parity_cli.reports.screen import plain
 from parity_cli.reports.terminal import format_report, print_report
+from tests.command import ROOT
 from tests.reports import samples
 
 
@@ -64,6 +66,19 @@ def test_a_flood_of_failures_fits_a_screen_and_hides_no_blocked():
     for fact in ("step 7 differs", "shard 3 is missing", "999,995 more findings"):
         assert fact in text
     assert "step 90 differs" in format_report(report, verbose=True)
+
+
+def test_of_two_failing_checks_the_first_divergence_is_on_the_last_screen(printed):
+    cases = ROOT / "fixtures/cases"
+    report = compare(cases / "baseline", cases / "faulty", rtol=1e-5)
+
+    lines = printed(report, terminal=True, NO_COLOR="1").splitlines()
+
+    screen = "\n".join(lines[-24:])
+    for fact in ("FAIL      probes", "first   step 3", "worst", "limit", "passes", "likely cause"):
+        assert fact in screen
+    assert len(lines) <= 40
+    assert "\n".join(lines).count("mlp.weight, main_grad_before_clip") == 1
 
 
 def test_repeated_layers_fold_with_the_worst_first():
