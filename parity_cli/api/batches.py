@@ -14,6 +14,7 @@ from parity_cli.model.wording import some
 from parity_cli.readers.batches import find_batch_streams, read_batch_stream
 
 _SHOWN_DIGITS = 12
+_PAIRING = "pairing of fields"
 
 
 def presence(job: Job) -> tuple[bool, bool]:
@@ -104,7 +105,31 @@ def _hashes_of_runs(job: Job) -> tuple[BatchStream, BatchStream]:
     if not all(side.load(case_metrics) or side.load(is_snapshot) for side in sides):
         lacking = (side for side in sides if not side.load(find_batch_streams))
         raise _no_stream(min(lacking, key=lambda side: bool(side.load(case_metrics))))
-    return _hashes(job, job.baseline, "baseline"), _hashes(job, job.candidate, "candidate")
+    streams = _hashes(job, job.baseline, "baseline"), _hashes(job, job.candidate, "candidate")
+    _add_pairings(job, *streams)
+    return streams
+
+
+def _add_pairings(job: Job, baseline: BatchStream, candidate: BatchStream) -> None:
+    """An input hash takes each field by itself, so it is blind to labels on the wrong inputs."""
+    from parity_cli.readers.identities import read_identities
+
+    ours, theirs = (
+        {row.step: row.input_identity for row in read_identities(side.location)}
+        for side in (job.baseline, job.candidate)
+    )
+    for step, fields in candidate.batches.items():
+        moved = step + job.options.step_offset
+        mine, other = ours.get(moved), theirs.get(step)
+        if baseline.batches.get(moved) != fields or mine is None or other is None:
+            continue
+        if mine.sample_fields and mine.sample_fields == other.sample_fields:
+            baseline.batches[moved][_PAIRING] = _hash_field(mine.samples_sha256 or "")
+            fields[_PAIRING] = _hash_field(other.samples_sha256 or "")
+
+
+def _hash_field(digest: str) -> Field:
+    return Field("hash", digest, preview=digest[:_SHOWN_DIGITS])
 
 
 def _no_stream(side: Side) -> EvidenceError:
@@ -124,7 +149,7 @@ def _hashes(job: Job, side: Side, role: str) -> BatchStream:
         raise next(iter(curves.scalars.problems), _no_stream(side))
     digests = dict(zip(curves.rows.steps.tolist(), curves.rows.hashes.tolist(), strict=True))
     batches = {
-        step: {"inputs": Field("hash", text, preview=text[:_SHOWN_DIGITS])}
+        step: {"inputs": _hash_field(text)}
         for step, digest in digests.items()
         if (text := digest.decode())
     }

@@ -77,7 +77,7 @@ def _difference(baseline: BatchStream, candidate: BatchStream, step: int, path: 
         code, problem = "batch_differs", "differs"
         if ours.preview != theirs.preview:
             details["first"] = f"baseline {ours.preview}  candidate {theirs.preview}"
-    message = f"step {step}: {path} {problem}"
+    message = f"step {step}: {'item ' * path[:1].isdigit()}{path} {problem}"
     details["next"] = _SAME_DATA
     return fail(code, message, step=step, stage=Stage.DATA, name=path, details=details)
 

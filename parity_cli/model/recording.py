@@ -41,6 +41,9 @@ class Recording(Struct, frozen=True, kw_only=True):
 class InputIdentity(Struct, frozen=True, kw_only=True):
     rank_count: int | None = None
     distinct_rank_batches: int | None = None
+    # Unlike the input hash, it tells which rows of these fields make one sample.
+    samples_sha256: str | None = None
+    sample_fields: list[str] | None = None  # None where the micro-batches disagree on them
 
     @property
     def repeats_ranks(self) -> bool:
@@ -49,7 +52,7 @@ class InputIdentity(Struct, frozen=True, kw_only=True):
 
 
 class StepIdentity(Struct, frozen=True, kw_only=True):
-    """The part of a metrics row that only diagnosis reads."""
+    """The part of a metrics row that the curves check leaves alone."""
 
     step: int | float | None = None
     input_identity: InputIdentity | None = None

@@ -66,6 +66,7 @@ def test_a_batch_is_known_however_it_is_split_and_other_labels_are_seen(tmp_path
     other = train(tmp_path / "other", form=form, labels=lambda y: y.flip(1))
 
     assert not unjudged(assert_passes(whole, parts, **ROUNDING))
+    assert parity_cli.compare_batches(whole, parts).verdict == "PASS"
     assert parity_cli.compare(whole, other).first_divergence.stage == "data"
 
 
@@ -90,6 +91,7 @@ def test_labels_shuffled_against_their_inputs_fail_and_the_report_says_so(tmp_pa
     check = probes(baseline, candidate, **ROUNDING)
 
     assert check.verdict == "FAIL"
+    assert parity_cli.compare_batches(baseline, candidate).first_divergence.step == 1
     assert any("pair their fields differently" in item.reason for item in check.not_checked)
 
 

@@ -24,6 +24,7 @@ class Inputs:
 
     rows: list[str] = field(default_factory=list)  # model:<field>:<index>:<digest>
     samples: list[int] = field(default_factory=list)  # a key for each, from all of its fields
+    sample_fields: set[tuple[str, ...]] = field(default_factory=set)  # of each micro-batch
     tokens: int = 0
     micro_batches: int = 0
 
@@ -35,7 +36,9 @@ class Inputs:
         digests = {name: _row_digests(leaf) for name, leaf in leaves}
         self.rows += [f"model:{name}:{row}" for name, rows in digests.items() for row in rows]
         size = _sample_count([leaf for _, leaf in leaves])
-        columns = [digests[name] for name in sorted(digests) if len(digests[name]) == size]
+        names = tuple(name for name in sorted(digests) if len(digests[name]) == size)
+        columns = [digests[name] for name in names]
+        self.sample_fields.add(names)
         keys = [key_of("".join(sample)) for sample in zip(*columns, strict=True)]
         sequences = [leaf for _, leaf in leaves if isinstance(leaf, Tensor) and leaf.ndim > 1]
         self.samples += keys
@@ -119,8 +122,11 @@ def input_identity(data_groups: Sequence[Sequence[Inputs]]) -> dict[str, Any]:
     fullest = max(data_groups, key=lambda group: sum(len(inputs.rows) for inputs in group))
     samples = [key for inputs in fullest for key in inputs.samples]
     digest = hashlib.sha256("".join(sorted(_shared_once(rows, len(samples)))).encode()).hexdigest()
+    forms = {names for inputs in fullest for names in inputs.sample_fields}
     return {
         "global_sha256": digest if rows else None,
+        "sample_fields": list(forms.pop()) if len(forms) == 1 else None,
+        "samples_sha256": hashlib.sha256(repr(sorted(samples)).encode()).hexdigest(),
         "rank_count": len(fullest),
         "micro_steps": max(inputs.micro_batches for inputs in fullest),
         "samples": len(samples),
