@@ -36,24 +36,45 @@ def _modules(model: Any) -> dict[str, Any]:
     return {unwrapped(f"{path}.").rstrip(".") or _ROOT: module for path, module in named}
 
 
+def _size(tensor: Any) -> float:
+    plain = tensor.is_floating_point() and not (tensor.is_nested or tensor.is_meta)
+    return float(tensor.detach().float().abs().sum()) if plain else 0.0
+
+
 class _Watcher:
     def __init__(self, taps: "TapRegistry", hooks: ExitStack) -> None:
         self._taps = taps
         self._hooks = hooks
         self._torch = sys.modules["torch"]  # the caller imported it, or it would have no model
         self._calls: dict[str, int] = {}
+        self._graphless: dict[str, dict[int, float]] = {}  # name -> call -> the output's size
         self.saw_backward = False
 
     def on_output(self, path: str, module: object, inputs: object, output: object) -> None:
-        if self._torch._C._current_graph_task_id() != -1:
-            return  # activation checkpointing runs the module again, inside the backward pass
+        # Activation checkpointing runs the module again, inside the backward pass.
+        recomputed = self._torch._C._current_graph_task_id() != -1
         for position, (key, tensor) in enumerate(self._tensors(output, "")):
             name = self._taps.scoped(f"{path}:{key}" if position else path)
-            call = self._calls[name] = self._calls.get(name, self._taps.uses(f"act/{name}")) + 1
-            self._taps.record(f"act/{name}", tensor, call)
-            if tensor.requires_grad:
+            call = self._repeated_call(name, tensor) if recomputed else self._tap(name, tensor)
+            if call is not None and tensor.requires_grad:
                 hook = tensor.register_hook(partial(self._on_gradient, name, call))
                 self._hooks.callback(hook.remove)
+
+    def _tap(self, name: str, tensor: Any) -> int:
+        call = self._calls[name] = self._calls.get(name, self._taps.uses(f"act/{name}")) + 1
+        self._taps.record(f"act/{name}", tensor, call)
+        if not self._torch.is_grad_enabled() and self._taps.wants(f"act_grad/{name}"):
+            self._graphless.setdefault(name, {})[call] = _size(tensor)
+        return call
+
+    def _repeated_call(self, name: str, tensor: Any) -> int | None:
+        """Reentrant checkpointing builds its graph only now. The values tell which call it is."""
+        if not (sizes := self._graphless.get(name)):
+            return None
+        size = _size(tensor)
+        call = min(reversed(sizes), key=lambda earlier: abs(sizes[earlier] - size))
+        del sizes[call]
+        return call
 
     def _on_gradient(self, name: str, call: int, gradient: object) -> None:
         self.saw_backward = True

@@ -251,3 +251,24 @@ def test_the_options_of_a_call_cannot_weaken_a_frozen_gate(tmp_path):
 
     with pytest.raises(GateLoosenedError, match="top_k=8"):
         CompareReport(gates=registry).add("a", RAMP, -RAMP, top_k=8)
+
+
+@pytest.mark.parametrize(
+    ("values", "atol", "verdict"),
+    [
+        (-RAMP, 1e9, "FAIL"),
+        (2 * RAMP, 1e9, "FAIL"),
+        (RAMP + 0.01, 0.02, "PASS"),
+        (RAMP + 0.01, 0.005, "FAIL"),
+    ],
+)
+def test_a_flag_adds_to_a_frozen_gate_and_cannot_replace_it(tmp_path, values, atol, verdict):
+    GateRegistry(tmp_path / "gates.json", {"a": 0.999}, write=True).require("a", 1.0)
+    baseline = save_goldens(tmp_path / "baseline.npz", {"a": RAMP})
+    candidate = save_goldens(tmp_path / "candidate.npz", {"a": values})
+
+    report = parity_cli.compare_tensors(
+        baseline, candidate, gates=tmp_path / "gates.json", atol=atol
+    )
+
+    assert report.verdict == verdict

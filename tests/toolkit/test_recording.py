@@ -196,3 +196,20 @@ def test_determinism_seeds_every_generator_and_sets_the_flags(monkeypatch):
     )
     with pytest.raises(UsageError):
         DeterminismConfig(seed=2**32)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_a_shared_module_changes_no_tap(reentrant):
+    def tapped(run):
+        torch.manual_seed(0)
+        layer = torch.nn.Linear(3, 3)
+        model, taps = torch.nn.Sequential(layer, torch.nn.Tanh(), layer), TapRegistry()
+        with taps.watch(model):
+            run(model, run(model, torch.randn(2, 3, requires_grad=True))).sum().backward()
+        return taps
+
+    plain = tapped(lambda model, x: model(x))
+    recomputed = tapped(lambda model, x: checkpoint(model, x, use_reentrant=reentrant))
+
+    assert "act_grad/0#4" in recomputed
+    assert compare_values(plain, recomputed, atol=1e-6).verdict == "PASS"

@@ -71,8 +71,8 @@ class Standards:
 
     def of(self, pair: Pair) -> Standard:
         rule = self._rule_for({pair.name, pair.baseline_name}) if self._by_rule else None
-        gated = self.gate(pair) if self.gate and not self._quick else None
-        declared = self._quick or gated or (rule and self._by_rule[rule])
+        gated = self._gated(pair)
+        declared = gated or self._quick or (rule and self._by_rule[rule])
         limit = declared or self._acceptance
         if limit.bounds and not gated and not pair.baseline.elements:
             limit = _EMPTY_AGREE  # no metric is defined, which fails only a gate on that very name
@@ -90,6 +90,15 @@ class Standards:
             allow_cast=self.settings.allow_cast if allow_cast is None else allow_cast,
             equal_nan=self.settings.equal_nan if equal_nan is None else equal_nan,
         )
+
+    def _gated(self, pair: Pair) -> TensorLimit | None:
+        """`--rtol` and `--atol` add to a gate, and never stand in for it."""
+        gated = self.gate(pair) if self.gate else None
+        if gated is None or not self._quick:
+            return gated
+        source = f"{gated.source} and {self._quick.source}"
+        both = replace(gated, bounds=gated.guarded_bounds, elements=self._quick.elements)
+        return replace(both, source=source) if gated.bounds else None
 
     def _rule_for(self, names: set[str]) -> Rule | None:
         return next((r for r in self._by_rule if any(matches(n, r.match) for n in names)), None)
