@@ -34,7 +34,7 @@ def _is_output_gradient(place: Place) -> bool:
 
 def _only_weight_gradients_differ(first: Place, evidence: Evidence) -> bool:
     result = evidence.results["probes"]
-    judged = any(row.probe == ACTIVATION_GRAD and row.verdict for row in result.tensors)
+    judged = first.step is not None and _probed(evidence, first.step, ACTIVATION_GRAD)
     at_step = [f for f in result.findings if f.step == first.step and f.verdict is Verdict.FAIL]
     all_listed = len(at_step) < len(result.findings) or len(at_step) == result.findings_total
     return judged and all_listed and all(found.probe != ACTIVATION_GRAD for found in at_step)
@@ -68,8 +68,11 @@ def _steps(first: int, last: int) -> str:
 def _after_curve(first: Divergence, evidence: Evidence) -> str:
     if first.step is None:
         return f"record both runs with {_RECORDER}, to find the first step and module that differ"
+    traced = f"{_RECORDER}(..., ops=[{first.step}])"
     if first.stage is Stage.LOSS and _probed(evidence, first.step, ACTIVATION):
-        return f"every activation agrees, so trace the loss: {_RECORDER}(..., ops=[{first.step}])"
+        return f"the activations that were compared agree, so trace the loss: {traced}"
+    if evidence.probes and all(first.step in run.steps for run in evidence.probes):
+        return f"the probes of this step show nothing earlier, so record every stage: {traced}"
     # A loss also shows what the update before it did, and that update left no other trace.
     last = first.last_agreed
     since = first.step if last is None or last.step is None else last.step
@@ -113,6 +116,5 @@ def _within_step(first: Divergence, evidence: Evidence) -> str | None:
 
 
 def _probed(evidence: Evidence, step: int, stage: str) -> bool:
-    return evidence.probes is not None and all(
-        any(key[:2] == (step, stage) for key in run.probes) for run in evidence.probes
-    )
+    keys = evidence.probes[0].probes if evidence.probes else ()
+    return any(evidence.probes_line_up(key) for key in keys if key[:2] == (step, stage))

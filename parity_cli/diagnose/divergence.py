@@ -94,7 +94,7 @@ def _agreeing_probes(first: Place, evidence: Evidence) -> Iterator[Place]:
     judged -= {(f.probe, f.name) for f in result.findings if f.moment < first.moment}
     steps = sorted(s for s in baseline.steps & candidate.steps if s <= first.moment[0])[-2:]
     for key in baseline.probes:
-        if key[0] in steps and key[1:] in judged and key in candidate.probes:
+        if key[0] in steps and key[1:] in judged and evidence.probes_line_up(key):
             yield place_of(key, baseline, candidate)
 
 

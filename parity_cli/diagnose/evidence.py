@@ -14,7 +14,7 @@ from parity_cli.model.verdict import Verdict
 if TYPE_CHECKING:
     from parity_cli.checks.tensors.evidence import ComparedPair
     from parity_cli.model.configs import Config
-    from parity_cli.model.probes import ProbeSet
+    from parity_cli.model.probes import ProbeKey, ProbeSet
     from parity_cli.model.recording import Recording, StepIdentity
     from parity_cli.model.run_curves import CurveEvidence
 
@@ -41,6 +41,13 @@ class Evidence:
     def recordings(self) -> tuple[Recording, Recording] | None:
         baseline, candidate = (run.recording for run in self.probes) if self.probes else (None,) * 2
         return (baseline, candidate) if baseline and candidate else None
+
+    def probes_line_up(self, key: ProbeKey) -> bool:
+        """Whether both runs have that probe, with elements that could be compared."""
+        if self.probes is None or not all(key in run.probes for run in self.probes):
+            return False
+        ours, theirs = (run.probes[key][0].content for run in self.probes)
+        return isinstance(ours, dict) or isinstance(theirs, dict) or ours.lines_up_with(theirs)
 
     def first_steps(self) -> tuple[int, int] | None:
         """Where each run's evidence starts."""

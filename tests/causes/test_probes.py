@@ -172,3 +172,21 @@ def test_a_summary_that_stays_through_a_step_is_frozen(tmp_path):
     )
 
     assert found(compare_summaries(tmp_path, *sides)) == [("frozen", Q)]
+
+
+def test_activations_that_do_not_line_up_are_not_said_to_agree(tmp_path):
+    for side, shift in (("a", 0), ("b", 1)):
+        torch.manual_seed(0)
+        model, inputs, labels = nn.Linear(4, 4), torch.randn(8, 4), torch.randn(8, 4).roll(shift, 0)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        with Recorder(tmp_path / side, model, optimizer) as record:
+            record.batch({"inputs": inputs, "labels": labels})
+            loss = (model(inputs) - labels).square().mean()
+            loss.backward()
+            optimizer.step()
+            record.step(loss=loss)
+
+    first = compared(tmp_path).first_divergence
+
+    assert (first.stage, first.last_agreed.stage) == ("loss", "start")
+    assert "agree" not in first.record_next
