@@ -55,7 +55,7 @@ def region(suspect: Suspect) -> Explanation | None:
     baseline, candidate = (samples.window(tensor, worst)[1] for tensor in pair)
     found = [_few_elements(suspect, baseline, candidate), _zero_box(baseline, candidate)]
     for axis in samples.band_axes(suspect.baseline):
-        ours, theirs = (samples.band(tensor, axis, worst) for tensor in pair)
+        ours, theirs = (samples.band(tensor, axis, worst, samples.LONGEST_BAND) for tensor in pair)
         found.insert(0, _zero_slices(suspect, axis, ours, theirs))
         found.append(_hot_slices(suspect, axis, ours, theirs))
     ranked = (item for item in found if item is not None)

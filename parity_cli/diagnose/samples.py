@@ -57,7 +57,7 @@ def thinned(values: Values) -> Values:
     return values.ravel()[:: values.size // QUICK | 1]
 
 
-def band(tensor: StoredTensor, axis: int, through: Index, most: int = LONGEST_BAND) -> Values:
+def band(tensor: StoredTensor, axis: int, through: Index, most: int) -> Values:
     """One row for each slice along `axis`, with its elements that are nearest to `through`."""
     length = tensor.shape[axis]
     across = _box_shape(with_axis(tensor.shape, axis, 1), max(most // length, 1))

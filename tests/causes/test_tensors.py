@@ -73,7 +73,7 @@ def test_a_fault_is_named_under_noise(tmp_path, name, code, fault, noise):
     assert report.causes[0].rule is None
 
 
-@NOISE
+@pytest.mark.parametrize("noise", [0, 4e-3], ids=["exact", "bf16"])
 @pytest.mark.parametrize(("name", "code", "fault"), UNDOABLE.values(), ids=UNDOABLE)
 def test_the_printed_rule_undoes_a_converters_fault(tmp_path, name, code, fault, noise):
     baseline = weights()
@@ -213,9 +213,10 @@ def test_a_transposed_weight_is_still_seen_after_training(tmp_path):
     ],
 )
 def test_a_large_tensor_is_never_loaded_whole(tmp_path, monkeypatch, code, fault):
-    tensor = np.random.default_rng(0).random((4096, 2048), np.float32) - 0.5
+    tensor = np.random.default_rng(0).random((4096, 256), np.float32) - 0.5
     save(tmp_path / "a", {"w": tensor})
     save(tmp_path / "b", {"w": fault(tensor)})
+    monkeypatch.setattr(samples, "LONGEST_BAND", 1 << 16)
     largest, load = [], samples.load
     monkeypatch.setattr(samples, "load", lambda part: largest.append(part.elements) or load(part))
 
