@@ -26,7 +26,7 @@ _ON_EXPORT = {
     Verdict.FAIL: "the model is not captured faithfully",
     Verdict.BLOCKED: "the captured model could not be checked against eager",
 }
-_ON_ITS_OWN = {("gates",): _ON_GATES, ("export",): _ON_EXPORT}  # these compare no runs
+_ON_ITS_OWN = {"gates": _ON_GATES, "export": _ON_EXPORT}  # these compare no runs
 
 
 def standing(check: CheckResult) -> Verdict | None:
@@ -52,7 +52,7 @@ def headline(report: Report) -> str:
         verdicts = [case.report.verdict for case in report.cases]
         tally = [f"{verdicts.count(v):,} {v}" for v in Verdict if v in verdicts]
         return f"{count(len(verdicts), 'case')}: {', '.join(tally)}"
-    if wording := _ON_ITS_OWN.get(tuple(check.name for check in report.checks)):
+    if len(report.checks) == 1 and (wording := _ON_ITS_OWN.get(report.checks[0].name)):
         return wording[report.verdict]
     gated = [check for check in report.checks if check.gated] or report.checks
     passed, failed, blocked = (

@@ -46,6 +46,7 @@ _ALONE = _Room(explained=1, findings=4, rows=4, tensors=4, plots=1, remarks=5, n
 _LEADING = _ALONE._replace(findings=2, tensors=0, remarks=2)
 _FOLLOWING = _LEADING._replace(details=("first", "limit"), findings=1, rows=2, remarks=1, names=4)
 _REPEATS = ("what differs", "why", "next")  # closing lines that may quote a finding
+_STILL_IN_SIGHT = 10  # lines above the closing ones
 _MOST_CAUSES = 3
 _MOST_CASES_EXPLAINED = 6
 _OPERATORS_AROUND = 3
@@ -81,7 +82,7 @@ def _report_lines(report: Report, verbose: bool) -> Iterator[Line]:
             yield from _check_lines(check, _EVERYTHING if verbose else _ALONE)
     else:
         lines = list(_troubled_lines(report))
-        said = {span.text for line in lines for span in line.body}
+        said = {span.text for line in lines[-_STILL_IN_SIGHT:] for span in line.body}
         yield from lines
     if report.cases:
         yield from _case_lines(report, verbose)
@@ -117,6 +118,8 @@ def _check_lines(check: CheckResult, room: _Room) -> Iterator[Line]:
         yield Line([margin(finding.verdict, colour)], [Span(finding.message)])
         if finding in explained:
             yield from _detail_lines(finding, room)
+        elif "source" in finding.details:
+            yield labelled("source", finding.details["source"])
     yield from more(max(check.findings_total, len(check.findings)), len(findings), "finding")
     yield from _exhibit_lines(check, room)
     if room is _EVERYTHING or not any("limit" in finding.details for finding in explained):

@@ -33,6 +33,7 @@ def test_a_wrong_collective_is_located_on_each_rank(runs):
 
     found = [(f.rank, f.code, f.stage, f.name) for f in report.findings]
     assert found == [(rank, "output_differs", "reduction", "c10d::allreduce_") for rank in (0, 1)]
+    assert report.findings[1].message.endswith("on rank 1")
     assert "reduce_op=MAX" in report.findings[0].details["call"]
 
 

@@ -81,6 +81,12 @@ def test_of_two_failing_checks_the_first_divergence_is_on_the_last_screen(printe
     assert "\n".join(lines).count("mlp.weight, main_grad_before_clip") == 1
 
 
+def test_a_later_finding_keeps_its_source_line():
+    findings = [fail("differs", f"at {n}", details={"source": f"net.py:{n}"}) for n in (3, 9)]
+
+    assert "net.py:9" in format_report(samples.report_of(conclude("ops", findings, compared=5)))
+
+
 def test_repeated_layers_fold_with_the_worst_first():
     lines = format_report(samples.report_of(samples.tensors_check())).splitlines()
 

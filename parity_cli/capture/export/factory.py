@@ -55,7 +55,7 @@ def call_factory(reference: str) -> dict[str, Any]:
             code="factory_failed",
         ) from error
     if isinstance(made, Mapping):
-        named = {_SYNONYMS.get(key, key): value for key, value in made.items()}
+        named = {_SYNONYMS.get(key, str(key)): value for key, value in made.items()}
         if "model" in named and len(named) == len(made) and set(named) <= set(_KEYS):
             return named
     if isinstance(made, tuple | list) and 2 <= len(made) <= len(_KEYS):

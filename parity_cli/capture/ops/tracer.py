@@ -99,7 +99,7 @@ class OpTracer:
         self._writer.close(complete=complete, hidden=list(self._hidden))
 
     def add_state(self, model: Model) -> None:
-        for entry in private.unobserved(list, self._observer.state(model)):
+        for entry in private.unobserved(lambda: list(self._observer.state(model))):
             self._writer.add(entry)
 
     def annotate(self, text: str) -> None:

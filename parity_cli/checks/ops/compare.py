@@ -108,6 +108,8 @@ class _Comparison:
         return wording.place_of(row, scan.rank)
 
     def _qualified(self, found: Finding) -> Finding:
+        if len(self.scans) > 1:
+            found = replace(found, message=f"{found.message}, on rank {found.rank}")
         if self.terms.after_inputs_part(found.step):
             step = self.terms.inputs_part_at
             found.details["next"] = f"give both runs the same inputs; they part at step {step}"

@@ -68,8 +68,10 @@ class Leftovers:
             *self._conflicting_results(),
             *self._conflicting_state(state),
         ] or list(self._conflicting_ends())
-        for kept in (*self._unread.values(), *self._weights.values(), *self._tails.values()):
-            kept.clear()
+        for side in _OTHER:
+            self._unread[side].clear()
+            self._weights[side].clear()
+            self._tails[side].clear()
         return conflicts
 
     def _agree(self, ours: Result, theirs: Result) -> bool:

@@ -24,7 +24,6 @@ class Agreement(IntEnum):
     SAME = 1
     CLOSE = 2
     UNPROVEN = 3  # the evidence shows neither a difference nor agreement
-    DIFFERS = 4
 
 
 @dataclass(frozen=True)
