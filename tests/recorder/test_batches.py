@@ -106,6 +106,25 @@ def test_running_statistics_that_part_in_the_last_step_fail_there(tmp_path):
     assert first_place(probes(baseline, candidate)) == (1, "optimizer", "2.running_mean")
 
 
+def test_weights_that_are_replaced_after_the_start_are_the_ones_recorded(tmp_path):
+    for factor in (1, 2):
+        torch.manual_seed(0)
+        model = nn.Linear(2, 1)
+        with Recorder(tmp_path / str(factor), model, torch.optim.SGD(model.parameters())) as rec:
+            model.weight = nn.Parameter(model.weight * factor)
+            rec.step()
+
+    assert first_place(probes(tmp_path / "1", tmp_path / "2")) == (1, "start", "weight")
+
+
+def test_a_lazy_module_is_refused_before_anything_is_written(tmp_path):
+    model = nn.LazyLinear(1)
+
+    with pytest.raises(parity_cli.UsageError, match="weight is lazy"):
+        Recorder(tmp_path, model, torch.optim.SGD(model.parameters()))
+    assert not list(tmp_path.iterdir())
+
+
 def test_ending_a_step_before_the_optimizer_draws_a_warning(tmp_path):
     model = nn.Linear(2, 1)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)

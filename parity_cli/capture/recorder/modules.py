@@ -61,6 +61,11 @@ def parameters_of(model: Model) -> dict[str, Tensor]:
     found: dict[str, Tensor] = {}
     for path, module in modules:
         for name, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
+            if isinstance(parameter, nn.UninitializedParameter):
+                raise UsageError(
+                    f"{joined(path, name)} is lazy and has no shape yet; "
+                    "run one forward pass before the Recorder is created"
+                )
             if found.setdefault(joined(path, name), parameter) is not parameter:
                 raise UsageError(
                     f"two parameters are named {joined(path, name)!r}; "

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from parity_cli.capture.recorder.measure import real, start_norms, start_survey
 from parity_cli.capture.recorder.modules import Model, buffers_of, parameters_of
 from parity_cli.capture.recorder.selection import Selection
-from parity_cli.capture.recorder.shards import Box, box_of, layout_of, local, summed
+from parity_cli.capture.recorder.shards import Box, box_of, is_distributed, layout_of, local, summed
 from parity_cli.model import probes
 from parity_cli.numerics.survey import Survey
 
@@ -87,6 +87,14 @@ def watch(model: Model, optimizers: Sequence[Optimizer], selection: Selection) -
     for found in watched.values():
         found.probed = list(filter(selection.has_name, found.names))
     return list(watched.values())
+
+
+def is_outdated(watched: list[Watched], model: Model) -> bool:
+    """Whether the loop has replaced or added a parameter. FSDP2 swaps its own all the time."""
+    if any(is_distributed(found.tensor) for found in watched):
+        return False
+    known = {name: found.tensor for found in watched for name in found.names}
+    return any(known.get(name) is not tensor for name, tensor in parameters_of(model).items())
 
 
 def _diagonal(values: Tensor, box: Box) -> Tensor | None:

@@ -18,7 +18,7 @@ from parity_cli.capture.recorder.files import ENVIRONMENT, RunFiles
 from parity_cli.capture.recorder.hooks import uncompiled
 from parity_cli.capture.recorder.measure import unobserved
 from parity_cli.capture.recorder.modules import Model, buffers_of, compiled_paths, modules_of
-from parity_cli.capture.recorder.parameters import ParameterProbes, watch
+from parity_cli.capture.recorder.parameters import ParameterProbes, is_outdated, watch
 from parity_cli.capture.recorder.plain_shards import find_plain_shards
 from parity_cli.capture.recorder.ranks import Ranks
 from parity_cli.capture.recorder.reports import RankReport, Reduce
@@ -259,6 +259,8 @@ class Recorder:
             raise UsageError("this Recorder is closed")
         if self._step is None:
             stages = self._selection.stages_at(self.current_step)
+            if stages and is_outdated(self._watched, self._model):
+                self._watched = watch(self._model, self._optimizers, self._selection)
             self._step = Step(ParameterProbes(self._watched, stages, self._exact_up_to))
             with unobserved():
                 self._step.parameters.read_start(self._model, self._selection)
