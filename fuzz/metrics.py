@@ -2,8 +2,8 @@
 
 from parity_cli.checks.curves.compare import compare_curves
 from parity_cli.checks.curves.request import Request
-from parity_cli.checks.curves.steps import StepRange
 from parity_cli.checks.performance import compare_performance
+from parity_cli.model.steps import StepRange
 from parity_cli.model.strict_json import dumps
 from parity_cli.policy.terms import Terms
 from parity_cli.readers.local import MemoryLocation

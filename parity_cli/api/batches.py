@@ -79,30 +79,27 @@ def _compare_files(job: Job, ours: str, theirs: str) -> tuple[CheckResult, int |
 def _compare(
     job: Job, baseline: BatchStream, candidate: BatchStream
 ) -> tuple[CheckResult, int | None]:
-    import numpy as np
 
-    from parity_cli.api.curves import step_range
     from parity_cli.checks.batches import compare_streams
 
-    offset, span = job.options.step_offset, step_range(job.options)
+    offset, span = job.options.step_offset, job.options.step_range
     moved = {step + offset: fields for step, fields in candidate.batches.items()}
     if job.terms.resume and moved:
         span = span.starting_at(min(moved))
 
     def within(stream: BatchStream) -> BatchStream:
-        steps = np.array(list(stream.batches), object)
-        kept = steps[span.of(steps)].tolist()
-        return replace(stream, batches={step: stream.batches[step] for step in kept})
+        kept = {step: fields for step, fields in stream.batches.items() if step in span}
+        return replace(stream, batches=kept)
 
     streams = within(baseline), within(replace(candidate, batches=moved))
     return compare_streams(*streams, job.terms, span.last)
 
 
 def _hashes_of_runs(job: Job) -> tuple[BatchStream, BatchStream]:
-    from parity_cli.readers.runs import case_metrics, is_snapshot
+    from parity_cli.readers.runs import case_metrics, may_hold_input_hashes
 
     sides = job.baseline, job.candidate
-    if not all(side.load(case_metrics) or side.load(is_snapshot) for side in sides):
+    if not all(side.load(may_hold_input_hashes) for side in sides):
         lacking = (side for side in sides if not side.load(find_batch_streams))
         raise _no_stream(min(lacking, key=lambda side: bool(side.load(case_metrics))))
     streams = _hashes(job, job.baseline, "baseline"), _hashes(job, job.candidate, "candidate")

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from parity_cli.api.job import EvidenceKind, Job, Outcome, Side
 from parity_cli.api.options import Options
 from parity_cli.api.terms import load_terms
-from parity_cli.model.atomic import write_atomically
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.source import Location
 from parity_cli.readers.locate import Argument, locate
+from parity_cli.reports.destinations import write_output
 
 if TYPE_CHECKING:
     from parity_cli.model.calibration import Calibration
@@ -48,10 +48,7 @@ def calibrate(
         problem = f"no control is usable: {'; '.join(calibration.remarks)}"
         raise EvidenceError(side.location, problem, MAKE_CONTROLS, code="no_noise")
     if output is not None:
-        try:
-            write_atomically(output, noise_file_text(calibration))
-        except OSError as error:
-            raise UsageError(f"Cannot write {os.fspath(output)!r}: {error.strerror}.") from error
+        write_output(os.fspath(output), noise_file_text(calibration).encode())
     return calibration
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING, Any
 
 from parity_cli.api.job import Job, Outcome, Side
@@ -10,14 +9,11 @@ from parity_cli.api.options import Options
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.run_curves import LOSS, PERFORMANCE_ROLES, TRAINING_ROLES, RunCurves
-from parity_cli.readers.runs import case_metrics, has_curves, is_snapshot, read_run
+from parity_cli.model.steps import LARGEST_STEP
+from parity_cli.readers.runs import case_metrics, has_curves, may_hold_input_hashes, read_run
 
 if TYPE_CHECKING:
     from parity_cli.checks.curves.request import Request
-    from parity_cli.checks.curves.steps import StepRange
-
-_LARGEST_OFFSET = 2**53
-_RANGE = re.compile(r"\s*(-?\d{1,18})?\s*:\s*(-?\d{1,18})?\s*")
 
 
 def presence(job: Job) -> tuple[bool, bool]:
@@ -39,10 +35,7 @@ def run(job: Job) -> Outcome:
 
 def inputs_part_at(job: Job) -> int | None:
     """The first step at which case evidence shows that the two runs saw different batches."""
-    if not all(
-        side.load(case_metrics) is not None or side.load(is_snapshot)
-        for side in (job.baseline, job.candidate)
-    ):
+    if not all(side.load(may_hold_input_hashes) for side in (job.baseline, job.candidate)):
         return None
     from parity_cli.checks.curves.inputs import first_differing_step
     from parity_cli.checks.curves.steps import shifted
@@ -74,7 +67,7 @@ def loss_curve(side: Side, options: Options, role: str = "baseline") -> Curve:
         raise scalars.problems[0]
     names = split_metric(options.metric[0] if options.metric else LOSS, scalars)
     key = require_key(scalars, names[role == "candidate"])
-    return step_range(options).clip(scalars.curves[key])
+    return options.step_range.clip(scalars.curves[key])
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:
@@ -140,29 +133,15 @@ def _request(job: Job) -> Request:
     metrics = (*options.metric, *job.terms.policy.curves.metrics)
     if any(not all(metric.split("=", 1)) for metric in metrics):
         raise UsageError("--metric takes a key, or BASE=CAND with a key on both sides of the =.")
-    if abs(options.step_offset) > _LARGEST_OFFSET:
+    if abs(options.step_offset) > LARGEST_STEP:
         raise UsageError("--step-offset is larger than any step.")
     return Request(
         metrics=metrics,
-        steps=step_range(options),
+        steps=options.step_range,
         step_offset=options.step_offset,
         require_inputs=options.require_inputs,
         assume_same_inputs=options.assume_same_inputs,
     )
-
-
-def step_range(options: Options) -> StepRange:
-    from parity_cli.checks.curves.steps import StepRange
-
-    if options.steps is None:
-        return StepRange()
-    ends = _RANGE.fullmatch(options.steps)
-    if ends is None:
-        raise UsageError(f"--steps takes A:B, such as 100:500 or :500, not {options.steps!r}.")
-    first, last = (None if end is None else int(end) for end in ends.groups())
-    if first is not None and last is not None and first > last:
-        raise UsageError(f"--steps {options.steps} is empty. Put the lower step first.")
-    return StepRange(first, last)
 
 
 def _run_name(options: Options, role: str) -> str | None:

@@ -6,7 +6,7 @@ from typing import cast
 
 from parity_cli.api.job import Job, Outcome
 from parity_cli.checks.tensors.evidence import Pair, TensorEvidence
-from parity_cli.checks.tensors.limits import Gate as LimitOf
+from parity_cli.checks.tensors.limits import LimitOf
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.finding import blocked
 from parity_cli.model.report import conclude, joined

@@ -39,7 +39,7 @@ def _read(file: Location) -> GateFile | Policy:
     try:
         document = read_document(file)
     except EvidenceError as error:
-        raise UsageError(f"{error}. Next: {error.next_step}.") from error
+        raise UsageError(error.with_next_step) from error
     if not document:  # what a pipe from a failed `git show` holds
         raise UsageError(f"{file} is empty. A policy with no limits needs `version = 1`.")
     return parse_gate_file(document, str(file)) if "gates" in document else read_policy(file)[0]

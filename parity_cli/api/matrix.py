@@ -8,7 +8,7 @@ from msgspec import structs
 from parity_cli.api.job import Side
 from parity_cli.api.options import Options
 from parity_cli.api.runner import run_checks
-from parity_cli.api.terms import load_terms
+from parity_cli.api.terms import load_terms, policy_source
 from parity_cli.checks.launches import judge_launches
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import Finding, unreadable
@@ -64,7 +64,7 @@ def compare_matrix(output: Argument, **options: Any) -> Report:
         command=given.command_line("compare-matrix", folder),
         baseline=str(baseline.location),
         candidate=str(folder),
-        policy_source=terms.source if chosen.policy or to_strict(terms.policy) else None,
+        policy_source=policy_source(terms, chosen),
         policy=to_strict(terms.policy),
         checks=[result],
         not_checked=_left_out(folder, compared, launches),

@@ -1,14 +1,13 @@
 """Op traces as the options present them: with steps moved and chosen, and modules renamed."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from parity_cli.api.curves import step_range
 from parity_cli.api.options import Options
 from parity_cli.checks.tensors.names import apply_renames
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.ops import Entry, Footer, Header, OpTrace
+from parity_cli.model.steps import StepRange
 from parity_cli.policy.names import Rename, parse_rename
 
 
@@ -16,7 +15,7 @@ from parity_cli.policy.names import Rename, parse_rename
 class _View:
     trace: OpTrace
     offset: int
-    steps: tuple[float, float]  # after the offset, both ends included
+    steps: StepRange  # after the offset
     modules: dict[str, str]
 
     @property
@@ -32,18 +31,14 @@ class _View:
             if isinstance(line, Entry):
                 line.step += self.offset
                 line.module = self.modules.get(line.module, line.module)
-            if isinstance(line, Footer) or self.steps[0] <= line.step <= self.steps[1]:
+            if isinstance(line, Footer) or line.step in self.steps:
                 yield line
 
 
 def viewed(
     baseline: OpTrace, candidate: OpTrace, options: Options, declared: Sequence[Rename]
 ) -> tuple[OpTrace, OpTrace]:
-    chosen = step_range(options)
-    steps = (
-        -math.inf if chosen.first is None else chosen.first,
-        math.inf if chosen.last is None else chosen.last,
-    )
+    steps = options.step_range
     ours: dict[str, str] = {}
     theirs: dict[str, str] = {}
     if renames := [*map(parse_rename, options.rename), *declared]:

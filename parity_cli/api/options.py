@@ -1,12 +1,14 @@
 """The keyword arguments that the comparing functions share: one for each flag."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args
 
 from parity_cli.model.errors import UsageError, suggest
+from parity_cli.model.steps import StepRange
 from parity_cli.model.urls import parse_url
 from parity_cli.policy.acceptance import Topology
 from parity_cli.policy.policy import CheckName, Policy
@@ -15,6 +17,7 @@ from parity_cli.readers.locate import Argument
 
 CHECK_NAMES: tuple[str, ...] = get_args(CheckName)
 _REPEATABLE = ("control", "only", "skip", "metric", "run", "rename", "ignore")
+_RANGE = re.compile(r"\s*(-?\d{1,18})?\s*:\s*(-?\d{1,18})?\s*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +69,18 @@ class Options:
             raise UsageError("--threads must be at least 1.")
         if self.require_inputs and self.assume_same_inputs:
             raise UsageError("--require-inputs and --assume-same-inputs exclude each other.")
+
+    @property
+    def step_range(self) -> StepRange:
+        if self.steps is None:
+            return StepRange()
+        ends = _RANGE.fullmatch(self.steps)
+        if ends is None:
+            raise UsageError(f"--steps takes A:B, such as 100:500 or :500, not {self.steps!r}.")
+        first, last = (None if end is None else int(end) for end in ends.groups())
+        if first is not None and last is not None and first > last:
+            raise UsageError(f"--steps {self.steps} is empty. Put the lower step first.")
+        return StepRange(first, last)
 
     def command_line(self, command: str, *arguments: object) -> str:
         """The shell command that has the same effect."""

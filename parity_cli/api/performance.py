@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from parity_cli.api.curves import load_run, step_range
+from parity_cli.api.curves import load_run
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
 from parity_cli.model.errors import EvidenceError
@@ -30,7 +30,7 @@ def run(job: Job) -> Outcome:
 
     baseline, candidate = (_timings(side, job.options, role) for role, side in _sides(job).items())
     needed = job.alone or "performance" in (*job.options.only, *job.terms.policy.required)
-    span = step_range(job.options)
+    span = job.options.step_range
     return Outcome(compare_performance(baseline, candidate, job.terms, span, needed=needed))
 
 

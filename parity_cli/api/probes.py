@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import structs
 
-from parity_cli.api.curves import step_range
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
 from parity_cli.checks.probes import compare_probes, on_baseline_scale
 from parity_cli.model.probes import ProbeSet
-from parity_cli.readers.probes import PROBE_FOLDER, probe_files, read_probes
+from parity_cli.readers.case import PROBE_FOLDER
+from parity_cli.readers.probes import probe_files, read_probes
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def _chosen_steps(side: Side, options: Options) -> ProbeSet:
     found = side.load(read_probes)
     if options.steps is None:
         return found
-    span = step_range(options)
+    span = options.step_range
     kept = {key: ranks for key, ranks in found.probes.items() if key[0] in span}
     return structs.replace(found, probes=kept)
 

@@ -11,7 +11,7 @@ from parity_cli.api.calibration import attach_noise, run_against_noise
 from parity_cli.api.job import EvidenceKind, Job, Outcome, Side
 from parity_cli.api.options import CHECK_NAMES, Options
 from parity_cli.api.tensor_matching import nested_paths
-from parity_cli.api.terms import load_terms
+from parity_cli.api.terms import load_terms, policy_source
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import blocked
 from parity_cli.model.report import CheckResult, NotChecked, Report, conclude, could_not_read
@@ -100,7 +100,7 @@ def run_checks(
         candidate=str(candidate.location),
         topology=topology,
         topology_source=topology_source,
-        policy_source=terms.source if options.policy or to_strict(terms.policy) else None,
+        policy_source=policy_source(terms, options),
         policy=to_strict(terms.policy),
         checks=checks,
         not_checked=not_checked,

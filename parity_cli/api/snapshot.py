@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from parity_cli.api.curves import load_run, step_range
+from parity_cli.api.curves import load_run
 from parity_cli.api.job import Side
 from parity_cli.api.options import Options
-from parity_cli.model.atomic import write_atomically
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.run_curves import PERFORMANCE_ROLES, RunCurves
 from parity_cli.model.strict_json import dumps
 from parity_cli.policy.rules import matches
 from parity_cli.readers.locate import Argument, locate
+from parity_cli.reports.destinations import write_output
 
 if TYPE_CHECKING:
     from parity_cli.readers.snapshot import Snapshot
@@ -55,7 +55,7 @@ def snapshot(
 
 
 def _narrowed(run: RunCurves, options: Options) -> RunCurves:
-    span = step_range(options)
+    span = options.step_range
     clipped = {key: span.clip(curve) for key, curve in run.scalars.curves.items()}
     curves = {key: curve for key, curve in clipped.items() if len(curve.steps)}
     rows = run.rows and span.clip_rows(run.rows)
@@ -85,7 +85,4 @@ def _kept_keys(run: RunCurves, options: Options) -> list[str]:
 def _write(output: str | os.PathLike[str], content: bytes, read: tuple[str, ...]) -> None:
     if os.path.realpath(output) in map(os.path.realpath, read):
         raise UsageError(f"{Path(output)} is the run itself. Choose another path.")
-    try:
-        write_atomically(output, content)
-    except OSError as error:
-        raise UsageError(f"Cannot write {os.fspath(output)!r}: {error.strerror}.") from error
+    write_output(os.fspath(output), content)

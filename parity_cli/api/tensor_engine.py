@@ -6,7 +6,7 @@ from typing import Any
 from parity_cli.api.job import Outcome
 from parity_cli.api.options import Options
 from parity_cli.checks.tensors.evidence import SetPair, TensorEvidence
-from parity_cli.checks.tensors.limits import Gate, Standards, request_for
+from parity_cli.checks.tensors.limits import LimitOf, Standards, request_for
 from parity_cli.checks.tensors.pairing import Pairing, pair_sets
 from parity_cli.checks.tensors.result import conclude_tensors
 from parity_cli.checks.tensors.traces import absent_trace_points
@@ -39,14 +39,14 @@ def compare_sets(
     *,
     check: str = "tensors",
     alone: bool = True,
-    gate: Gate | None = None,
+    limit_of: LimitOf | None = None,
     findings: Sequence[Finding] = (),
     not_checked: Sequence[NotChecked] = (),
     notes: Sequence[str] = (),
 ) -> Outcome:
     """Pair, measure in one pass, and judge. The outcome's evidence is a TensorEvidence.
 
-    `gate` may give a pair its limit, which only --rtol and --atol override. The last three
+    `limit_of` may give a pair its limit, to which --rtol and --atol add. The last three
     arguments join the result.
     """
     pairing = Pairing(findings=[*findings], not_checked=[*not_checked], notes=[*notes])
@@ -54,7 +54,7 @@ def compare_sets(
     for item in sets:
         pairing.add(pair_sets(item, terms, renames, disjoint_fails=item.saved_state))
         pairing.findings += absent_trace_points(item, terms)
-    standards = Standards(check, terms, _settings(terms.policy.tensors, options), gate)
+    standards = Standards(check, terms, _settings(terms.policy.tensors, options), limit_of)
     _report_unused_rules(standards, pairing, alone)
     held = [(pair, standards.of(pair)) for pair in pairing.pairs]
     requests = {

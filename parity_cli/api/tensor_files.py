@@ -1,6 +1,5 @@
 """Reading, comparing and describing the tensor files of the sides."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -18,7 +17,7 @@ from parity_cli.model.wording import some
 from parity_cli.readers.tensors import TensorItem, find_tensor_files, read_tensors, step_in_name
 
 if TYPE_CHECKING:
-    from parity_cli.checks.tensors.limits import Gate
+    from parity_cli.checks.tensors.limits import LimitOf
 
 _TRAINING_STATE = re.compile(r"(.*/)?(optim|sched|scaler|rng_state|random_states)[^/]*")
 
@@ -29,7 +28,7 @@ def read_item(_: Location, item: TensorItem) -> TensorSet:
     return content if content.step is not None else replace(content, step=step_in_name(item.name))
 
 
-def run_alone(job: Job, check: str, gate: "Gate | None" = None) -> Outcome:
+def run_alone(job: Job, check: str, limit_of: "LimitOf | None" = None) -> Outcome:
     """A check that was asked for by name takes every tensor file, or says why there is none."""
     matching = match_sides(job)
     for side, present in zip(
@@ -37,7 +36,7 @@ def run_alone(job: Job, check: str, gate: "Gate | None" = None) -> Outcome:
     ):
         if not present and not side.load(find_tensor_files).items:
             side.load(read_tensors)  # raises, with the reason
-    return compare_matches(job, check, matching.matches, matching.not_checked, gate)
+    return compare_matches(job, check, matching.matches, matching.not_checked, limit_of)
 
 
 def compare_matches(
@@ -45,7 +44,7 @@ def compare_matches(
     check: str,
     matches: Sequence[Match],
     not_checked: dict[str, str],
-    gate: "Gate | None" = None,
+    limit_of: "LimitOf | None" = None,
 ) -> Outcome:
     from parity_cli.api.tensor_engine import compare_sets
     from parity_cli.checks.tensors.evidence import SetPair
@@ -70,7 +69,7 @@ def compare_matches(
         job.options,
         check=check,
         alone=job.alone,
-        gate=gate,
+        limit_of=limit_of,
         findings=findings,
         not_checked=[NotChecked(*entry) for entry in (not_checked | left_out).items()],
         notes=notes,
@@ -81,7 +80,6 @@ def _outside_the_steps(job: Job, matches: Sequence[Match]) -> dict[str, str]:
     """The files of steps that --steps leaves out, or that precede a resumed candidate."""
     if job.options.steps is None and not job.terms.resume:
         return {}
-    from parity_cli.api.curves import step_range
 
     steps = {}
     for match in matches:
@@ -91,11 +89,10 @@ def _outside_the_steps(job: Job, matches: Sequence[Match]) -> dict[str, str]:
         content = _read(side, item, []) if item and match.name else None
         if content is not None and content.step is not None:
             steps[match] = content.step
-    asked = step_range(job.options)
-    first, last = asked.first or 0, math.inf if asked.last is None else asked.last
+    asked = job.options.step_range
     resumed = min((step for match, step in steps.items() if match.candidate), default=0)
     before = [m.name for m, step in steps.items() if job.terms.resume and step < resumed]
-    outside = [m.name for m, step in steps.items() if not first <= step <= last]
+    outside = [m.name for m, step in steps.items() if step not in asked]
     return dict.fromkeys(before, "before the resume") | dict.fromkeys(outside, "outside --steps")
 
 

@@ -9,7 +9,7 @@ from parity_cli.api.tensor_matching import match_sides, presence_of
 from parity_cli.readers.tensors import find_tensor_files
 
 if TYPE_CHECKING:
-    from parity_cli.checks.tensors.limits import Gate
+    from parity_cli.checks.tensors.limits import LimitOf
 
 
 def presence(job: Job) -> tuple[bool, bool]:
@@ -21,16 +21,16 @@ def run(job: Job) -> Outcome:
         return _run(job)
     from parity_cli.api.gated import run_gated
 
-    return run_gated(job, job.options.gates, lambda gate: _run(job, gate))
+    return run_gated(job, job.options.gates, lambda limit_of: _run(job, limit_of))
 
 
-def _run(job: Job, gate: "Gate | None" = None) -> Outcome:
+def _run(job: Job, limit_of: "LimitOf | None" = None) -> Outcome:
     if job.alone:
-        return run_alone(job, "tensors", gate)
+        return run_alone(job, "tensors", limit_of)
     matching = match_sides(job)
     listed_with_weights = all(presence_of(matching.select(weights=True)))
     not_checked = {} if listed_with_weights else matching.not_checked
-    return compare_matches(job, "tensors", matching.select(weights=False), not_checked, gate)
+    return compare_matches(job, "tensors", matching.select(weights=False), not_checked, limit_of)
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from parity_cli.api.options import Options
+from parity_cli.model.strict_json import to_strict
 from parity_cli.policy.loading import default_policy, parse_policy, read_policy
 from parity_cli.policy.policy import Policy
 from parity_cli.policy.terms import Terms
@@ -30,3 +31,8 @@ def load_terms(options: Options) -> Terms:
         topology=options.topology or "same",
         resume=options.resume,
     )
+
+
+def policy_source(terms: Terms, options: Options) -> str | None:
+    """For a report: None where no policy was named, and none with any key was found."""
+    return terms.source if options.policy or to_strict(terms.policy) else None

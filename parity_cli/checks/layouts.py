@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.finding import Finding, blocked, fail, unreadable
 from parity_cli.model.layouts import Layout, LayoutEvent
 from parity_cli.model.place import Stage
@@ -15,6 +16,7 @@ from parity_cli.policy.terms import Terms
 
 Holders = dict[int, Layout]  # one tensor, by rank
 _TOPOLOGY_FIELDS = ("mesh_dim_names", "mesh_shape", "placements", "local_shape")
+_CODES = {"global_shape": "shape_mismatch", "dtype": "dtype_mismatch"}
 _RECORD_AGAIN = "restore the file, or record the save or load again"
 _OTHER_TOPOLOGY = "if the topology is meant to differ, add --topology cross"
 
@@ -127,7 +129,10 @@ def _one_sided(name: str, holder: _Side, lacker: _Side, strict: bool) -> Iterato
     if not lacker.lost or (strict and expected_at):
         next_step = "check what the checkpoint code leaves out, or use --ignore"
         yield lacker.fail(
-            "missing", f"{name} is in {holder}, not in {lacker}", next_step, name=name
+            one_sided_code(lacker.role),
+            f"{name} is in {holder}, not in {lacker}",
+            next_step,
+            name=name,
         )
 
 
@@ -148,7 +153,7 @@ def _differences(name: str, ours: _Side, theirs: _Side, strict: bool) -> Iterato
         message = f"{name}{where}: {field} is {_shown(was)} in {ours} and {_shown(now)} in {theirs}"
         if was is not None and now is not None:
             next_step = _OTHER_TOPOLOGY if field in _TOPOLOGY_FIELDS else "compare the two configs"
-            code = "shape" if field == "global_shape" else field
+            code = _CODES.get(field, "layout_mismatch")
             yield theirs.fail(code, message, next_step, name=name, rank=at)
         elif field in _TOPOLOGY_FIELDS and (was or now):
             yield blocked("damaged", message, _RECORD_AGAIN, name=name, rank=at)

@@ -6,12 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parity_cli.checks.curves.request import SIDES
-from parity_cli.checks.curves.steps import StepRange
 from parity_cli.model.exhibits import Figure
 from parity_cli.model.finding import Finding, blocked, fail, unreadable
 from parity_cli.model.report import CheckResult, conclude
-from parity_cli.model.run_curves import MEMORY_ROLES, STEP_TIME, THROUGHPUT_ROLES, Timings, Values
+from parity_cli.model.run_curves import (
+    ALLOCATED,
+    RESERVED,
+    SAMPLE_RATE,
+    STEP_TIME,
+    TOKEN_RATE,
+    Timings,
+    Values,
+)
+from parity_cli.model.sides import SIDES
+from parity_cli.model.steps import StepRange
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart, count
 from parity_cli.policy.performance import PerformancePolicy
@@ -34,17 +42,15 @@ class _Measure:
     budget: str  # the policy's key
 
 
-_TOKENS, _SAMPLES = THROUGHPUT_ROLES
-_ALLOCATED, _RESERVED = MEMORY_ROLES
 _TIME, _P90 = "max_step_time_ratio", "max_step_time_p90_ratio"
 _THROUGHPUT, _MEMORY = "min_throughput_ratio", "max_memory_ratio"
 _MEASURES = (
     _Measure("step_time_p50_seconds", "step time, median", "s", STEP_TIME, np.median, _TIME),
     _Measure("step_time_p90_seconds", "step time, p90", "s", STEP_TIME, _ninetieth, _P90),
-    _Measure(f"{_TOKENS}_p50", "tokens, median", "/s", _TOKENS, np.median, _THROUGHPUT),
-    _Measure(f"{_SAMPLES}_p50", "samples, median", "/s", _SAMPLES, np.median, _THROUGHPUT),
-    _Measure(_ALLOCATED, "peak memory allocated", "bytes", _ALLOCATED, np.max, _MEMORY),
-    _Measure(_RESERVED, "peak memory reserved", "bytes", _RESERVED, np.max, _MEMORY),
+    _Measure(f"{TOKEN_RATE}_p50", "tokens, median", "/s", TOKEN_RATE, np.median, _THROUGHPUT),
+    _Measure(f"{SAMPLE_RATE}_p50", "samples, median", "/s", SAMPLE_RATE, np.median, _THROUGHPUT),
+    _Measure(ALLOCATED, "peak memory allocated", "bytes", ALLOCATED, np.max, _MEMORY),
+    _Measure(RESERVED, "peak memory reserved", "bytes", RESERVED, np.max, _MEMORY),
 )
 
 

@@ -14,19 +14,19 @@ from parity_cli.cli.flags import (
     SELECTION,
     STEPS,
     TENSORS,
+    Baseline,
     api_options,
     example,
     takes,
 )
 from parity_cli.model.wording import count
-from parity_cli.reports.destinations import is_standard_output, require_writable, write_output
+from parity_cli.reports.destinations import is_standard_output, require_writable
 from parity_cli.reports.text import printable
 
 if TYPE_CHECKING:
     from parity_cli.model.calibration import Calibration
 
 _READING = ("steps", "values", "equal_nan", "threads", "scheduler")
-Baseline = Annotated[str, typer.Argument(metavar="BASELINE", help="The run that you trust.")]
 Controls = Annotated[
     list[str],
     typer.Argument(metavar="CONTROL...", help="Reruns that differ from it by rounding alone."),
@@ -43,13 +43,10 @@ def _calibrate(
 ) -> int:
     """Turn control runs into a noise file, from which --noise takes its limits."""
     from parity_cli.api.calibration import calibrate
-    from parity_cli.readers.noise_file import noise_file_text
 
     require_writable("--output", output, baseline, *controls, *filter(None, [flags["policy"]]))
     piped = is_standard_output(output)
-    calibration = calibrate(baseline, controls, None if piped else output, **api_options(flags))
-    if piped:
-        write_output(output, noise_file_text(calibration).encode())
+    calibration = calibrate(baseline, controls, output, **api_options(flags))
     with suppress(BrokenPipeError):
         for line in _summary(calibration, None if piped else output):
             typer.echo(printable(line), err=piped)

@@ -6,12 +6,20 @@ from typing import Annotated, Any
 import typer
 
 from parity_cli.api import commands
-from parity_cli.cli.flags import JUDGING, RELATION, REPORTS, VERBOSE, api_options, example, takes
+from parity_cli.cli.flags import (
+    JUDGING,
+    RELATION,
+    REPORTS,
+    VERBOSE,
+    Baseline,
+    api_options,
+    example,
+    takes,
+)
 from parity_cli.cli.output import deliver
 from parity_cli.cli.progress import progress_bar
 from parity_cli.model.report import Report
 
-Baseline = Annotated[str, typer.Argument(metavar="BASELINE", help="The run that you trust.")]
 Candidate = Annotated[str, typer.Argument(metavar="CANDIDATE", help="The run to check against it.")]
 
 _EXAMPLES: dict[Callable[..., Report], str] = {

@@ -8,6 +8,7 @@ import typer
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Flags = list[Parameter]
+Baseline = Annotated[str, typer.Argument(metavar="BASELINE", help="The run that you trust.")]
 
 
 def _flag(name: str, kind: Any, text: str, metavar: str | None = None, *short: str) -> Parameter:

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from parity_cli.cli.flags import CURVE_READING, JSON, POLICY, VERBOSE, api_options, example, takes
-from parity_cli.cli.output import STANDARD_OUTPUT, require_writable, write_output
 from parity_cli.model.strict_json import dumps
 from parity_cli.model.verdict import Verdict
+from parity_cli.reports.destinations import is_standard_output, require_writable, write_output
 
 
 @takes(POLICY, CURVE_READING, JSON, VERBOSE)
@@ -25,7 +25,7 @@ def _inspect(
     found = inspect(path, **api_options(flags))
     if target is not None:
         write_output(target, dumps(found))
-    if target != STANDARD_OUTPUT:
+    if target is None or not is_standard_output(target):
         from parity_cli.reports.inspection import print_inspection
 
         with suppress(BrokenPipeError):

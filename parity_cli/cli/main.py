@@ -37,7 +37,7 @@ def run(arguments: Sequence[str]) -> int:
     except UsageError as error:
         return _complain(f"Error: {error}", EXIT_USAGE)
     except EvidenceError as error:
-        return _complain(f"BLOCKED  {error}. Next: {error.next_step}.", Verdict.BLOCKED.exit_code)
+        return _complain(f"BLOCKED  {error.with_next_step}", Verdict.BLOCKED.exit_code)
     except (Exception, SystemExit) as error:
         if "--debug" in arguments:
             import traceback

@@ -7,15 +7,10 @@ from typing import Any
 from parity_cli.cli.flags import REPORTS
 from parity_cli.model.report import Report
 from parity_cli.reports.destinations import (
-    STANDARD_OUTPUT,
     is_standard_output,
     require_report_targets,
-    require_writable,
-    write_output,
     write_reports,
 )
-
-__all__ = ["STANDARD_OUTPUT", "deliver", "require_writable", "write_output"]
 
 
 def deliver(produce: Callable[[], Report], flags: dict[str, Any], *inputs: str) -> int:

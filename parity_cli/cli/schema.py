@@ -6,8 +6,8 @@ import typer
 
 from parity_cli.api.schemas import schema, schema_names
 from parity_cli.cli.flags import example, takes
-from parity_cli.cli.output import STANDARD_OUTPUT, write_output
 from parity_cli.model.strict_json import dumps
+from parity_cli.reports.destinations import STANDARD_OUTPUT, write_output
 
 
 @takes()

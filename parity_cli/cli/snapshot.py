@@ -5,9 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from parity_cli.cli.flags import CURVE_READING, IGNORE, STEPS, api_options, example, takes
-from parity_cli.cli.output import STANDARD_OUTPUT, require_writable, write_output
-from parity_cli.model.strict_json import dumps
 from parity_cli.model.wording import count, some
+from parity_cli.reports.destinations import is_standard_output, require_writable
 from parity_cli.reports.text import printable
 
 _RANGE = [flag for flag in STEPS if flag.name == "steps"]
@@ -28,12 +27,10 @@ def _snapshot(
     from parity_cli.api.snapshot import snapshot
 
     require_writable("--output", output, source)
-    if output == STANDARD_OUTPUT:
-        write_output(output, dumps(snapshot(source, **api_options(flags))))
-        return 0
     curves = snapshot(source, output, **api_options(flags)).curves
-    steps = count(max(len(curve.values) for curve in curves.values()), "step")
-    typer.echo(printable(f"Wrote {output}: {steps} of {some(list(curves))}."))
+    if not is_standard_output(output):
+        steps = count(max(len(curve.values) for curve in curves.values()), "step")
+        typer.echo(printable(f"Wrote {output}: {steps} of {some(list(curves))}."))
     return 0
 
 

@@ -16,6 +16,7 @@ from parity_cli.model.finding import Finding
 from parity_cli.model.place import Stage
 from parity_cli.model.report import Cause
 from parity_cli.model.run_curves import LOSS
+from parity_cli.policy.rules import FULL_TENSOR_CHECKS
 
 MOST_CAUSES = 12
 # Most specific first: each says more than those after it, which it may also bring about.
@@ -35,7 +36,6 @@ CODES = (
     "scaled",
     "offset",
 )
-_WHOLE_TENSORS = ("tensors", "checkpoints")
 
 
 def find_causes(differences: Sequence[Difference], evidence: Evidence) -> list[Cause]:
@@ -74,7 +74,7 @@ def _from_values(differences: Sequence[Difference], evidence: Evidence) -> Itera
             yield from causes
             return
     first = differences[0]
-    untimed = first.check in _WHOLE_TENSORS and first.finding.stage in (None, Stage.CHECKPOINT)
+    untimed = first.check in FULL_TENSOR_CHECKS and first.finding.stage in (None, Stage.CHECKPOINT)
     if evidence.tensors and not untimed:
         from parity_cli.diagnose.tensors import saved_state_causes
 
@@ -133,7 +133,7 @@ def _explain(difference: Difference, evidence: Evidence) -> Iterator[Cause]:
         from parity_cli.diagnose.summaries import operator_causes
 
         yield from operator_causes(found, evidence)
-    elif check in _WHOLE_TENSORS:
+    elif check in FULL_TENSOR_CHECKS:
         from parity_cli.diagnose.tensors import tensor_causes
 
         yield from tensor_causes(found, evidence)

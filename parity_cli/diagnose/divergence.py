@@ -17,10 +17,8 @@ from parity_cli.diagnose.guard import optional
 from parity_cli.model.place import Place
 from parity_cli.model.probes import place_of
 from parity_cli.model.report import CheckResult, Divergence
-from parity_cli.model.run_curves import LR, STAGE_OF_ROLE
+from parity_cli.model.run_curves import LR, STAGE_OF_ROLE, role_of
 from parity_cli.model.verdict import Verdict
-
-_FOLLOWS_FROM_INPUTS = ("drift_after_inputs", "inputs_differ")
 
 
 def in_order_of_time(results: dict[str, CheckResult]) -> list[Difference]:
@@ -33,7 +31,7 @@ def _time(difference: Difference) -> tuple[float, ...]:
     check, found = difference.check, difference.finding
     step, stage, order = found.moment
     rank = TIMED_CHECKS.index(check) if check in TIMED_CHECKS else len(TIMED_CHECKS)
-    if check == "curves" and (found.name or "").partition("[")[0] == LR:
+    if check == "curves" and role_of(found.name or "") == LR:
         rank = -1  # the optimizer reads it before it changes anything
     return check in UNTIMED_CHECKS, step, stage, rank, order
 
@@ -61,7 +59,7 @@ def describe_divergence(first: Difference, evidence: Evidence, *, explained: boo
 def _count_differences(result: CheckResult) -> int:
     if result.name in UNTIMED_CHECKS:
         return 0
-    listed = sum(shows_difference(f) or f.code in _FOLLOWS_FROM_INPUTS for f in result.findings)
+    listed = sum(shows_difference(f) or f.code == "drift_after_inputs" for f in result.findings)
     return listed + result.findings_total - len(result.findings) if listed else 0
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from parity_cli.model.finding import Finding
-from parity_cli.model.place import Stage
 from parity_cli.model.report import CheckResult
 from parity_cli.model.verdict import Verdict
 
@@ -73,8 +72,7 @@ class Difference:
 
 def shows_difference(finding: Finding) -> bool:
     """Other batches only block a verdict, but they are where the runs part."""
-    other_inputs = finding.code == "inputs_differ" and finding.stage is Stage.DATA
-    return finding.verdict is Verdict.FAIL or other_inputs
+    return finding.verdict is Verdict.FAIL or finding.code == "inputs_differ"
 
 
 def differences(results: dict[str, CheckResult]) -> Iterator[Difference]:

@@ -18,10 +18,11 @@ from parity_cli.diagnose.rounding import allowance, find_rounding
 from parity_cli.diagnose.suspect import Explanation, Suspect
 from parity_cli.model.errors import UsageError
 from parity_cli.model.run_curves import Values
+from parity_cli.model.sides import Role
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.model.wording import count
 from parity_cli.numerics.measurement import Index
-from parity_cli.policy.names import Role, Transform
+from parity_cli.policy.names import Transform
 
 _MOST_AXES = 5
 _BAND_WIDTH = 64

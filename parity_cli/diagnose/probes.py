@@ -8,7 +8,7 @@ from statistics import median
 
 import numpy as np
 
-from parity_cli.checks.probes.measure import Gap, measure
+from parity_cli.checks.probes.measure import SUMMATION_ERROR, Gap, measure
 from parity_cli.checks.probes.tally import REPLICAS_DIFFER
 from parity_cli.diagnose import relatives
 from parity_cli.diagnose.affine import is_same_factor
@@ -37,7 +37,6 @@ _KINDS = {
     stages.UPDATE: "update",
 }
 _NEGLIGIBLE = 1e-4  # of the size of the stage's other tensors
-_SUMMATION_ERROR = 1e-13
 
 
 @dataclass(frozen=True)
@@ -149,7 +148,7 @@ def _explain(row: _Row, rows: list[_Row], sizes: list[Size]) -> Explanation | No
         return None
     if (
         row.baseline.differs_by_hash(row.candidate)
-        and baseline.apart_from(candidate) < _SUMMATION_ERROR
+        and baseline.apart_from(candidate) < SUMMATION_ERROR
     ):
         statement = "has the baseline's norm, sum and extremes, but another hash: reordered?"
         return Explanation(code="permuted", statement=statement)

@@ -8,6 +8,7 @@ from parity_cli.diagnose import samples
 from parity_cli.diagnose.fit import norm
 from parity_cli.diagnose.rounding import rounding_error
 from parity_cli.diagnose.suspect import Explanation, Suspect
+from parity_cli.model.numbers import relative_to
 from parity_cli.model.run_curves import Mask, Values
 from parity_cli.model.wording import apart, count, some
 from parity_cli.numerics.measurement import Measurement
@@ -135,10 +136,6 @@ def _zero_box(baseline: Values, candidate: Values) -> Explanation | None:
     )
 
 
-def _relative(gap: Values, baseline: Values) -> float:
-    return norm(gap) / norm(baseline) if baseline.any() else math.inf if gap.any() else 0.0
-
-
 def _hot_slices(
     suspect: Suspect, axis: int, baseline: Values, candidate: Values
 ) -> Explanation | None:
@@ -152,7 +149,7 @@ def _hot_slices(
         hot[first:last] = True
     if hot.mean() > 0.5 or len(_runs(hot)) > _MOST_RUNS or gap[hot].size < _SMALLEST_BLOCK:
         return None
-    inside, outside = (_relative(gap[part], baseline[part]) for part in (hot, ~hot))
+    inside, outside = (relative_to(norm(gap[part]), norm(baseline[part])) for part in (hot, ~hot))
     smallest = _SMALLEST_AMID_NOISE if outside or suspect.background else 0.0
     if not inside > max(_CONTRAST * max(outside, rounding_error(suspect)), smallest):
         return None

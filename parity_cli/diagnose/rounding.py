@@ -10,7 +10,7 @@ from parity_cli.diagnose.fit import norm
 from parity_cli.diagnose.samples import thinned
 from parity_cli.diagnose.suspect import Explanation, Suspect
 from parity_cli.model.run_curves import Values
-from parity_cli.numerics.dtypes import is_integer
+from parity_cli.model.tensors import is_integer
 
 # Bits of the significand, narrowest first.
 PRECISIONS = {"float8_e5m2": 3, "float8_e4m3fn": 4, "bfloat16": 8, "float16": 11, "float32": 24}

@@ -8,16 +8,12 @@ from typing import Any
 import msgspec
 
 from parity_cli.diagnose.suspect import Explanation
+from parity_cli.model.names import pattern_of
 from parity_cli.model.wording import round_up
 from parity_cli.policy.names import Transform
 from parity_cli.policy.rules import matches
 
 _MOVED = " (moved)"
-
-
-def family_of(name: str) -> str:
-    """The glob for this tensor in every layer."""
-    return re.sub(r"(?<![^./_])\d+(?![^./_])", "*", name)
 
 
 def globs_for(names: Sequence[str], others: Collection[str]) -> list[str]:
@@ -28,7 +24,7 @@ def globs_for(names: Sequence[str], others: Collection[str]) -> list[str]:
         return ["*"]
     families: dict[str, list[str]] = {}
     for name in names:
-        families.setdefault(family_of(name), []).append(name)
+        families.setdefault(pattern_of(name), []).append(name)
     globs = []
     for family, members in families.items():
         covered = {name for name in (*others, *names) if matches(name, family)}

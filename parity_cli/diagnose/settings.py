@@ -13,6 +13,7 @@ from parity_cli.model.place import Place, Stage
 from parity_cli.model.recording import Recording
 from parity_cli.model.report import Cause
 from parity_cli.model.verdict import Verdict
+from parity_cli.model.wording import clipped
 from parity_cli.policy.config_keys import belongs
 
 # Groups of well-known keys, and the earliest stage that each can change.
@@ -62,7 +63,7 @@ def changed_settings(first: Finding | None, evidence: Evidence) -> Iterator[Caus
 
 def _shown(value: Any) -> str:
     text = "not set" if value is None else json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= _MOST_LETTERS else text[:_MOST_LETTERS] + "…"
+    return clipped(text, _MOST_LETTERS)
 
 
 def _is_decisive(setting: _Setting, first: Finding | None) -> bool:

@@ -16,6 +16,7 @@ from parity_cli.diagnose.numbers import sizes_of
 from parity_cli.diagnose.samples import QUICK
 from parity_cli.diagnose.suspect import Explanation, Suspect
 from parity_cli.model.finding import Finding
+from parity_cli.model.names import pattern_of
 from parity_cli.model.place import Stage
 from parity_cli.model.report import Cause
 from parity_cli.model.verdict import Verdict
@@ -122,7 +123,7 @@ class _Inquiry:
         for item in [*failed[:1], *sorted(failed[1:], key=_suspicion, reverse=True)]:
             if id(item) not in self._open:
                 continue
-            if families[family := rules.family_of(item.pair.name)] >= _MOST_OF_A_FAMILY:
+            if families[family := pattern_of(item.pair.name)] >= _MOST_OF_A_FAMILY:
                 continue
             if (examined := examined + 1) > MOST_EXAMINED or families.total() >= MOST_IN_VAIN:
                 break

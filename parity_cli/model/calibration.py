@@ -5,29 +5,23 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from parity_cli.model.numbers import Finite, Magnitude, relative_to
 from parity_cli.model.place import Stage
+from parity_cli.model.tensors import is_integer
 from parity_cli.model.version import VERSION
 
 NOISE_FORMAT: Literal["parity-noise"] = "parity-noise"
 NOISE_VERSION = 1
 
-Finite = Annotated[float, Meta(ge=-1.7e308, le=1.7e308)]
-Size = Annotated[float, Meta(ge=0, le=1.7e308)]
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Count = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 TensorKey = tuple[str, int | None, str]  # group, step, name
 
 
-def relative_to(error: float, scale: float) -> float:
-    if not scale:
-        return math.inf if error else 0.0
-    return error / scale
-
-
 class CurveNoise(Struct, frozen=True, kw_only=True):
     name: str
     # The step, the baseline's value, and the largest gap of any control.
-    points: Annotated[list[tuple[Integer, Finite, Size]], Meta(min_length=1)]
+    points: Annotated[list[tuple[Integer, Finite, Magnitude]], Meta(min_length=1)]
 
     def __post_init__(self) -> None:
         steps = [point[0] for point in self.points]
@@ -46,10 +40,10 @@ class TensorNoise(Struct, frozen=True, kw_only=True, omit_defaults=True):
     dtype: str | None = None
     elements: Count
     samples: Count | None = None  # where the errors are estimates: from how many numbers
-    norm: Size  # the baseline's L2 norm in full, which ties the file to that baseline
-    error: Size  # L2 norm of control - baseline
-    bias: Size | None = None  # abs(slope - 1)
-    max_abs: Size | None = None
+    norm: Magnitude  # the baseline's L2 norm in full, which ties the file to that baseline
+    error: Magnitude  # L2 norm of control - baseline
+    bias: Magnitude | None = None  # abs(slope - 1)
+    max_abs: Magnitude | None = None
 
     @property
     def key(self) -> TensorKey:
@@ -61,7 +55,7 @@ class TensorNoise(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def integer(self) -> bool:
-        return (self.dtype or "").startswith(("int", "uint", "bool"))
+        return is_integer(self.dtype or "")
 
     @property
     def rms(self) -> float:

@@ -57,3 +57,7 @@ class CurveSet:
     runs: list[str] = field(default_factory=list)
     # Step -> the identity of its batch, where a table holds the rows of case evidence.
     input_hashes: dict[int, object] = field(default_factory=dict)
+
+    def keys_for(self, role: str) -> list[str]:
+        """The key that has the role, or else those that could."""
+        return [self.roles[role]] if role in self.roles else self.ambiguous.get(role, [])

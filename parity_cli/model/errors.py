@@ -30,6 +30,21 @@ class EvidenceError(Exception):
         place = self.file if self.line is None else f"{self.file}, line {self.line}"
         return f"{place}: {self.problem}"
 
+    @property
+    def with_next_step(self) -> str:
+        return f"{self}. Next: {self.next_step}."
+
+
+def newer_version(file: object, kind: str, version: object, known: object) -> EvidenceError:
+    problem = f"is {kind} of version {version}, and this parity reads up to version {known}"
+    return EvidenceError(file, problem, "upgrade parity", code="newer_version")
+
+
+def refuse_newer(file: object, kind: str, version: object, known: int) -> None:
+    """A version that is no number is damage, which validating the file reports."""
+    if isinstance(version, int) and version > known:
+        raise newer_version(file, kind, version, known)
+
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that names the closest known word, or else lists them."""

@@ -1,9 +1,10 @@
 """One reason why a check is not PASS."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from parity_cli.model.errors import EvidenceError
-from parity_cli.model.place import Place
+from parity_cli.model.place import Moment, Place
 from parity_cli.model.verdict import Verdict
 
 
@@ -32,3 +33,7 @@ def blocked(code: str, message: str, next_step: str, **fields: Any) -> Finding:
 
 def unreadable(error: EvidenceError) -> Finding:
     return blocked(error.code, str(error), error.next_step, file=error.file, line=error.line)
+
+
+def first_failure(findings: Iterable[Finding]) -> Moment | None:
+    return min((found.moment for found in findings if found.verdict is Verdict.FAIL), default=None)

@@ -23,10 +23,6 @@ class Layout(Struct, frozen=True, gc=False):
     placements: tuple[str, ...] | None = None
 
 
-def plain_dtype(dtype: str | None) -> str | None:
-    return dtype and dtype.removeprefix("torch.")
-
-
 def plain_placement(placement: str) -> str:
     """One spelling for `Shard(dim=0)`, `Shard(0)` and `S(0)`."""
     kind, bracket, arguments = placement.replace(" ", "").replace('"', "'").partition("(")

@@ -30,9 +30,15 @@ STAGE_OF_ROLE = {
     LR: Stage.OPTIMIZER,
 }
 STEP_TIME = "step_time_seconds"
-THROUGHPUT_ROLES = ("tokens_per_second", "samples_per_second")
-MEMORY_ROLES = ("peak_memory_allocated_bytes", "peak_memory_reserved_bytes")
-PERFORMANCE_ROLES = (STEP_TIME, *THROUGHPUT_ROLES, *MEMORY_ROLES)
+TOKEN_RATE, SAMPLE_RATE = "tokens_per_second", "samples_per_second"
+ALLOCATED, RESERVED = "peak_memory_allocated_bytes", "peak_memory_reserved_bytes"
+MEMORY_ROLES = (ALLOCATED, RESERVED)
+PERFORMANCE_ROLES = (STEP_TIME, TOKEN_RATE, SAMPLE_RATE, *MEMORY_ROLES)
+
+
+def role_of(name: str) -> str:
+    """`lr[1]`, the rate of a further parameter group, is an `lr`."""
+    return name.partition("[")[0]
 
 
 @dataclass(frozen=True)

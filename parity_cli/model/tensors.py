@@ -29,6 +29,15 @@ DTYPE_BITS = {
 }
 
 
+def dtype_name(dtype: object) -> str:
+    """Our name for a dtype of torch, or for its spelling in a file."""
+    return str(dtype).removeprefix("torch.")
+
+
+def is_integer(dtype: str) -> bool:
+    return dtype.startswith(("int", "uint", "bool"))
+
+
 @lru_cache(maxsize=1024)
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The strides of elements that lie in order."""

@@ -1,4 +1,4 @@
-"""Numbers and lists as they appear in messages."""
+"""Numbers, lists and long texts as they appear in messages."""
 
 import math
 from collections.abc import Sequence
@@ -28,3 +28,8 @@ def round_up(bound: float) -> str:
 def some(items: Sequence[object], most: int = 5) -> str:
     shown = ", ".join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def clipped(text: str, most: int = 2_000) -> str:
+    """`text`, cut where it is so long that it would crowd out the rest of a report."""
+    return text if len(text) <= most else text[:most] + "…"

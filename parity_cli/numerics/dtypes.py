@@ -12,11 +12,6 @@ Array = NDArray[Any]
 
 
 @cache
-def is_integer(dtype: str) -> bool:
-    return dtype.startswith(("int", "uint", "bool"))
-
-
-@cache
 def item_bytes(dtype: str) -> int:
     """Of a loaded element. One of under 8 bits is unpacked into a byte."""
     return max(1, DTYPE_BITS[dtype] // 8)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from parity_cli.model.tensors import is_integer
 from parity_cli.numerics import backend, twin
-from parity_cli.numerics.dtypes import Array, byte_values, is_integer, item_bytes
+from parity_cli.numerics.dtypes import Array, byte_values, item_bytes
 from parity_cli.numerics.measurement import Closeness, Element, Locate, Measurement, Moments
 
 _KINDS = {"bfloat16": 0, "float16": 1, "float32": 2, "float64": 3}

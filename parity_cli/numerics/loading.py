@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from parity_cli.model.source import ByteSource
 from parity_cli.model.tensors import DTYPE_BITS, Piece, StoredTensor, row_major
-from parity_cli.numerics.dtypes import Array, decode, item_bytes, storage
+from parity_cli.numerics.dtypes import Array, item_bytes, storage
 from parity_cli.numerics.measurement import Index
 from parity_cli.numerics.views import (
     DerivedSource,
@@ -22,7 +22,6 @@ from parity_cli.numerics.views import (
 
 Read = Callable[[ByteSource, int, int], bytes | memoryview]
 
-LOADED_ELEMENTS = 1 << 24
 _LARGEST_READ = 32 << 20
 # Skipping fewer bytes than this costs more than reading them.
 _LOCAL_GAP, _REMOTE_GAP = 16 << 10, 1 << 20
@@ -30,14 +29,6 @@ _LOCAL_GAP, _REMOTE_GAP = 16 << 10, 1 << 20
 
 def read_directly(source: ByteSource, offset: int, length: int) -> bytes | memoryview:
     return source.read(offset, length)
-
-
-def load_array(tensor: StoredTensor, most: int = LOADED_ELEMENTS) -> Array | None:
-    """A tensor's values, or None if it has over `most` elements: load `views.cut` parts then.
-
-    bfloat16 and the narrower floats arrive as float32. The array may be read-only.
-    """
-    return decode(load(tensor), tensor.dtype) if tensor.elements <= most else None
 
 
 def load(tensor: StoredTensor, read: Read = read_directly) -> Array:

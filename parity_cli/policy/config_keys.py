@@ -114,6 +114,14 @@ _EXCEPTIONS = {
 }
 
 
+# Wider than the group of credentials: hiding a value is harmless, and excusing one is not.
+_SECRET_KEY = re.compile(
+    r"(^|[_.-])(secret|password|passwd|credentials?|(api|access|secret|private)_?key)$"
+    r"|(^|\.)token$|(^|[_.-])(access|api|auth|hf|hub|session|bearer|github|wandb)_token$",
+    re.IGNORECASE,
+)
+
+
 def _regex(glob: str) -> str:
     name = re.escape(glob.removesuffix(".*")).replace(r"\*", r"[^.]*")
     return name + (r"\..*" if glob.endswith(".*") else "")
@@ -130,3 +138,8 @@ def belongs(key: str, group: str) -> bool:
     if _pattern(group).search(plain) is None or _EVERYDAY.search(plain):
         return False
     return group not in _EXCEPTIONS or _EXCEPTIONS[group].search(plain) is None
+
+
+def is_secret(key: str) -> bool:
+    """Whether its value must be kept out of reports and recordings."""
+    return _SECRET_KEY.search(key) is not None or belongs(key, "credential")

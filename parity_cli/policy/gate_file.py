@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.errors import EvidenceError, UsageError, newer_version
 from parity_cli.model.source import Location
 from parity_cli.model.strict_json import dumps
 from parity_cli.policy.gates import Gate
@@ -39,7 +39,7 @@ def read_gate_file(file: Location) -> GateFile:
     try:
         document = read_document(file)
     except EvidenceError as error:
-        raise UsageError(f"The gates cannot be read. {error}. Next: {error.next_step}.") from error
+        raise UsageError(f"The gates cannot be read. {error.with_next_step}") from error
     return parse_gate_file(document, str(file))
 
 
@@ -47,8 +47,7 @@ def parse_gate_file(document: dict[str, Any], source: str) -> GateFile:
     version, gates = document.get("version"), document.get("gates")
     if isinstance(version, int) and version > GATE_FILE_VERSION:
         raise UsageError(
-            f"{source} is a gate file of version {version}, and this parity reads "
-            f"{GATE_FILE_VERSION}. Upgrade parity."
+            newer_version(source, "a gate file", version, GATE_FILE_VERSION).with_next_step
         )
     parsed = {
         name: _convert(gate, FrozenGate, f"{source}, gate {name!r}")

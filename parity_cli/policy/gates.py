@@ -1,7 +1,6 @@
 """Gates: a threshold on one metric of one name."""
 
 import math
-import re
 from collections.abc import Mapping
 from numbers import Real
 from typing import Annotated, Any, Literal, TypeVar
@@ -10,6 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from parity_cli.model.errors import UsageError, suggest
+from parity_cli.model.names import first_occurrence
 from parity_cli.policy.section import Bound
 from parity_cli.policy.strictness import limit_is_looser
 from parity_cli.policy.tensors import METRIC_DIRECTIONS, MetricBound, TensorLimit
@@ -129,11 +129,6 @@ def as_gate(given: GateLike, metric: str = "pcc") -> Gate:
         )
     fields.setdefault("direction", _DIRECTIONS.get(fields["metric"]))
     return Gate(fields.pop("threshold", None), **fields)
-
-
-def first_occurrence(name: str) -> str:
-    """A name that is recorded again becomes `name#2`, `name#3`, and so on."""
-    return re.sub(r"#[0-9]+\Z", "", name)
 
 
 def entry_for(table: Mapping[str, Named], name: str) -> Named | None:

@@ -29,7 +29,7 @@ def read_policy(argument: Argument, *, may_be_absent: bool = False) -> tuple[Pol
         file = locate(argument, "policy")
         document: Any = read_document(file)
     except EvidenceError as error:
-        raise UsageError(f"The policy cannot be read. {error}. Next: {error.next_step}.") from error
+        raise UsageError(f"The policy cannot be read. {error.with_next_step}") from error
     tool = document.get("tool")
     if file.name == "pyproject.toml" or (isinstance(tool, dict) and "parity" in tool):
         document = tool.get("parity") if isinstance(tool, dict) else None

@@ -1,14 +1,14 @@
 """How names and layouts of the two sides correspond: `[[renames]]` and `[[transforms]]`."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta
 
 from parity_cli.model.errors import UsageError
+from parity_cli.model.sides import Role
 from parity_cli.policy.section import Section
 
-Role = Literal["baseline", "candidate"]
 Size = Annotated[int, Meta(ge=1)]
 
 

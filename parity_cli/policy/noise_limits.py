@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from parity_cli.model.calibration import TensorKey, TensorNoise, relative_to
+from parity_cli.model.calibration import TensorKey, TensorNoise
+from parity_cli.model.numbers import relative_to
 from parity_cli.model.place import Stage
 from parity_cli.model.probes import OPTIMIZER_STATE
 from parity_cli.policy.calibration import NoisePolicy

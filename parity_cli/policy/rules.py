@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from parity_cli.policy.section import Bound, Section
+from parity_cli.policy.tolerance import Tolerance
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Correlation = Annotated[float, Meta(ge=-1, le=1)]
@@ -57,6 +58,19 @@ class Rule(Section, frozen=True):
             return False
         keys = (key for key in self.__struct_fields__ if key not in ("match", "check"))
         return any(getattr(self, key) is not None for key in keys)
+
+    def tolerances(self, source: str) -> tuple[Tolerance, ...]:
+        """What a curve, a probe or an operator must meet. A rule with no bound means exact."""
+        each = Tolerance(atol=self.atol, rtol=self.rtol, source=source)
+        whole = Tolerance(
+            atol=self.max_abs,
+            rtol=self.rel_l2,
+            combination="all",
+            source=source,
+            labels=("max_abs", "rel_l2"),
+        )
+        declared = [found for found in (each, whole) if (found.atol, found.rtol) != (None, None)]
+        return tuple(declared or [each])
 
     def applies(self, check: str, name: str) -> bool:
         if self.check not in (None, check) or not matches(name, self.match):

@@ -1,11 +1,10 @@
 """The base of every policy table."""
 
-from typing import Annotated
+from msgspec import Struct
 
-from msgspec import Meta, Struct
+from parity_cli.model.numbers import Magnitude
 
-# The upper bound refuses infinity, and either bound refuses NaN.
-Bound = Annotated[float, Meta(ge=0, le=1.7e308)]
+Bound = Magnitude
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

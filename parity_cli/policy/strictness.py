@@ -4,7 +4,7 @@ import math
 import re
 
 from parity_cli.policy.rules import matches
-from parity_cli.policy.tensors import MetricBound, TensorLimit
+from parity_cli.policy.tensors import MAGNITUDES, MetricBound, TensorLimit
 from parity_cli.policy.tolerance import Tolerance
 
 _WILDCARD = re.compile(r"[*?\[\]]")
@@ -31,7 +31,7 @@ def _corners(tolerance: Tolerance) -> list[tuple[float, float]]:
 
 
 def is_exact(limit: TensorLimit) -> bool:
-    gaps = (bound for bound in limit.bounds if bound.metric in ("max_abs", "mean_abs", "rel_l2"))
+    gaps = (bound for bound in limit.bounds if bound.metric in MAGNITUDES)
     by_element = limit.elements is not None and limit.elements.exact
     return by_element or any(bound.threshold == 0 for bound in gaps)
 

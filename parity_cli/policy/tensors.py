@@ -23,7 +23,7 @@ METRIC_DIRECTIONS: dict[str, Literal["min", "max"]] = {
     "rel_l2": "max",
     "kl_divergence": "max",
 }
-_MAGNITUDES = ("max_abs", "mean_abs", "rel_l2")
+MAGNITUDES = ("max_abs", "mean_abs", "rel_l2")
 # Each of these is blind to scale, so it implies a bound on a metric that is not.
 _GUARDS = {"pcc": "rel_l2", "cosine": "rel_l2", "masked_pcc": "masked_rel_l2"}
 
@@ -98,7 +98,7 @@ class TensorLimit:
     @property
     def guarded_bounds(self) -> tuple[MetricBound, ...]:
         """`bounds`, and where none limits magnitude, twice the error that pure noise would give."""
-        bounded = self.elements or any(bound.metric in _MAGNITUDES for bound in self.bounds)
+        bounded = self.elements or any(bound.metric in MAGNITUDES for bound in self.bounds)
         if bounded or not self.pcc_guard:
             return self.bounds
         guards = (

@@ -29,8 +29,12 @@ class Terms:
     # The first step whose inputs differ. From there on, drift is BLOCKED and not FAIL.
     inputs_part_at: int | None = None
 
+    @property
+    def ignored_globs(self) -> tuple[str, ...]:
+        return self.ignore + self.policy.ignore
+
     def ignores(self, name: str) -> bool:
-        return any(matches(name, glob) for glob in (*self.ignore, *self.policy.ignore))
+        return any(matches(name, glob) for glob in self.ignored_globs)
 
     def rule_for(self, check: str, name: str) -> Rule | None:
         if self.quick is not None:

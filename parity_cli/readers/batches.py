@@ -13,7 +13,7 @@ from parity_cli.model.batches import (
     Footer,
     Header,
 )
-from parity_cli.model.errors import EvidenceError
+from parity_cli.model.errors import EvidenceError, refuse_newer
 from parity_cli.model.source import Location
 from parity_cli.readers.json_text import read_rows
 from parity_cli.readers.text import utf8_blocks
@@ -71,6 +71,4 @@ def _require_header(first: object, file: Location, problems: list[EvidenceError]
         if problems and _MARK.match(_start(file)):
             raise problems[0]
         raise EvidenceError(file, "is not a recorded batch stream", _RECORD, code="unknown_format")
-    if first.version > BATCHES_VERSION:
-        problem = f"is a stream of version {first.version}, and this parity reads {BATCHES_VERSION}"
-        raise EvidenceError(file, problem, "upgrade parity", code="newer_version")
+    refuse_newer(file, "a batch stream", first.version, BATCHES_VERSION)

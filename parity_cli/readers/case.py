@@ -5,6 +5,8 @@ import re
 from parity_cli.model.source import Location
 
 RESOLVED_CONFIG = "trainer_config.resolved.json"
+METRICS = "metrics.jsonl"
+PROBE_FOLDER = "parameter_probes"
 # Evidence of earlier phases, which must never stand in for the run's own.
 PHASE_FOLDERS = ("prepare", "initialize")
 # Real checkpoints, which may be huge.

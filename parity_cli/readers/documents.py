@@ -7,10 +7,10 @@ from typing import Any, Literal
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.readers import limits
+from parity_cli.readers.damage import MEND, two_values
 from parity_cli.readers.json_text import parse_json
 from parity_cli.readers.text import read_text
 
-_MEND = "mend the file at that place, or restore it"
 _TOML_LINE = re.compile(r"""\[.*\]\s*(#.*)?$|[\w."' -]+=""")
 
 
@@ -55,7 +55,7 @@ def _parse_json(text: str, file: Location) -> Any:
         for key, value in pairs:
             earlier = table.setdefault(key, value)
             if earlier is not value and earlier != value:
-                raise EvidenceError(file, f"the key {key!r} has two values", "remove one of them")
+                raise two_values(file, key)
         return table
 
     return parse_json(text, file, object_pairs_hook=unambiguous)
@@ -76,4 +76,4 @@ def _parse_toml(text: str, file: Location) -> Any:
     try:
         return tomllib.loads(text)
     except ValueError as error:
-        raise EvidenceError(file, f"not valid TOML: {error}", _MEND) from error
+        raise EvidenceError(file, f"not valid TOML: {error}", MEND) from error

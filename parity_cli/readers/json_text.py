@@ -9,13 +9,13 @@ import msgspec
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.readers import limits
+from parity_cli.readers.damage import RESTORE
 from parity_cli.readers.text import decode, line_blocks, read_text
 
 Row = TypeVar("Row")
 MAX_DAMAGED_LINES = 20
 # Small enough to stay in cache, and for the allocator to reuse without asking the system.
 _ROW_BLOCK_BYTES = 1 << 18
-_RESTORE = "restore the file, or let its writer finish"
 
 
 def parse_json(text: str, file: object, line: int | None = None, **options: Any) -> Any:
@@ -25,18 +25,18 @@ def parse_json(text: str, file: object, line: int | None = None, **options: Any)
         problem = f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
         if not text.strip():
             problem = "the file is empty"
-        raise EvidenceError(file, problem, _RESTORE, line=line or error.lineno) from error
+        raise EvidenceError(file, problem, RESTORE, line=line or error.lineno) from error
     except RecursionError as error:
         raise limits.NESTING.exceeded(file, line) from error
     except ValueError as error:  # an integer of thousands of digits
-        raise EvidenceError(file, f"not usable JSON: {error}", _RESTORE, line=line) from error
+        raise EvidenceError(file, f"not usable JSON: {error}", RESTORE, line=line) from error
 
 
 def as_record(value: Any, kind: type[Row], file: object, line: int | None = None) -> Row:
     try:
         return msgspec.convert(value, kind)
     except (msgspec.ValidationError, UnicodeError, OverflowError) as error:
-        raise EvidenceError(file, f"not a valid record: {error}", _RESTORE, line=line) from error
+        raise EvidenceError(file, f"not a valid record: {error}", RESTORE, line=line) from error
 
 
 def read_json(file: Location, kind: type[Row]) -> Row:
@@ -78,7 +78,7 @@ def read_rows(
     except EvidenceError as error:
         problems.append(error)
     if damaged > MAX_DAMAGED_LINES:
-        problems.append(EvidenceError(file, f"{damaged:,} lines are damaged in all", _RESTORE))
+        problems.append(EvidenceError(file, f"{damaged:,} lines are damaged in all", RESTORE))
 
 
 def _read_line(

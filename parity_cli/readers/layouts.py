@@ -5,8 +5,9 @@ import re
 from msgspec import Struct, structs
 
 from parity_cli.model.errors import EvidenceError
-from parity_cli.model.layouts import Layout, LayoutEvent, plain_dtype, plain_placement
+from parity_cli.model.layouts import Layout, LayoutEvent, plain_placement
 from parity_cli.model.source import Location
+from parity_cli.model.tensors import dtype_name
 from parity_cli.readers.case import find_below
 from parity_cli.readers.json_text import read_json
 
@@ -75,4 +76,6 @@ def read_event(event: str, files: EventFiles) -> LayoutEvent:
 
 def _plain(layout: Layout) -> Layout:
     placements = layout.placements and tuple(map(plain_placement, layout.placements))
-    return structs.replace(layout, dtype=plain_dtype(layout.dtype), placements=placements)
+    return structs.replace(
+        layout, dtype=layout.dtype and dtype_name(layout.dtype), placements=placements
+    )

@@ -10,15 +10,7 @@ from typing import BinaryIO
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
-
-
-def ended_early(source: object, end: int) -> EvidenceError:
-    return EvidenceError(
-        source,
-        f"the file ends before byte {end:,}; it is truncated, or shrank while being read",
-        "wait for its writer to finish, or copy it again",
-        code="truncated",
-    )
+from parity_cli.readers.damage import ended_early
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from parity_cli.model.run_curves import (
     CaseRows,
     Hashes,
     RunCurves,
+    role_of,
 )
 from parity_cli.model.source import Location
 from parity_cli.readers.rates import rates_by_group
@@ -84,7 +85,7 @@ def as_case(scalars: CurveSet) -> RunCurves:
 def _roles(keys: Collection[str]) -> dict[str, str]:
     spelt = {key.lower(): key for key in sorted(keys, key=str.islower)}
     roles = {role: spelt[name] for role, name in _ROLES.items() if name in spelt}
-    named = (name for name in spelt if name.partition("[")[0] in (LR, *PERFORMANCE_ROLES))
+    named = (name for name in spelt if role_of(name) in (LR, *PERFORMANCE_ROLES))
     return roles | {name: spelt[name] for name in named}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from parity_cli.model.calibration import NOISE_FORMAT, NOISE_VERSION, Calibration
-from parity_cli.model.errors import EvidenceError
+from parity_cli.model.errors import EvidenceError, refuse_newer
 from parity_cli.model.source import Location
 from parity_cli.readers.json_text import as_record, parse_json
 from parity_cli.readers.text import read_text
@@ -24,14 +24,7 @@ def read_noise_file(file: Location) -> Calibration:
     if not isinstance(document, dict) or document.get("format") != NOISE_FORMAT:
         next_step = f"make one with `{CALIBRATE}`, or give runs with --control"
         raise EvidenceError(file, "not a noise file", next_step, code="unknown_format")
-    version = document.get("format_version")
-    if isinstance(version, int) and version > NOISE_VERSION:
-        raise EvidenceError(
-            file,
-            f"a noise file of version {version}, but this parity reads up to {NOISE_VERSION}",
-            "upgrade parity, or calibrate again",
-            code="unknown_format",
-        )
+    refuse_newer(file, "a noise file", document.get("format_version"), NOISE_VERSION)
     return as_record(document, Calibration, file)
 
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import msgspec
 
-from parity_cli.model.errors import EvidenceError
+from parity_cli.model.errors import EvidenceError, refuse_newer
 from parity_cli.model.ops import (
     TRACE_FOLDER,
     TRACE_FORMAT,
@@ -115,13 +115,7 @@ def open_trace(file: Location) -> TraceFile:
     first = parse_json(decode(start[0]) if start else "", file)
     if not isinstance(first, dict) or first.get("format") != TRACE_FORMAT:
         raise EvidenceError(file, "not an op trace: it has no header", _RECORD_AGAIN, line=1)
-    if isinstance(version := first.get("version"), int) and version > TRACE_VERSION:
-        raise EvidenceError(
-            file,
-            f"the op trace has version {version}, and this parity reads up to {TRACE_VERSION}",
-            "upgrade parity",
-            code="newer_version",
-        )
+    refuse_newer(file, "an op trace", first.get("version"), TRACE_VERSION)
     try:
         return TraceFile(file, msgspec.convert(first, Header))
     except (msgspec.ValidationError, UnicodeError) as error:

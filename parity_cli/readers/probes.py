@@ -13,7 +13,7 @@ from typing import Annotated, Literal, cast
 from msgspec import Meta, Struct
 
 from parity_cli.model.errors import EvidenceError
-from parity_cli.model.layouts import Layout, Shape, plain_dtype, plain_placement
+from parity_cli.model.layouts import Layout, Shape, plain_placement
 from parity_cli.model.probes import (
     SKETCH_LENGTH,
     Form,
@@ -25,11 +25,11 @@ from parity_cli.model.probes import (
 )
 from parity_cli.model.recording import Size
 from parity_cli.model.source import Location
-from parity_cli.readers.case import find_below
+from parity_cli.model.tensors import dtype_name
+from parity_cli.readers.case import PROBE_FOLDER, find_below
 from parity_cli.readers.json_text import read_rows
 from parity_cli.readers.recording import read_recording, recording_damage
 
-PROBE_FOLDER = "parameter_probes"
 _FILE_NAME = r"rank(.*)\.jsonl(?:\.gz)?"
 _MAX_ELEMENTS = 2**100  # keeps arithmetic on a damaged shape within a float
 _SKETCH = struct.Struct(f"<{SKETCH_LENGTH}d")
@@ -216,4 +216,4 @@ def _form(layout: Layout | None, shape: Shape | None, dtype: str | None) -> Form
         axes = zip_longest(layout.mesh_dim_names or (), layout.mesh_shape or (), placements)
         sharding = tuple(axis for axis in axes if axis[2] not in (None, "Replicate()"))
     elements = None if shape is None else min(math.prod(shape), _MAX_ELEMENTS)
-    return Form(shape, elements, plain_dtype(dtype), sharding)
+    return Form(shape, elements, dtype and dtype_name(dtype), sharding)

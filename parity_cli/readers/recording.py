@@ -2,9 +2,10 @@
 
 import msgspec
 
-from parity_cli.model.errors import EvidenceError
+from parity_cli.model.errors import EvidenceError, refuse_newer
 from parity_cli.model.recording import RECORDING_FILE, RECORDING_VERSION, Recording
 from parity_cli.model.source import Location
+from parity_cli.readers.case import METRICS, PROBE_FOLDER
 from parity_cli.readers.json_text import read_json
 
 
@@ -13,12 +14,10 @@ class _Versioned(msgspec.Struct):
 
 
 def _marker(location: Location) -> Location:
-    if location.name == "metrics.jsonl":
+    if location.name in (METRICS, PROBE_FOLDER):
         location = location.parent
-    elif location.parent.name == "parameter_probes":
+    elif location.parent.name == PROBE_FOLDER:
         location = location.parent.parent
-    elif location.name == "parameter_probes":
-        location = location.parent
     return location / RECORDING_FILE
 
 
@@ -27,9 +26,7 @@ def read_recording(location: Location) -> Recording | None:
     file = _marker(location)
     if not file.is_file():
         return None
-    if (version := read_json(file, _Versioned).format_version) > RECORDING_VERSION:
-        problem = f"format version {version} is newer than {RECORDING_VERSION}, the last known"
-        raise EvidenceError(file, problem, "upgrade parity", code="unsupported")
+    refuse_newer(file, "a recording", read_json(file, _Versioned).format_version, RECORDING_VERSION)
     return read_json(file, Recording)
 
 

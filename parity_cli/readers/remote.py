@@ -20,6 +20,7 @@ from urllib.parse import quote, unquote
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.source import Location
 from parity_cli.model.urls import Url
+from parity_cli.readers.damage import ended_early
 from parity_cli.readers.drivers import (
     ABSENT,
     FOLDER,
@@ -30,7 +31,6 @@ from parity_cli.readers.drivers import (
     connect,
     explain,
 )
-from parity_cli.readers.local import ended_early
 from parity_cli.readers.recent import RecentRanges
 from parity_cli.readers.stream import SourceStream
 

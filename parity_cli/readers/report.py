@@ -2,7 +2,7 @@
 
 import msgspec
 
-from parity_cli.model.errors import EvidenceError
+from parity_cli.model.errors import EvidenceError, refuse_newer
 from parity_cli.model.report import SCHEMA_VERSION, CheckResult, Report
 from parity_cli.model.source import Location
 from parity_cli.model.verdict import Verdict
@@ -19,13 +19,7 @@ def read_report(file: Location) -> Report:
         )
     document = parse_json(read_text(file), file)
     version = document.get("schema_version") if isinstance(document, dict) else None
-    if type(version) is int and version > SCHEMA_VERSION:
-        raise EvidenceError(
-            file,
-            f"has schema version {version}, and this parity reads up to {SCHEMA_VERSION}",
-            "upgrade parity",
-            code="unknown_version",
-        )
+    refuse_newer(file, "a report", version, SCHEMA_VERSION)
     if version != SCHEMA_VERSION or "checks" not in document:
         raise EvidenceError(file, "is not a parity report", _SAVE_AGAIN, code="unknown_format")
     try:

@@ -7,12 +7,11 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.recording import RECORDING_FILE
 from parity_cli.model.run_curves import RunCurves
 from parity_cli.model.source import Location
-from parity_cli.readers.case import is_case, runtime_file
+from parity_cli.readers.case import METRICS, is_case, runtime_file
 from parity_cli.readers.recording import recording_damage
 from parity_cli.readers.tensors import is_tensor_file
 from parity_cli.readers.text import utf8_blocks
 
-METRICS = "metrics.jsonl"
 _CASE_KEYS = (b'"grad_norm_pre_clip"', b'"global_input_sha256"')
 _SNAPSHOT_MARK = re.compile(rb'"format"\s*:\s*"parity-curves"')
 
@@ -59,8 +58,12 @@ def case_metrics(location: Location) -> Location | None:
     return file
 
 
+def may_hold_input_hashes(location: Location) -> bool:
+    return case_metrics(location) is not None or is_snapshot(location)
+
+
 def has_curves(location: Location) -> bool:
-    if case_metrics(location) is not None or is_snapshot(location):
+    if may_hold_input_hashes(location):
         return True
     if is_case(location):
         return False

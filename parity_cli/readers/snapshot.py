@@ -6,13 +6,13 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from parity_cli.model.curves import Curve, CurveSet, Precision
-from parity_cli.model.errors import EvidenceError
+from parity_cli.model.errors import EvidenceError, refuse_newer
 from parity_cli.model.run_curves import CaseRows, RunCurves, Steps
 from parity_cli.model.source import Location
+from parity_cli.model.steps import LARGEST_STEP
 from parity_cli.readers.documents import parse_document
 from parity_cli.readers.json_text import as_record
 from parity_cli.readers.metrics import as_hashes
-from parity_cli.readers.step_rows import LARGEST_STEP
 from parity_cli.readers.text import read_text
 
 SNAPSHOT_VERSION = 1
@@ -91,10 +91,7 @@ def _stored(curve: Curve) -> StoredCurve:
 
 def read_snapshot(file: Location) -> RunCurves:
     document = parse_document(read_text(file), file)
-    version = document.get("schema_version")
-    if isinstance(version, int) and version > SNAPSHOT_VERSION:
-        problem = f"snapshot version {version} is newer than {SNAPSHOT_VERSION}, the last known"
-        raise EvidenceError(file, problem, "upgrade parity", code="unsupported")
+    refuse_newer(file, "a snapshot", document.get("schema_version"), SNAPSHOT_VERSION)
     stored = as_record(document, Snapshot, file)
     curves = {key: _curve(key, curve) for key, curve in stored.curves.items() if curve.values}
     named = [*stored.roles.values(), *(key for many in stored.ambiguous.values() for key in many)]

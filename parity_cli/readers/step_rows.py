@@ -12,12 +12,12 @@ from parity_cli.model.curves import Curve
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.run_curves import Mask, Steps, Values
 from parity_cli.model.source import Location
+from parity_cli.model.steps import LARGEST_STEP
 from parity_cli.model.wording import count
 from parity_cli.readers.json_text import read_rows
 
 # A value of the wrong type is missing. It must not take the rest of its row with it.
 Cell = float | bool | str | list[Any] | dict[str, Any] | None
-LARGEST_STEP = 2**53
 _NUMBERS = (int, float)
 
 

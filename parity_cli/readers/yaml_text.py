@@ -11,11 +11,11 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.readers import limits
+from parity_cli.readers.damage import MEND, two_values
 
 _CORE = "tag:yaml.org,2002:"
 _BUILT_SCALARS = {_CORE + kind for kind in ("null", "bool", "int", "float")}
 _PLAIN = {_CORE + kind for kind in ("str", "seq", "map", "timestamp", "value", "python/tuple")}
-_MEND = "mend the file at that place, or restore it"
 TAG_KEY = "!tag"
 
 
@@ -30,7 +30,7 @@ def parse_yaml(text: str, file: Location) -> Any:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or re.sub(r"\s+", " ", str(error))
         line = None if mark is None else mark.line + 1
-        raise EvidenceError(file, f"not valid YAML: {problem}", _MEND, line=line) from error
+        raise EvidenceError(file, f"not valid YAML: {problem}", MEND, line=line) from error
     documents = [document for document in documents if document is not None]
     if len(documents) > 1:
         raise EvidenceError(file, f"holds {len(documents)} YAML documents", "keep one in the file")
@@ -84,7 +84,5 @@ class _Values:
             key = key_node.value if scalar else str(self.of(key_node, depth))
             earlier = table.setdefault(key, value)
             if earlier is not value and earlier != value:
-                line = key_node.start_mark.line + 1
-                problem = f"the key {key!r} has two values"
-                raise EvidenceError(self._file, problem, "remove one of them", line=line)
+                raise two_values(self._file, key, key_node.start_mark.line + 1)
         return merged | table

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from parity_cli.model.exhibits import ErrorCell
+from parity_cli.model.names import layer_of, pattern_of
 from parity_cli.model.report import CheckResult
-from parity_cli.reports.folding import error_cells, layer_of, pattern_of, size
+from parity_cli.reports.folding import error_cells, size
 from parity_cli.reports.page_data import Allowance, label
 from parity_cli.reports.phrases import number, times_limit
 

@@ -1,14 +1,12 @@
 """Tensors that repeat from layer to layer, gathered into families with the worst first."""
 
 import math
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from parity_cli.model.exhibits import ErrorCell, TensorRow
+from parity_cli.model.names import pattern_of
 from parity_cli.model.verdict import Verdict
-
-_INDEX = re.compile(r"(?:(?<=[./_])|^)\d{1,9}(?=[./]|$)")
 
 
 class Family(NamedTuple):
@@ -19,21 +17,8 @@ class Family(NamedTuple):
         return sum(row.verdict is Verdict.FAIL for row in self.rows)
 
 
-def pattern_of(name: str) -> str:
-    """`layers.3.experts.7.weight` is one of `layers.*.experts.*.weight`."""
-    return _INDEX.sub("*", name)
-
-
 def family_of(row: TensorRow) -> tuple[str, str | None]:
     return pattern_of(row.name or ""), row.probe
-
-
-def layer_of(name: str) -> tuple[str, int] | None:
-    """The stack that a name lies in and its place there: `("model.layers", 3)`."""
-    found = _INDEX.search(name)
-    if found is None:
-        return None
-    return name[: found.start()].rstrip("./_").rpartition("/")[2], int(found[0])
 
 
 def size(error: float | None) -> float:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from parity_cli.model.names import pattern_of
 from parity_cli.model.verdict import Verdict
-from parity_cli.reports.folding import pattern_of
 from parity_cli.reports.phrases import number
 from parity_cli.reports.screen import BLANK, Line, Span, heading, labelled, show, table
 from parity_cli.reports.tables import more

@@ -5,10 +5,11 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from parity_cli.model.report import CheckResult, Report
 from parity_cli.model.verdict import Verdict
+from parity_cli.model.wording import clipped
 from parity_cli.reports import phrases
 from parity_cli.reports.selection import own_checks
 from parity_cli.reports.terminal import format_check, format_report, format_verdict
-from parity_cli.reports.text import clipped, printable
+from parity_cli.reports.text import printable
 
 _TAGS = {Verdict.FAIL: "failure", Verdict.BLOCKED: "error"}
 _TALLIES = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from parity_cli.model.report import CheckResult, Report
 from parity_cli.model.verdict import Verdict
-from parity_cli.model.wording import count
+from parity_cli.model.wording import clipped, count
 from parity_cli.reports import phrases, plots, selection
 from parity_cli.reports.folding import families
 from parity_cli.reports.phrases import number, overall, standing, times_limit, word
 from parity_cli.reports.screen import plain
-from parity_cli.reports.text import clipped, printable
+from parity_cli.reports.text import printable
 
 COMMENT_BYTES = 60_000  # GitHub refuses a comment of more than 65,536 characters
 _MOST_EXPLAINED = 3

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 from parity_cli.model.exhibits import CurvePlot, TensorRow
 from parity_cli.model.report import CheckResult, Report
 from parity_cli.model.verdict import Verdict
-from parity_cli.model.wording import apart
+from parity_cli.model.wording import apart, clipped
 from parity_cli.reports import phrases, selection
 from parity_cli.reports.folding import badness, family_of, size
-from parity_cli.reports.text import clipped, printable
+from parity_cli.reports.text import printable
 
 _CURVE_POINTS = 12_000
 _POINTS_OF_A_CURVE = range(100, 3_000)

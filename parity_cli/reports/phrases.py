@@ -9,9 +9,8 @@ from parity_cli.model.finding import Finding
 from parity_cli.model.place import Place
 from parity_cli.model.report import CheckResult, Report
 from parity_cli.model.verdict import Verdict
-from parity_cli.model.wording import count, some
+from parity_cli.model.wording import clipped, count, some
 from parity_cli.reports.selection import own_checks
-from parity_cli.reports.text import clipped
 
 NOTE = "NOTE"
 _LONGEST_VALUE = 200

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from parity_cli.model.exhibits import CurvePlot, ErrorCell
+from parity_cli.model.names import layer_of
 from parity_cli.model.report import CheckResult
-from parity_cli.reports.folding import error_cells, layer_of, size
+from parity_cli.reports.folding import error_cells, size
 from parity_cli.reports.phrases import number, times_limit
 from parity_cli.reports.screen import Line, Span, labelled, margin
 

@@ -8,7 +8,8 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from parity_cli.model.strict_json import to_strict
-from parity_cli.reports.text import clipped, printable
+from parity_cli.model.wording import clipped
+from parity_cli.reports.text import printable
 
 
 def asset(name: str) -> str:

@@ -9,8 +9,3 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 def printable(text: str) -> str:
     """`text` on one line, with each control character spelt out as an escape."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def clipped(text: str, most: int = 2_000) -> str:
-    """`text`, cut where it is so long that it would crowd out the rest of a report."""
-    return text if len(text) <= most else text[:most] + "…"

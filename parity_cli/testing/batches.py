@@ -25,6 +25,7 @@ from parity_cli.model.batches import (
 )
 from parity_cli.model.errors import UsageError
 from parity_cli.model.report import Report
+from parity_cli.model.wording import clipped
 from parity_cli.numerics.dtypes import decode
 from parity_cli.numerics.loading import load
 from parity_cli.policy.terms import Terms
@@ -51,8 +52,7 @@ def _field(leaf: object, path: str) -> Field:
     if is_plain(leaf):
         text = repr(leaf + 0.0 if isinstance(leaf, float) else leaf)
         digest = hashlib.sha256(text.encode()).hexdigest()
-        more = "…" * (len(text) > _PREVIEW_CHARACTERS)
-        return Field(type(leaf).__name__, digest, preview=text[:_PREVIEW_CHARACTERS] + more)
+        return Field(type(leaf).__name__, digest, preview=clipped(text, _PREVIEW_CHARACTERS))
     tensor = from_array(leaf, repr(path))
     values = np.ascontiguousarray(decode(load(tensor), tensor.dtype)).reshape(-1)
     shown = [*map(str, values[:_PREVIEW_VALUES]), *["…"] * (len(values) > _PREVIEW_VALUES)]

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from parity_cli.checks.tensors.names import unwrapped
 from parity_cli.model.errors import UsageError
+from parity_cli.model.names import unwrapped
 from parity_cli.model.trees import branches
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from parity_cli.api.diagnosis import diagnose
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
 from parity_cli.api.tensor_engine import compare_sets
-from parity_cli.api.terms import load_terms
+from parity_cli.api.terms import load_terms, policy_source
 from parity_cli.checks.tensors.evidence import SetPair
-from parity_cli.checks.tensors.limits import Gate as LimitOf
+from parity_cli.checks.tensors.limits import LimitOf
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.report import Report
 from parity_cli.model.strict_json import to_strict
@@ -35,7 +35,7 @@ class Judge:
         return cls(options, load_terms(options))
 
     def compare(self, sets: SetPair, limit_of: LimitOf) -> Outcome:
-        return compare_sets([sets], self.terms, self.options, gate=limit_of)
+        return compare_sets([sets], self.terms, self.options, limit_of=limit_of)
 
     def report(self, outcome: Outcome, baseline: str = "", candidate: str = "") -> Report:
         """The labels are of files. A side in memory has none."""
@@ -52,7 +52,7 @@ class Judge:
             verdict=outcome.result.verdict,
             baseline=baseline,
             candidate=candidate,
-            policy_source=self.terms.source if policy else None,
+            policy_source=policy_source(self.terms, self.options),
             policy=policy,
             checks=[outcome.result],
             first_divergence=first_divergence,

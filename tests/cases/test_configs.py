@@ -154,6 +154,13 @@ def test_credentials_stay_out_of_the_report(tmp_path, parity):
     assert (run.code, "hub_token" in run.out, "secret" in run.out) == (0, True, False)
 
 
+@pytest.mark.parametrize("key", ["client_secret", "github_token", "private_key"])
+def test_whatever_looks_like_a_secret_is_compared_but_never_shown(tmp_path, key):
+    report = compared(tmp_path, *({"store": {key: f"hunter{n}"}} for n in (1, 2)))
+    assert report.verdict == "FAIL"
+    assert "hunter" not in repr(report)
+
+
 def megatron_block(arguments, prefix="host-1: "):
     lines = [f"  {name} {'.' * (48 - len(name))} {value}" for name, value in arguments.items()]
     lines = [

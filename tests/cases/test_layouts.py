@@ -64,7 +64,7 @@ def test_each_rule_on_the_same_and_across_topologies(tmp_path, case):
 
 def test_rank_ten_is_blamed_and_not_rank_two(tmp_path):
     report = restored(tmp_path, ranks(12), with_rank(10, 12, local_shape=[1]))
-    assert outcome(report) == ("FAIL", ("local_shape", 10))
+    assert outcome(report) == ("FAIL", ("layout_mismatch", 10))
     assert (report.findings[0].name, report.findings[0].step) == ("model.w", 2)
 
 
@@ -114,7 +114,10 @@ def test_without_resume_the_newest_shared_save_is_compared_or_else_the_load(tmp_
     assert compare_checkpoints(tmp_path / "b", tmp_path / "c").verdict == "PASS"
 
     write_event(tmp_path / "c", SAVE, ranks(global_shape=[25]))
-    assert outcome(compare_checkpoints(tmp_path / "b", tmp_path / "c")) == ("FAIL", ("shape", None))
+    assert outcome(compare_checkpoints(tmp_path / "b", tmp_path / "c")) == (
+        "FAIL",
+        ("shape_mismatch", None),
+    )
 
 
 def test_compare_checks_and_requires_layouts_only_on_a_resume(tmp_path):

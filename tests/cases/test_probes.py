@@ -91,7 +91,7 @@ PAIRS = {
         "BLOCKED",
         "hash_not_comparable",
     ),
-    "element counts": ([probe()], [probe((1.0, 2.0))], "FAIL", "shape"),
+    "element counts": ([probe()], [probe((1.0, 2.0))], "FAIL", "shape_mismatch"),
     "too few values": ([probe()], [probe(values=[1.0])], "BLOCKED", "damaged"),
     "null value": ([probe()], [probe(values=[1.0, None, 2.0, 4.0])], "BLOCKED", "damaged"),
     "sign flip": ([BIG], [probe(FLIPPED, small=False)], "FAIL", "out_of_tolerance"),
@@ -103,10 +103,10 @@ PAIRS = {
         [without(probe(), "layout")],
         [without(probe(global_shape=[2, 2]), "layout")],
         "FAIL",
-        "shape",
+        "shape_mismatch",
     ),
     "null layout and replica": ([probe()], [probe(layout=None, replica=None)], "PASS", None),
-    "dtype": ([probe()], [probe(dtype="torch.bfloat16")], "FAIL", "dtype"),
+    "dtype": ([probe()], [probe(dtype="torch.bfloat16")], "FAIL", "dtype_mismatch"),
     "NaN on both": ([probe(NAN)], None, "FAIL", "non_finite"),
     "NaN behind a finite flag": ([probe()], [probe(values=list(NAN))], "FAIL", "non_finite"),
     "replicas": ([probe(replica={"replicas_equal": False})], [probe()], "FAIL", "replicas_differ"),
@@ -114,10 +114,10 @@ PAIRS = {
     "higher rank off": ([probe(), probe(FLIPPED, rank=1)], [probe()], "FAIL", "out_of_tolerance"),
     "rerun mends": ([probe()], [probe(FLIPPED), probe()], "PASS", None),
     "rerun breaks": ([probe()], [probe(), probe(FLIPPED)], "FAIL", "out_of_tolerance"),
-    "one-sided tensor": ([probe()], [probe(), probe(ZERO, name="v")], "FAIL", "missing"),
-    "ends early": ([probe(), probe(step=2)], [probe()], "FAIL", "missing_step"),
+    "one-sided tensor": ([probe()], [probe(), probe(ZERO, name="v")], "FAIL", "extra_tensor"),
+    "ends early": ([probe(), probe(step=2)], [probe()], "FAIL", "missing_steps"),
     "lazy state": ([probe()], [probe(), optimizer_probe(step=1, m=summary(ZERO))], "PASS", None),
-    "one-sided state": ([probe()], [probe(), optimizer_probe()], "FAIL", "missing"),
+    "one-sided state": ([probe()], [probe(), optimizer_probe()], "FAIL", "extra_tensor"),
     "state drift": (
         [optimizer_probe()],
         [optimizer_probe(exp_avg=summary(FLIPPED))],
@@ -176,8 +176,8 @@ def test_a_permuted_summary_fails_only_where_hashes_can_tell(tmp_path, bounds, c
     [
         ({"exp_avg": summary(FLIPPED)}, ("PASS", None)),
         ({"exp_avg": summary(NAN)}, ("FAIL", "non_finite")),
-        ({"exp_avg": summary((1.0, 2.0))}, ("FAIL", "shape")),
-        ({"momentum": summary()}, ("FAIL", "missing")),
+        ({"exp_avg": summary((1.0, 2.0))}, ("FAIL", "shape_mismatch")),
+        ({"momentum": summary()}, ("FAIL", "extra_tensor")),
     ],
 )
 def test_across_topologies_only_the_bounds_on_states_are_waived(tmp_path, states, expected):
@@ -194,9 +194,9 @@ def test_waived_states_alone_are_nothing_compared(tmp_path):
     ("steps", "expected"),
     [
         ((3, 4), ("PASS", None)),
-        ((2, 4), ("BLOCKED", "resume_incomplete")),
-        ((2, 3), ("BLOCKED", "resume_incomplete")),
-        ((4, 5), ("FAIL", "missing_step")),
+        ((2, 4), ("BLOCKED", "missing_steps")),
+        ((2, 3), ("BLOCKED", "missing_steps")),
+        ((4, 5), ("FAIL", "missing_steps")),
     ],
 )
 def test_a_resume_covers_the_rest_of_the_baseline(tmp_path, steps, expected):

@@ -65,6 +65,13 @@ def test_a_limit_is_inclusive_and_the_first_source_decides(curves, options):
     assert outline(over) == [("FAIL", "out_of_tolerance", "loss", 3)]
 
 
+def test_a_rule_with_no_bound_demands_equality(curves):
+    candidate, loose = edited(ROWS, 3, loss=8.25), accepting(loss_max_abs=9)
+    assert curves(ROWS, candidate, policy=loose).verdict == "PASS"
+    strict = curves(ROWS, candidate, policy=loose | {"rules": [{"match": "loss"}]})
+    assert outline(strict) == [("FAIL", "out_of_tolerance", "loss", 3)]
+
+
 def test_a_failure_names_first_worst_limit_and_a_tolerance_that_passes(curves):
     candidate = edited(edited(ROWS, 3, loss=8.5), 6, loss=9.0)
     (found,) = curves(ROWS, candidate, atol=0.25).findings

@@ -49,7 +49,7 @@ def test_a_value_that_is_not_finite_fails_although_the_median_agrees(judge):
 @pytest.mark.parametrize(
     ("losses", "options", "code"),
     [
-        ([2.1, 2.1], {}, "missing"),
+        ([2.1, 2.1], {}, "missing_steps"),
         ([9.0, 2.1, 1.0], {"medians": (2.0, 2.25)}, "no_noise"),
         ([9.0, 2.0, 1.0], {"medians": (2.0, 2.0, 2.0)}, "no_noise"),
         ([9.0, 2.1, 1.0], {"policy": {"required": ["probes"]}}, "missing"),

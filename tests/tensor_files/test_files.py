@@ -195,7 +195,7 @@ def write_index(folder, shards):
 
 @pytest.mark.parametrize("with_index", [True, False])
 @pytest.mark.parametrize(
-    ("replacement", "code"), [(None, "missing"), (b"", "truncated"), (LFS_POINTER, "lfs_pointer")]
+    ("replacement", "code"), [(None, "missing"), (b"", "empty"), (LFS_POINTER, "lfs_pointer")]
 )
 def test_a_lost_shard_is_a_problem_and_the_rest_is_read(with_index, replacement, code, model):
     folder, shards = model

@@ -26,12 +26,12 @@ def measure(baseline, candidate, threads=1, **closeness):
     ].whole
 
 
-def check(baseline, candidate, *, gate=None, **options):
+def check(baseline, candidate, *, limit_of=None, **options):
     """The result of comparing two dicts of arrays, or two arrays under the name `w`."""
     sides = [x if isinstance(x, dict) else {"w": np.asarray(x)} for x in (baseline, candidate)]
     chosen = Options(**{"policy": {}, **options})
     sets = SetPair(in_memory(sides[0], "baseline"), in_memory(sides[1], "candidate"))
-    return compare_sets([sets], load_terms(chosen), chosen, gate=gate).result
+    return compare_sets([sets], load_terms(chosen), chosen, limit_of=limit_of).result
 
 
 def rule(**keys):

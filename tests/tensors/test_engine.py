@@ -17,13 +17,18 @@ from msgspec.structs import replace
 import parity_cli
 from parity_cli.model.errors import EvidenceError
 from parity_cli.numerics import backend, kernel, tiling, views
+from parity_cli.numerics.dtypes import decode
 from parity_cli.numerics.engine import Workers, measure_pairs
-from parity_cli.numerics.loading import load_array, reshape
+from parity_cli.numerics.loading import load, reshape
 from parity_cli.numerics.request import Request
 from parity_cli.readers.local import MemoryLocation
 from parity_cli.readers.tensors import from_array
 from tests.command import run_process
 from tests.tensors.arrays import measure, sharded
+
+
+def load_array(tensor):
+    return decode(load(tensor), tensor.dtype)
 
 
 @st.composite
@@ -71,10 +76,6 @@ def test_lazy_negation_and_conjugation_are_applied(dtype):
     stored = from_array(array)
     flagged = replace(stored, pieces=(replace(stored.pieces[0], negate=True, conjugate=True),))
     assert measure(flagged, -array.conj() if dtype == "c8" else -array).differing == 0
-
-
-def test_loading_is_bounded():
-    assert load_array(from_array(np.ones(5)), most=4) is None
 
 
 @dataclass(frozen=True)

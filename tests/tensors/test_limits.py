@@ -50,7 +50,7 @@ def test_a_tolerance_is_not_rounded_to_the_dtype():
 def test_the_printed_tolerance_passes_every_tensor():
     baseline, candidate = {"a": B, "b": B * 10}, {"a": B + 0.0123, "b": B * 10 + 0.0456}
     offers = check(baseline, candidate).findings[0].details["passes"].split(" or ")
-    assert [offer.split()[0] for offer in offers] == ["--atol", "--rtol"]
+    assert [offer.split()[0] for offer in offers] == ["--rtol", "--atol"]
     for flag, bound in map(str.split, offers):
         assert check(baseline, candidate, **{flag[2:]: float(bound)}).verdict == "PASS"
         assert check(baseline, candidate, **{flag[2:]: float(bound) * 0.8}).verdict == "FAIL"
@@ -181,8 +181,8 @@ def test_limits_decide_in_order():
     assert check(B, C, policy=loose).verdict == "PASS"
     assert check(B, C, policy=loose, preset="dtype").verdict == "FAIL"
     assert check(B, C, policy=loose | rule(atol=1), preset="dtype").verdict == "PASS"
-    assert check(B, C, policy=rule(atol=1), gate=lambda pair: strict).verdict == "FAIL"
-    assert check(B, C, gate=lambda pair: strict, atol=1).verdict == "PASS"
+    assert check(B, C, policy=rule(atol=1), limit_of=lambda pair: strict).verdict == "FAIL"
+    assert check(B, C, limit_of=lambda pair: strict, atol=1).verdict == "FAIL"
 
 
 @pytest.mark.parametrize(("combination", "verdict"), [("all", "FAIL"), ("any", "PASS")])
@@ -195,15 +195,15 @@ def test_what_no_gate_judges_is_not_compared_but_its_shape_still_counts():
     def ungated(pair):
         return TensorLimit(source="no gate")
 
-    assert codes(check(B, C, gate=ungated)) == ["nothing_compared"]
-    assert codes(check(B, C[:3], gate=ungated)) == ["shape_mismatch"]
+    assert codes(check(B, C, limit_of=ungated)) == ["nothing_compared"]
+    assert codes(check(B, C[:3], limit_of=ungated)) == ["shape_mismatch"]
 
 
 def test_empty_tensors_agree_under_a_rule_but_do_not_meet_a_gate():
     empty = np.zeros((0, 3))
     gate = TensorLimit(source="a gate", bounds=(MetricBound("pcc", 0.9),))
     assert check(empty, empty, policy=rule(pcc=0.9)).verdict == "PASS"
-    assert check(empty, empty, gate=lambda pair: gate).verdict == "FAIL"
+    assert check(empty, empty, limit_of=lambda pair: gate).verdict == "FAIL"
 
 
 @pytest.mark.parametrize(

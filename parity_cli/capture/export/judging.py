@@ -73,7 +73,7 @@ def judge(
 
     # As saved state, so that outputs with no name in common FAIL.
     sets = [SetPair(in_memory(eager, "eager"), in_memory(captured, "captured"), saved_state=True)]
-    result = compare_sets(sets, terms, options, check=CHECK, gate=default_limit).result
+    result = compare_sets(sets, terms, options, check=CHECK, limit_of=default_limit).result
     where = f", at {label}" if label else ""
     return replace(
         result,

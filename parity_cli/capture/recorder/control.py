@@ -15,6 +15,7 @@ from parity_cli.capture.recorder.parameters import Watched
 from parity_cli.capture.recorder.shards import box_of, local
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.recording import Control
+from parity_cli.model.tensors import dtype_name
 from parity_cli.numerics.checksum import mix
 from parity_cli.numerics.survey import chunks
 
@@ -23,7 +24,7 @@ _EPSILONS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-11, "bfl
 
 
 def _epsilon(dtype: object) -> float:
-    return _EPSILONS.get(str(dtype).removeprefix("torch."), 0.0)
+    return _EPSILONS.get(dtype_name(dtype), 0.0)
 
 
 def control_asked_for(number: int | None, precision: object) -> tuple[int, float | None]:

@@ -10,9 +10,9 @@ from parity_cli.model import strict_json
 from parity_cli.model.atomic import write_atomically
 from parity_cli.model.errors import UsageError
 from parity_cli.model.recording import RECORDING_FILE, Recording
+from parity_cli.readers.case import METRICS, PROBE_FOLDER
 
-METRICS = "metrics.jsonl"
-PROBES = "parameter_probes/rank0.jsonl"
+PROBES = f"{PROBE_FOLDER}/rank0.jsonl"
 CONFIG = "config.json"
 ENVIRONMENT = "environment.json"
 _OP_TRACES = "ops/rank*.jsonl"
@@ -22,7 +22,7 @@ _EVIDENCE = (
     ENVIRONMENT,
     "performance.jsonl",
     "performance_rank*.jsonl",
-    "parameter_probes/rank*.jsonl",
+    f"{PROBE_FOLDER}/rank*.jsonl",
     "checkpoint/before_save*_rank*.json",
     "checkpoint/after_load*_rank*.json",
 )

@@ -6,10 +6,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from parity_cli.model.errors import UsageError
+from parity_cli.model.names import WRAPPER_ATTRIBUTES
 from parity_cli.model.trees import branches
 
 Model = nn.Module | Sequence[nn.Module] | Mapping[str, nn.Module]
-_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
 _REPLICATORS = (nn.parallel.DistributedDataParallel, nn.DataParallel)
 
 
@@ -36,7 +36,9 @@ def walk(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
         if name == "_fsdp_wrapped_module":
             raise UsageError("FSDP1's flat parameters cannot be recorded; use `fully_shard`")
         if child is not None:
-            wrapped = name in _WRAPPED or (name == "module" and isinstance(module, _REPLICATORS))
+            wrapped = name in WRAPPER_ATTRIBUTES or (
+                name == "module" and isinstance(module, _REPLICATORS)
+            )
             yield from walk(child, path if wrapped else joined(path, name))
 
 

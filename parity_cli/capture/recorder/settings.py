@@ -17,6 +17,7 @@ from parity_cli.capture.recorder.shards import layout_of
 from parity_cli.model.errors import UsageError
 from parity_cli.model.recording import OptimizerSettings
 from parity_cli.model.version import VERSION
+from parity_cli.policy.config_keys import is_secret
 
 _LIBRARIES = ("numpy", "torch", "triton", "transformers", "accelerate", "lightning", "deepspeed")
 # Only variables known to bear on numerics are kept: any other might hold a secret.
@@ -30,11 +31,6 @@ _VARIABLES = (
     "NVTE_ALLOW_NONDETERMINISTIC_ALGO",
     "OMP_NUM_THREADS",
     "PYTHONHASHSEED",
-)
-_SECRET_KEY = re.compile(
-    r"(^|[_.-])(secret|password|passwd|credentials?|(api|access|secret|private)_?key)$"
-    r"|^token$|(^|[_.-])(access|api|auth|hf|hub|session|bearer|github|wandb)_token$",
-    re.IGNORECASE,
 )
 
 
@@ -61,7 +57,7 @@ def plain(value: Any) -> Any:
 
 
 def _is_secret(key: str, value: object) -> bool:
-    return isinstance(value, str) and _SECRET_KEY.search(key) is not None
+    return isinstance(value, str) and is_secret(key)
 
 
 def _as_mapping(value: Any) -> Mapping[Any, Any] | None:

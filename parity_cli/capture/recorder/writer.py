@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from parity_cli.capture.recorder.files import CONFIG, METRICS, PROBES, RunFiles
+from parity_cli.capture.recorder.files import CONFIG, PROBES, RunFiles
 from parity_cli.capture.recorder.joining import probe_rows
 from parity_cli.capture.recorder.reports import RankReport, Reduce, step_rows
 from parity_cli.model.recording import Recording
+from parity_cli.readers.case import METRICS
 
 LAYOUT_KEY = "parallel_layout"
 

@@ -14,8 +14,8 @@ from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.report import CheckResult, NotChecked, conclude
 from parity_cli.model.urls import without_credentials
 from parity_cli.model.verdict import Verdict
-from parity_cli.model.wording import some
-from parity_cli.policy.config_keys import belongs
+from parity_cli.model.wording import clipped, some
+from parity_cli.policy.config_keys import is_secret
 from parity_cli.policy.rules import matches
 from parity_cli.policy.terms import Terms
 
@@ -60,7 +60,7 @@ class _Comparison:
         self.baseline, self.candidate, self.terms, self.prefix = baseline, candidate, terms, prefix
         self.of_cases = baseline.is_case or candidate.is_case
         self.same_batch = same_global_batch(baseline, candidate)
-        self.ignores = (*terms.ignore, *terms.policy.ignore, *terms.policy.configs.ignore)
+        self.ignores = (*terms.ignored_globs, *terms.policy.configs.ignore)
         self.keys = baseline.values | candidate.values
         declared = [key for key in self.keys if _covered(key, terms.policy.configs.invariants)]
         invariants = [*(CASE_INVARIANTS if self.of_cases else ()), *declared]
@@ -192,7 +192,7 @@ def _unmatched_invariants(configs: list[Config], terms: Terms) -> Iterator[Findi
 def _reported(key: str, value: Any) -> Any:
     if value is ABSENT:
         return None
-    return "(hidden)" if value is not None and belongs(key, "credential") else _public(value)
+    return "(hidden)" if value is not None and is_secret(key) else _public(value)
 
 
 def _public(value: Any) -> Any:
@@ -203,4 +203,4 @@ def _public(value: Any) -> Any:
 
 def _shown(key: str, value: Any) -> str:
     text = "absent" if value is ABSENT else json.dumps(_reported(key, value), ensure_ascii=False)
-    return text if len(text) <= _MAX_SHOWN_LETTERS else text[:_MAX_SHOWN_LETTERS] + "…"
+    return clipped(text, _MAX_SHOWN_LETTERS)

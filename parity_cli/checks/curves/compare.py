@@ -11,9 +11,9 @@ from parity_cli.checks.curves.inputs import InputDoubt, check_inputs
 from parity_cli.checks.curves.judging import Judged, judge
 from parity_cli.checks.curves.passing import with_passing_bounds
 from parity_cli.checks.curves.plot import plots
-from parity_cli.checks.curves.request import SIDES, Pair, Remarks, Request
+from parity_cli.checks.curves.request import Pair, Remarks, Request, are_cases
 from parity_cli.checks.curves.selection import select_pairs
-from parity_cli.checks.curves.steps import StepRange, among, shifted
+from parity_cli.checks.curves.steps import among, shifted
 from parity_cli.checks.curves.summary import (
     compared_steps,
     last_agreed,
@@ -25,6 +25,8 @@ from parity_cli.checks.curves.values import missing_values, non_finite, skipped_
 from parity_cli.model.finding import blocked, unreadable
 from parity_cli.model.report import CheckResult, conclude
 from parity_cli.model.run_curves import AlignedCurve, CurveEvidence, RunCurves, Steps
+from parity_cli.model.sides import SIDES
+from parity_cli.model.steps import StepRange
 from parity_cli.policy.terms import Terms
 
 
@@ -51,7 +53,7 @@ class _Comparison:
 
     @property
     def strict(self) -> bool:
-        return all(run.rows is not None for run in self.runs)
+        return are_cases(self.runs)
 
     def run(self) -> tuple[CheckResult, CurveEvidence]:
         remarks = self.remarks

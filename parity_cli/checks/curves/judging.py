@@ -9,6 +9,7 @@ from parity_cli.checks.curves.inputs import InputDoubt
 from parity_cli.checks.curves.limits import Limit, limit_on
 from parity_cli.checks.curves.long_runs import trends, windowed
 from parity_cli.checks.curves.request import Pair, Remarks
+from parity_cli.checks.wording import MEASURE_NOISE
 from parity_cli.model.finding import Finding, fail
 from parity_cli.model.run_curves import LR, AlignedCurve, Mask, Steps
 from parity_cli.model.verdict import Verdict
@@ -142,5 +143,5 @@ def _next_step(pair: Pair, limit: Limit, step: int) -> str:
     if pair.role == LR:
         return 'compare the two schedules; a rule with match = "lr" can allow a gap'
     if not limit.declared:
-        return "if the runs may differ by noise, measure a fair limit with --control RUN"
+        return MEASURE_NOISE
     return f"record probes up to step {step} in both runs, to find the first tensor that differs"

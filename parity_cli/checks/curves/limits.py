@@ -15,7 +15,6 @@ from parity_cli.model.run_curves import (
     Mask,
     Values,
 )
-from parity_cli.policy.rules import Rule
 from parity_cli.policy.terms import Terms
 from parity_cli.policy.tolerance import EXACT, Tolerance
 
@@ -66,22 +65,8 @@ def _declared(pair: Pair, terms: Terms, *, strict: bool) -> list[Tolerance]:
         if any(rule.applies("curves", name) for name in pair.names) and (
             rule.match.startswith(LR) or not by_name_only
         ):
-            return _bounds(rule, terms.rule_source(rule))
+            return list(rule.tolerances(terms.rule_source(rule)))
     return [_SCHEDULE] if by_name_only else []
-
-
-def _bounds(rule: Rule, source: str) -> list[Tolerance]:
-    both = (
-        Tolerance(atol=rule.atol, rtol=rule.rtol, source=source),
-        Tolerance(
-            atol=rule.max_abs,
-            rtol=rule.rel_l2,
-            combination="all",
-            source=source,
-            labels=("max_abs", "rel_l2"),
-        ),
-    )
-    return [bounds for bounds in both if (bounds.atol, bounds.rtol) != (None, None)]
 
 
 def _accepted(pair: Pair, terms: Terms) -> Tolerance:

@@ -4,9 +4,9 @@ import msgspec
 import numpy as np
 
 from parity_cli.checks.curves.judging import Judged, largest_gaps
+from parity_cli.checks.wording import passing_bounds
 from parity_cli.model.finding import Finding
 from parity_cli.model.run_curves import LR
-from parity_cli.model.wording import round_up
 
 
 def with_passing_bounds(
@@ -34,8 +34,7 @@ def with_passing_bounds(
 
 def _bounds(judged: list[Judged], spelling: str) -> str:
     absolute, relative = np.max([largest_gaps(one.curve) for one in judged], axis=0).tolist()
-    bounds = {"rtol": relative, "atol": absolute} if np.isfinite(relative) else {"atol": absolute}
-    return " or ".join(spelling.format(name, round_up(gap)) for name, gap in bounds.items())
+    return passing_bounds(rtol=relative, atol=absolute, spelling=spelling)
 
 
 def _advised(found: Finding, passes: str) -> Finding:

@@ -1,15 +1,15 @@
 """What a comparison of curves is asked to do, and what its parts report."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from parity_cli.checks.curves.steps import StepRange
 from parity_cli.model.curves import Curve
 from parity_cli.model.finding import Finding
 from parity_cli.model.place import Stage
 from parity_cli.model.report import NotChecked
-from parity_cli.model.run_curves import STAGE_OF_ROLE
-
-SIDES = ("baseline", "candidate")
+from parity_cli.model.run_curves import STAGE_OF_ROLE, RunCurves
+from parity_cli.model.sides import SIDES
+from parity_cli.model.steps import StepRange
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,3 +53,8 @@ class Remarks:
 
     def skip(self, name: str, reason: str) -> None:
         self.not_checked.append(NotChecked(name, reason))
+
+
+def are_cases(runs: Iterable[RunCurves]) -> bool:
+    """Only between two cases is every field owed at every step."""
+    return all(run.rows is not None for run in runs)

@@ -5,11 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from parity_cli.checks.curves.request import SIDES, Pair, Remarks
+from parity_cli.checks.curves.request import Pair, Remarks, are_cases
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError, suggest
 from parity_cli.model.finding import blocked, unreadable
-from parity_cli.model.run_curves import LOSS, LR, PERFORMANCE_ROLES, TRAINING_ROLES, RunCurves
+from parity_cli.model.run_curves import (
+    LOSS,
+    LR,
+    PERFORMANCE_ROLES,
+    TRAINING_ROLES,
+    RunCurves,
+    role_of,
+)
+from parity_cli.model.sides import SIDES
 from parity_cli.model.wording import some
 from parity_cli.policy.terms import Terms
 from parity_cli.readers.curves.names import plain
@@ -77,7 +85,7 @@ def select_pairs(
 ) -> list[Pair]:
     """The chosen metrics, and the loss, gradient norms and learning rates that both sides have."""
     sources = (runs[0].scalars, runs[1].scalars)
-    strict = all(run.rows is not None for run in runs)
+    strict = are_cases(runs)
     pairs: list[Pair] = []
     for metric in dict.fromkeys(metrics):
         pairs += _chosen(sources, split_metric(metric, *sources), pairs, remarks)
@@ -102,14 +110,6 @@ def _role_names(sources: tuple[CurveSet, CurveSet]) -> list[str]:
     return list(dict.fromkeys((*TRAINING_ROLES, *groups)))
 
 
-def _could_be(scalars: CurveSet, name: str) -> list[str]:
-    return [scalars.roles[name]] if name in scalars.roles else scalars.ambiguous.get(name, [])
-
-
-def _role(name: str) -> str:
-    return name.partition("[")[0]
-
-
 def _chosen(
     sources: tuple[CurveSet, CurveSet], names: tuple[str, str], pairs: list[Pair], remarks: Remarks
 ) -> list[Pair]:
@@ -126,15 +126,14 @@ def _chosen(
     roles = [
         role
         for role in _role_names(sources)
-        if baseline.key in _could_be(sources[0], role)
-        or candidate.key in _could_be(sources[1], role)
+        if baseline.key in sources[0].keys_for(role) or candidate.key in sources[1].keys_for(role)
     ]
     if any(pair.baseline is baseline and pair.candidate is candidate for pair in pairs):
         return []
     taken = {pair.name for pair in pairs}
     spellings = (*roles[:1], baseline.key, f"{baseline.key}={candidate.key}")
     name = next((name for name in spellings if name not in taken), spellings[-1])
-    role = _role(roles[0]) if roles else None
+    role = role_of(roles[0]) if roles else None
     return [Pair(name=name, role=role, baseline=baseline, candidate=candidate, required=True)]
 
 
@@ -146,12 +145,14 @@ def _strictly(sources: tuple[CurveSet, CurveSet], name: str) -> list[Pair]:
     )
     required = name == LOSS
     return [
-        Pair(name=name, role=_role(name), baseline=baseline, candidate=candidate, required=required)
+        Pair(
+            name=name, role=role_of(name), baseline=baseline, candidate=candidate, required=required
+        )
     ]
 
 
 def _leniently(sources: tuple[CurveSet, CurveSet], name: str) -> Iterator[Pair]:
-    first, second = (_could_be(scalars, name) for scalars in sources)
+    first, second = (scalars.keys_for(name) for scalars in sources)
     if len(first) == len(second) == 1:
         keys = {name: (first[0], second[0])}
     else:
@@ -161,7 +162,7 @@ def _leniently(sources: tuple[CurveSet, CurveSet], name: str) -> Iterator[Pair]:
     for label, (baseline, candidate) in keys.items():
         yield Pair(
             name=label,
-            role=_role(name),
+            role=role_of(name),
             baseline=sources[0].curves[baseline],
             candidate=sources[1].curves[candidate],
             required=name == LOSS,
@@ -170,7 +171,7 @@ def _leniently(sources: tuple[CurveSet, CurveSet], name: str) -> Iterator[Pair]:
 
 def _report_undecided(sources: tuple[CurveSet, CurveSet], name: str, remarks: Remarks) -> None:
     """Both sides have this scalar, and it is not known under which keys."""
-    first, second = (_could_be(scalars, name) for scalars in sources)
+    first, second = (scalars.keys_for(name) for scalars in sources)
     if not (first and second):
         return
     if name == LOSS or any(scalars.runs for scalars in sources):

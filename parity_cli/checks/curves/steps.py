@@ -1,7 +1,6 @@
-"""Sorted arrays of steps, and the flags that narrow or move them."""
+"""Sorted arrays of steps, and moving them by an offset."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,45 +36,6 @@ def spell(steps: Steps) -> str:
     if steps[-1] - steps[0] + 1 == len(steps):
         return f"steps {steps[0]} to {steps[-1]}"
     return f"{count(len(steps), 'step')} from {steps[0]} to {steps[-1]}"
-
-
-@dataclass(frozen=True)
-class StepRange:
-    """Both ends are included, and None leaves an end open."""
-
-    first: int | None = None
-    last: int | None = None
-
-    def of(self, steps: Steps) -> slice:
-        return slice(
-            None if self.first is None else int(np.searchsorted(steps, self.first)),
-            None if self.last is None else int(np.searchsorted(steps, self.last, side="right")),
-        )
-
-    def clip(self, curve: Curve) -> Curve:
-        kept = self.of(curve.steps)
-        nulls = curve.null_steps[self.of(np.array(curve.null_steps, np.int64))]
-        return replace(curve, steps=curve.steps[kept], values=curve.values[kept], null_steps=nulls)
-
-    def clip_rows(self, rows: CaseRows) -> CaseRows:
-        kept = self.of(rows.steps)
-        return CaseRows(rows.steps[kept], rows.hashes[kept], rows.skipped[self.of(rows.skipped)])
-
-    def holds(self, steps: Steps) -> Mask:
-        """For steps in any order."""
-        first = -math.inf if self.first is None else self.first
-        return (steps >= first) & (steps <= (math.inf if self.last is None else self.last))
-
-    def __contains__(self, step: int) -> bool:
-        return (self.first is None or step >= self.first) and (
-            self.last is None or step <= self.last
-        )
-
-    def starting_at(self, step: int) -> "StepRange":
-        return StepRange(step if self.first is None else max(step, self.first), self.last)
-
-    def __str__(self) -> str:
-        return ":".join("" if end is None else str(end) for end in (self.first, self.last))
 
 
 def _moved(curve: Curve, offset: int) -> Curve:

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from parity_cli.checks.curves.judging import Judged
-from parity_cli.checks.curves.request import SIDES, Pair, Request
+from parity_cli.checks.curves.request import Pair, Request
 from parity_cli.checks.curves.resolution import spell_precision
-from parity_cli.checks.curves.steps import StepRange, among
+from parity_cli.checks.curves.steps import among
 from parity_cli.model.curves import Precision
-from parity_cli.model.finding import Finding
+from parity_cli.model.finding import Finding, first_failure
 from parity_cli.model.place import Place
 from parity_cli.model.run_curves import RunCurves
-from parity_cli.model.verdict import Verdict
+from parity_cli.model.sides import SIDES
+from parity_cli.model.steps import StepRange
 from parity_cli.model.wording import count, some
 from parity_cli.policy.terms import Terms
 
@@ -34,10 +35,8 @@ def limit_lines(judged: list[Judged]) -> list[str]:
 
 
 def last_agreed(judged: list[Judged], findings: list[Finding]) -> Place | None:
-    failures = [found.moment for found in findings if found.verdict is Verdict.FAIL]
-    if not failures:
+    if (first := first_failure(findings)) is None:
         return None
-    first = min(failures)
     places = []
     for one in judged:
         if one.limit is not None:

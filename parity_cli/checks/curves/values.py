@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from parity_cli.checks.curves.request import SIDES, Pair
-from parity_cli.checks.curves.steps import StepRange, among, spell
+from parity_cli.checks.curves.request import Pair, are_cases
+from parity_cli.checks.curves.steps import among, spell
 from parity_cli.model.curves import Curve
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.place import Stage
@@ -18,6 +18,8 @@ from parity_cli.model.run_curves import (
     RunCurves,
     Steps,
 )
+from parity_cli.model.sides import SIDES
+from parity_cli.model.steps import StepRange
 from parity_cli.model.wording import count
 
 # Case evidence owes these in every row. Others may be null, but then on both sides.
@@ -61,7 +63,7 @@ def missing_values(
     pair: Pair, runs: tuple[RunCurves, RunCurves], span: StepRange
 ) -> Iterator[Finding]:
     """Rows that should hold a number for this scalar, and do not."""
-    strict = all(run.rows is not None for run in runs)
+    strict = are_cases(runs)
     curves = (pair.baseline, pair.candidate)
     for side, run, own, other in zip(SIDES, runs, curves, curves[::-1], strict=True):
         if run.rows is not None and (strict or pair.name == LOSS):

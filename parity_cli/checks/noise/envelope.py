@@ -62,14 +62,14 @@ def _obstacles(
         message = f"an envelope needs {_LEAST_SEEDS} seeds of the baseline, not {len(seeds)}"
         yield blocked("no_noise", message, _MORE_SEEDS)
     if not len(steps):
-        yield blocked("missing", "the seeds share no step", "log the loss at the same steps")
+        yield blocked("no_shared_step", "the seeds share no step", "log the loss at the same steps")
     for path, curve in {**seeds, **candidates}.items():
         if len(bad := curve.steps[~np.isfinite(curve.values)]):
             message = f"the loss of {path} is not finite, from step {bad[0]}"
             yield fail("non_finite", message, step=int(bad[0]), stage=Stage.LOSS, name=LOSS)
         if len(absent := np.setdiff1d(steps, curve.steps)):
             yield blocked(
-                "missing",
+                "missing_steps",
                 f"{path} lacks {count(len(absent), 'step')} of the seeds, from step {absent[0]}",
                 "let it finish, or choose a range with --steps",
                 step=int(absent[0]),

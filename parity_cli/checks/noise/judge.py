@@ -14,11 +14,10 @@ from parity_cli.policy.calibration import NoisePolicy
 from parity_cli.policy.noise import Band, Ruling, TensorGap
 from parity_cli.policy.noise_bands import CurveLimit, curve_limit, schedule_band
 from parity_cli.policy.noise_limits import NoiseLimit, tensor_limits
+from parity_cli.policy.rules import FULL_TENSOR_CHECKS
 
 # Relative room for another order of summation. Norms are partly summed in float32.
 _SAME_VALUE, _SAME_NORM = 1e-12, 2e-6
-# Which of these two checks reads a tensor file depends on the command.
-_SHARED = ("tensors", "checkpoints")
 _NOT_JUDGED = Ruling(over_limit=None)
 
 
@@ -44,7 +43,8 @@ class Judge:
 
     @cached_property
     def _tensor_limits(self) -> dict[TensorKey, NoiseLimit]:
-        checks = _SHARED if self.check in _SHARED else (self.check,)
+        # Which of the two checks reads a tensor file depends on the command.
+        checks = FULL_TENSOR_CHECKS if self.check in FULL_TENSOR_CHECKS else (self.check,)
         own = [noise for noise in self.calibration.tensors if noise.check in checks]
         return tensor_limits(own, self.calibration.usable_controls, self.policy)
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from parity_cli.model.calibration import CurveNoise, TensorKey, TensorNoise
 from parity_cli.model.finding import Finding
 from parity_cli.model.run_curves import Steps, Values
+from parity_cli.model.tensors import dtype_name
 from parity_cli.policy.noise import Band, Ruling, TensorGap
 from parity_cli.policy.noise_bands import schedule_band
 
@@ -70,7 +71,7 @@ def _tensor_noise(check: str, gap: TensorGap) -> TensorNoise:
         name=gap.name,
         elements=gap.elements,
         samples=gap.samples,
-        dtype=gap.dtype and gap.dtype.removeprefix("torch."),
+        dtype=gap.dtype and dtype_name(gap.dtype),
         norm=float(gap.norm),
         error=_short(gap.error),
         bias=None if gap.slope is None else _known(gap.slope - 1),

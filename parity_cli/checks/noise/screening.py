@@ -8,7 +8,8 @@ from statistics import median
 import numpy as np
 
 from parity_cli.checks.noise.measuring import Control, worst_curves, worst_tensors
-from parity_cli.model.calibration import Calibration, ControlRun, TensorNoise, relative_to
+from parity_cli.model.calibration import Calibration, ControlRun, TensorNoise
+from parity_cli.model.numbers import relative_to
 from parity_cli.model.place import Moment, Place, Stage
 from parity_cli.model.run_curves import LOSS, LR
 from parity_cli.policy.noise_context import ONLY_NOISE

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from parity_cli.checks.probes.measure import Gap, Mode
+from parity_cli.model.numbers import relative_to
 from parity_cli.model.probes import Summary
 from parity_cli.policy.terms import Terms
 from parity_cli.policy.tolerance import SMALLEST_SCALE, Tolerance
@@ -33,7 +34,7 @@ class Bounds:
                 allowed, ratio = _each_element(tolerance, baseline, candidate)
             else:
                 allowed = tolerance.allows(gap.distance, gap.scale)
-                ratio = _ratio(gap.distance, tolerance.allowance(gap.scale))
+                ratio = relative_to(gap.distance, tolerance.allowance(gap.scale))
             within, over_limit = within and allowed, max(over_limit, ratio)
         return within, over_limit
 
@@ -57,33 +58,19 @@ def bounds_for(terms: Terms, stage: str, names: tuple[str, ...], mode: Mode) -> 
         if rule.applies("probes", spelt_for(rule.match, stage, name))
     )
     if (rule := next(rules, None)) is not None:
-        source = terms.rule_source(rule)
-        each = Tolerance(atol=rule.atol, rtol=rule.rtol, source=source)
-        whole = Tolerance(
-            atol=rule.max_abs,
-            rtol=rule.rel_l2,
-            combination="all",
-            source=source,
-            labels=("max_abs", "rel_l2"),
-        )
-        declared = [found for found in (each, whole) if (found.atol, found.rtol) != (None, None)]
-        return Bounds(tuple(declared or [each]))
+        return Bounds(rule.tolerances(terms.rule_source(rule)))
     acceptance = terms.policy.acceptance
     table = acceptance.values if mode == "values" else acceptance.summary
     return Bounds((table(terms.topology, terms.source),), yields_to_noise=True)
 
 
-def _ratio(error: float, limit: float) -> float:
-    return error / limit if limit else math.inf
-
-
 def _ratio_of_errors(tolerance: Tolerance, absolute: float, relative: float) -> float:
     if tolerance.rtol is None:
-        return _ratio(absolute, tolerance.atol or 0.0)
+        return relative_to(absolute, tolerance.atol or 0.0)
     if tolerance.atol is None:
-        return _ratio(relative, tolerance.rtol)
+        return relative_to(relative, tolerance.rtol)
     decisive = min if tolerance.combination == "any" else max
-    return decisive(_ratio(absolute, tolerance.atol), _ratio(relative, tolerance.rtol))
+    return decisive(relative_to(absolute, tolerance.atol), relative_to(relative, tolerance.rtol))
 
 
 def _each_element(

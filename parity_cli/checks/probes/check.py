@@ -4,6 +4,7 @@ from parity_cli.checks.probes.measure import Gap, measure, only_reordered
 from parity_cli.checks.probes.pairing import judge_unpaired, rank_pairs
 from parity_cli.checks.probes.result import result_of
 from parity_cli.checks.probes.tally import REPLICAS_DIFFER, Pair, Tally
+from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.finding import unreadable
 from parity_cli.model.probes import (
     ACTIVATION,
@@ -59,7 +60,7 @@ def _judge_rows(key: ProbeKey, ours: Probe, theirs: Probe, tally: Tally) -> None
                 continue
             if state not in mine or state not in other:
                 role, row = ("candidate", theirs) if state in mine else ("baseline", ours)
-                tally.fail(state_key, row, "missing", f"absent from the {role}")
+                tally.fail(state_key, row, one_sided_code(role), f"absent from the {role}")
             else:
                 _judge_state(
                     Pair(state_key, key[2], ours, theirs, mine[state], other[state]), tally
@@ -181,7 +182,7 @@ def _comparable(pair: Pair, tally: Tally) -> bool:
             if field == "shape":
                 mine, other = list(mine), list(other)
             problem = f"{field} {mine} in the baseline, {other} in the candidate"
-            tally.fail(pair.key, pair.candidate_row, field, problem)
+            tally.fail(pair.key, pair.candidate_row, f"{field}_mismatch", problem)
             return False
     return bool(sound)
 

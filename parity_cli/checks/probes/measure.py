@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Mode = Literal["values", "sketch", "summary"]
-_SUMMATION_ERROR = 1e-13  # relative: the order of a float64 sum depends on the layout
+SUMMATION_ERROR = 1e-13  # relative: the order of a float64 sum depends on the layout
 
 
 class Gap(Struct, frozen=True, gc=False):
@@ -47,7 +47,7 @@ def measure(baseline: Summary, candidate: Summary) -> Gap | None:
         return Gap("summary", distance, distance, baseline.l2)
     checksums = (baseline.recorded.checksum, candidate.recorded.checksum)
     slope: float | None = 1.0 if baseline.l2 else None
-    rounding = _SUMMATION_ERROR * baseline.l2
+    rounding = SUMMATION_ERROR * baseline.l2
     if None in checksums or checksums[0] != checksums[1] or distance > rounding:
         from parity_cli.numerics.sketch import estimate
 

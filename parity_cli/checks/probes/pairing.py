@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from parity_cli.checks.probes.tally import Tally
+from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.probes import ACTIVATION_STAGES, Probe, ProbeKey, ProbeSet, Summary, module_of
 from parity_cli.model.recording import Recording
 from parity_cli.model.wording import count, some
@@ -42,7 +43,7 @@ def _check_resumed_steps(steps: set[int], resumed: set[int], start: int, tally: 
     if skipped := sorted(step for step in steps - resumed if step >= start):
         tally.block_step(
             skipped[0],
-            "resume_incomplete",
+            "missing_steps",
             f"the resumed run has no probes at {count(len(skipped), 'step')} that the baseline "
             f"has: {some(skipped)}",
             "let the resumed run cover every step after its checkpoint",
@@ -73,12 +74,12 @@ def _one_sided(
     absent_steps = [step for step, _ in groupby(k[0] for k in lacking) if step not in known_steps]
     if absent_steps:
         steps = f"{count(len(absent_steps), 'step')} that the other side has: {some(absent_steps)}"
-        tally.fail_step(absent_steps[0], "missing_step", f"the {role} has no probes at {steps}")
+        tally.fail_step(absent_steps[0], "missing_steps", f"the {role} has no probes at {steps}")
     for key in lacking:
         if key[0] in known_steps and key[1] in ACTIVATION_STAGES:
             tally.leave_unjudged(key[2], f"the {role} did not see them, as in compiled code")
         elif key[0] in known_steps:
-            tally.fail(key, holder.probes[key][0], "missing", f"absent from the {role}")
+            tally.fail(key, holder.probes[key][0], one_sided_code(role), f"absent from the {role}")
 
 
 def _without_unrecorded(

@@ -7,8 +7,9 @@ from msgspec.structs import asdict, replace
 
 from parity_cli.checks.probes.measure import most_apart
 from parity_cli.checks.probes.tally import REPLICAS_DIFFER, Reading, Tally, Track, Trouble
+from parity_cli.checks.wording import MEASURE_NOISE
 from parity_cli.model.exhibits import ErrorCell, TensorRow
-from parity_cli.model.finding import Finding, blocked, fail
+from parity_cli.model.finding import Finding, blocked, fail, first_failure
 from parity_cli.model.place import Place, Stage
 from parity_cli.model.probes import GRAD_BEFORE_CLIP
 from parity_cli.model.report import CheckResult, NotChecked, conclude
@@ -16,12 +17,14 @@ from parity_cli.model.verdict import Verdict, combine
 from parity_cli.model.wording import apart, count, round_up, some
 
 _MAP_ROWS = 200
+_PROBE_ALIKE = "probe the same tensors in both runs, or leave this one out with --ignore"
 _NEXT_STEPS = {
-    "missing": "probe the same tensors in both runs, or leave this one out with --ignore",
+    "missing_tensor": _PROBE_ALIKE,
+    "extra_tensor": _PROBE_ALIKE,
     REPLICAS_DIFFER: "check that its gradient is reduced over every rank that holds it",
     "non_finite": "record this step's activations or operators to find the first NaN",
-    "shape": "check the model's configuration, and any padding that depends on the layout",
-    "dtype": "check the precision settings of both runs",
+    "shape_mismatch": "check the model's configuration, and any padding that depends on the layout",
+    "dtype_mismatch": "check the precision settings of both runs",
     "hash_differs": "save this tensor in both runs, and run `parity compare-tensors` on the files",
 }
 
@@ -108,18 +111,17 @@ def _describe(reading: Reading) -> str:
 
 
 def _advice(tally: Tally) -> dict[str, str]:
-    absolute = round_up(max(tally.largest_absolute.values()))
-    relative = round_up(max(tally.largest_relative.values(), default=0.0))
+    absolute, relative = round_up(tally.largest_absolute), round_up(tally.largest_relative)
     return {
         "passes": f"--atol {absolute}, or a rule with rel_l2 = {relative}, for all probes",
-        "next": "if this is rounding, measure a fair limit with --control RUN",
+        "next": MEASURE_NOISE,
     }
 
 
 def _mode_notes(tracks: list[Track]) -> Iterator[str]:
     sketched = [track for track in tracks if track.worst.gap.mode == "sketch"]
     if total := sum(track.compared for track in sketched):
-        yield (f"{count(total, 'probe')} judged by checksum and sketch: their errors are estimates")
+        yield f"{count(total, 'probe')} judged by checksum and sketch: their errors are estimates"
     if total := sum(track.compared for track in tracks if track.worst.gap.mode == "summary"):
         yield (
             f"{count(total, 'probe')} judged summary-only (l2, sum, min, max), "
@@ -138,10 +140,8 @@ def _left_out(tally: Tally) -> Iterator[NotChecked]:
 
 
 def _last_agreed(tracks: list[Track], findings: list[Finding], tally: Tally) -> Place | None:
-    failures = [found for found in findings if found.verdict is Verdict.FAIL]
-    if not failures:
+    if (first := first_failure(findings)) is None:
         return None
-    first = min(found.moment for found in failures)
     places = [
         tally.place((step, *track.worst.pair.key[1:]))
         for track in tracks

@@ -117,15 +117,14 @@ class Tally:
         self.ignored: set[str] = set()
         self.unjudged: dict[str, dict[str, None]] = {}  # names, by reason
         self.waived_states = 0
-        self.largest_relative: dict[Mode, float] = {}
-        self.largest_absolute: dict[Mode, float] = {}
+        self.largest_absolute = self.largest_relative = 0.0
         self.ignores = cache(self._ignores)
         ordered = sorted(baseline.steps)
         width = len(ordered) // MAP_COLUMNS + 1
         self._column = {step: ordered[i - i % width] for i, step in enumerate(ordered)}
 
     def _ignores(self, stage: str, name: str) -> bool:
-        for glob in (*self.terms.ignore, *self.terms.policy.ignore):
+        for glob in self.terms.ignored_globs:
             if matches(spelt := spelt_for(glob, stage, name), glob):
                 self.ignored.add(spelt)
                 return True
@@ -167,10 +166,8 @@ class Tally:
         return within, ruling is None and track.bounds.exact
 
     def _widen(self, gap: Gap) -> None:
-        if gap.absolute > self.largest_absolute.get(gap.mode, 0.0):
-            self.largest_absolute[gap.mode] = gap.absolute
-        if (relative := gap.relative) > self.largest_relative.get(gap.mode, 0.0):
-            self.largest_relative[gap.mode] = relative
+        self.largest_absolute = max(self.largest_absolute, gap.absolute)
+        self.largest_relative = max(self.largest_relative, gap.relative)
 
     def drift(self, pair: Pair, code: str, problem: str) -> None:
         """A difference in values, which different inputs would explain."""

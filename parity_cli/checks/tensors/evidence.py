@@ -16,9 +16,8 @@ class SetPair:
 
     baseline: TensorSet
     candidate: TensorSet
-    file: str = (
-        ""  # the baseline's path in its side; empty for the weights or a side that is a file
-    )
+    # The baseline's path in its side; empty for the weights, or a side that is a file.
+    file: str = ""
     saved_state: bool = False  # weights and optimizer state, as opposed to a trace
 
     @property
@@ -27,11 +26,7 @@ class SetPair:
 
 
 class Pair(Struct, frozen=True, kw_only=True, gc=False):
-    """Two tensors under one name, after renames and transforms. Their shapes may differ.
-
-    `numerics.loading.load_array` reads one within a bound on its size, and `numerics.views`
-    cuts, transposes and joins them without reading.
-    """
+    """Two tensors under one name, after renames and transforms. Their shapes may differ."""
 
     name: str
     place: Place

@@ -52,7 +52,7 @@ def judge(pair: Pair, standard: Standard, measured: Measured | None, terms: Term
     from_inputs = terms.after_inputs_part(pair.place.step)
     return Judgement(
         verdict=Verdict.BLOCKED if from_inputs else Verdict.FAIL,
-        code="inputs_differ" if from_inputs else "out_of_tolerance",
+        code="drift_after_inputs" if from_inputs else "out_of_tolerance",
         over_limit=over_limit,
         broken=broken,
         ruling=ruling,

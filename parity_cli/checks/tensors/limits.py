@@ -9,9 +9,7 @@ from msgspec import Struct
 
 from parity_cli.checks.tensors.evidence import Pair
 from parity_cli.model.errors import UsageError
-from parity_cli.model.tensors import StoredTensor
-from parity_cli.numerics.dtypes import is_integer
-from parity_cli.numerics.loading import LOADED_ELEMENTS
+from parity_cli.model.tensors import StoredTensor, is_integer
 from parity_cli.numerics.measurement import Closeness
 from parity_cli.numerics.request import Request
 from parity_cli.numerics.rows import RATIO_METRICS, ROW_METRICS
@@ -27,14 +25,14 @@ from parity_cli.policy.tensors import (
     rule_limit,
 )
 from parity_cli.policy.terms import Terms
-from parity_cli.policy.tolerance import Tolerance
+from parity_cli.policy.tolerance import EXACT, Tolerance
 
-Gate = Callable[[Pair], TensorLimit | None]
+LimitOf = Callable[[Pair], TensorLimit | None]
 
 _COUNTER = re.compile(r"(.*\.)?(step|num_batches_tracked)")  # torch's `step` is float32
 _COUNTS_ARE_EXACT = each_element(Tolerance(source="integers and step counts are exact"))
 _EMPTY_AGREE = each_element(Tolerance(source="empty tensors"))
-_NO_TOLERANCE = Tolerance()
+_MOST_CLASSES = 1 << 24  # a row of logits is held in memory whole
 _dtype_limit = cache(dtype_limit)
 
 
@@ -49,12 +47,12 @@ class Standard(Struct, frozen=True, kw_only=True, gc=False):
 
 @dataclass
 class Standards:
-    """The first that exists decides: the flags, a gate, a rule, noise, the preset, acceptance."""
+    """The first that exists decides: a gate, the flags, a rule, noise, the preset, acceptance."""
 
     check: str
     terms: Terms
     settings: TensorPolicy
-    gate: Gate | None = None
+    limit_of: LimitOf | None = None
     _by_rule: dict[Rule, TensorLimit | None] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -93,7 +91,7 @@ class Standards:
 
     def _gated(self, pair: Pair) -> TensorLimit | None:
         """`--rtol` and `--atol` add to a gate, and never stand in for it."""
-        gated = self.gate(pair) if self.gate else None
+        gated = self.limit_of(pair) if self.limit_of else None
         if gated is None or not self._quick:
             return gated
         source = f"{gated.source} and {self._quick.source}"
@@ -131,7 +129,7 @@ def _for_counts(limit: TensorLimit, takes_atol: bool) -> TensorLimit:
 
 
 def request_for(pair: Pair, standard: Standard) -> Request:
-    limit, tolerance = standard.limit, standard.limit.elements or _NO_TOLERANCE
+    limit, tolerance = standard.limit, standard.limit.elements or EXACT
     closeness = Closeness(tolerance.atol or 0.0, tolerance.rtol or 0.0, standard.equal_nan)
     if not limit.bounds:
         return Request(pair.baseline, pair.candidate, closeness)
@@ -147,8 +145,8 @@ def _require_rows(pair: Pair, limit: TensorLimit) -> None:
     described = f"{limit.source}: {pair.name} of shape {list(pair.baseline.shape)}"
     if not -len(shape) <= limit.axis < len(shape):
         raise UsageError(f"{described} has no axis {limit.axis}.")
-    if shape[limit.axis] > LOADED_ELEMENTS:
-        raise UsageError(f"{described} has over {LOADED_ELEMENTS:,} classes. Name their axis.")
+    if shape[limit.axis] > _MOST_CLASSES:
+        raise UsageError(f"{described} has over {_MOST_CLASSES:,} classes. Name their axis.")
 
 
 def _mask(pair: Pair, limit: TensorLimit) -> StoredTensor | None:

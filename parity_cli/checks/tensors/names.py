@@ -7,20 +7,15 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 
 from parity_cli.model.errors import UsageError
+from parity_cli.model.names import unwrapped, wrappers_in
+from parity_cli.model.sides import Role
 from parity_cli.model.wording import count
-from parity_cli.policy.names import Rename, Role
+from parity_cli.policy.names import Rename
 
 Names = dict[str, str]  # the name in use -> the file's own
 
-_WRAPPER = re.compile(
-    r"(?:^|(?<=[./]))(?:module|_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\."
-)
 _SAMPLED_NAMES = 20
 _SAMPLED_RIVALS = 200
-
-
-def unwrapped(name: str) -> str:
-    return _WRAPPER.sub("", name)
 
 
 def _renamed(names: Collection[str], renames: Sequence[Rename]) -> dict[str, str]:
@@ -78,7 +73,7 @@ def unwrap_unpaired(baseline: Names, candidate: Names) -> tuple[Names, Names, li
         uses = Counter([*bare.values(), *names])
         bare = {name: new for name, new in bare.items() if uses[new] == 1}
         sides.append({bare.get(name, name): own for name, own in names.items()})
-        if wrappers := sorted({found for name in bare for found in _WRAPPER.findall(name)}):
+        if wrappers := sorted({found for name in bare for found in wrappers_in(name)}):
             listed = " and ".join(map(repr, wrappers))
             notes.append(f"dropped {listed} from {count(len(bare), 'name')} of the {role}")
     return sides[0], sides[1], notes

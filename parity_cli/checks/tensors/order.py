@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
+from parity_cli.model.names import in_natural_order
 from parity_cli.model.place import Place, Stage
 
 _ACTIVATION, _ACTIVATION_GRADIENT, _GRADIENT = "act/", "act_grad/", "grad/"
@@ -35,9 +36,7 @@ def _part_key(part: str) -> tuple[int, tuple[str | int, ...]]:
     if part.isascii() and part.isdigit() and len(part) <= 18:
         return _UNUSUAL, ("", int(part), "")
     ranks = (r for r, usual in enumerate(_USUAL_ORDER) if usual and re.fullmatch(usual, part))
-    runs = re.split(r"([0-9]{1,18})", part)
-    natural = tuple(int(run) if at % 2 else run for at, run in enumerate(runs))
-    return max(ranks, default=_UNUSUAL), natural
+    return max(ranks, default=_UNUSUAL), in_natural_order(part)
 
 
 def _usual_key(path: str) -> list[tuple[int, tuple[str | int, ...]]]:

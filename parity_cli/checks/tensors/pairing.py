@@ -12,13 +12,15 @@ from parity_cli.checks.tensors.evidence import Pair, SetPair
 from parity_cli.checks.tensors.names import Names, apply_renames, likely_renames, unwrap_unpaired
 from parity_cli.checks.tensors.order import place_names
 from parity_cli.checks.tensors.transforms import Leaves, apply_transform
+from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked, fail, unreadable
 from parity_cli.model.place import Place, Stage
 from parity_cli.model.report import NotChecked
+from parity_cli.model.sides import Role
 from parity_cli.model.tensors import StoredTensor, TensorSet
 from parity_cli.model.wording import count, some
-from parity_cli.policy.names import Rename, Role
+from parity_cli.policy.names import Rename
 from parity_cli.policy.terms import Terms
 from parity_cli.readers.tensors import from_array
 
@@ -118,7 +120,7 @@ def _sides(
             pairing.notes.append(f"the transform {transform.match!r} changed {changed}{rest}")
     for side in sides:
         pairing.names.update(side.leaves, side.own.values())
-    if terms.ignore or terms.policy.ignore:
+    if terms.ignored_globs:
         ignored = [
             name
             for side in sides
@@ -239,7 +241,7 @@ def _unpaired_findings(
     partners = likely_renames(missing, extra)
     findings = []
     for names, has, lacks in ((missing, baseline, candidate), (extra, candidate, baseline)):
-        code = "missing_tensor" if has is baseline else "extra_tensor"
+        code = one_sided_code(lacks.role)
         for name in names:
             message = f"{name} is in the {has.role} but not in the {lacks.role}"
             advice = "pair it with --rename REGEX=NEW, or leave it out with --ignore GLOB"

@@ -11,7 +11,7 @@ from parity_cli.checks.tensors.limits import Standard, holds_counts, is_setting
 from parity_cli.checks.tensors.pairing import Pairing, not_read
 from parity_cli.checks.tensors.wording import finding_on, passing_tolerance
 from parity_cli.model.errors import EvidenceError
-from parity_cli.model.finding import Finding
+from parity_cli.model.finding import Finding, first_failure
 from parity_cli.model.place import Place
 from parity_cli.model.report import MAX_LISTED_FINDINGS, CheckResult, NotChecked, conclude
 from parity_cli.model.verdict import Verdict
@@ -20,7 +20,7 @@ from parity_cli.numerics.request import Measured
 from parity_cli.policy.terms import Terms
 
 # What the engine gave for a pair. None: its shapes differ, so it was not measured.
-Outcome = Measured | EvidenceError | None
+EngineResult = Measured | EvidenceError | None
 
 
 class _Judged(Struct, gc=False):
@@ -33,7 +33,7 @@ class _Judged(Struct, gc=False):
 def conclude_tensors(
     check: str,
     pairing: Pairing,
-    outcomes: Sequence[tuple[Pair, Standard, Outcome]],
+    outcomes: Sequence[tuple[Pair, Standard, EngineResult]],
     terms: Terms,
 ) -> tuple[CheckResult, list[ComparedPair]]:
     judged: list[_Judged] = []
@@ -114,9 +114,7 @@ def _notes(settled: list[_Judged]) -> list[str]:
 
 
 def _last_agreed(judged: list[_Judged], findings: list[Finding]) -> Place | None:
-    failures = [found.moment for found in findings if found.verdict is Verdict.FAIL]
-    if not failures:
+    if (first := first_failure(findings)) is None:
         return None
-    first = min(failures)
     agreed = (j.pair.place for j in reversed(judged) if j.judgement.verdict is Verdict.PASS)
     return next((place for place in agreed if place.moment < first), None)

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from parity_cli.checks.tensors.evidence import Pair
 from parity_cli.checks.tensors.judging import Judgement, plain, seen_by, worst_element
 from parity_cli.checks.tensors.pairing import located
+from parity_cli.checks.wording import MEASURE_NOISE, passing_bounds
 from parity_cli.model.finding import Finding
+from parity_cli.model.tensors import is_integer
 from parity_cli.model.verdict import Verdict
-from parity_cli.model.wording import apart, count, round_up
-from parity_cli.numerics.dtypes import is_integer
+from parity_cli.model.wording import apart, count
 from parity_cli.numerics.measurement import Element, Measurement
 from parity_cli.numerics.request import Measured
 from parity_cli.policy.tensors import EXACT_LIMIT, MetricBound, TensorLimit
 from parity_cli.policy.tolerance import Tolerance
-
-_MEASURE_NOISE = "if this is rounding, measure a fair limit with --control RUN"
 
 
 def finding_on(
@@ -111,7 +110,7 @@ def _values(
         )
         details["next"] = "if that is intended, declare a rel_l2 bound, or pcc_guard = false"
     elif ruling is None and limit is EXACT_LIMIT and not is_integer(pair.baseline.dtype):
-        details["next"] = _MEASURE_NOISE
+        details["next"] = MEASURE_NOISE
     return ruling.measured if ruling else "; ".join(reasons), details
 
 
@@ -152,5 +151,4 @@ def passing_tolerance(differing: Sequence[Measurement]) -> str:
     """The flags under which these all agree. Flags override rules, so that is every tensor."""
     atol = max((whole.max_abs for whole in differing), default=math.inf)
     rtol = max((whole.max_rel for whole in differing), default=math.inf) * (1 + 1e-5)
-    flags = {"--atol": atol, "--rtol": rtol}
-    return " or ".join(f"{flag} {round_up(x)}" for flag, x in flags.items() if 0 < x < math.inf)
+    return passing_bounds(rtol=rtol, atol=atol)

@@ -9,6 +9,7 @@ from parity_cli.readers import limits
 from parity_cli.readers.case import RESOLVED_CONFIG, is_case
 from parity_cli.readers.configs.flatten import flatten
 from parity_cli.readers.configs.megatron import has_arguments, read_arguments
+from parity_cli.readers.damage import empty_file
 from parity_cli.readers.documents import document_format, parse_document, read_document
 from parity_cli.readers.tensors import is_tensor_file, read_inert_object
 from parity_cli.readers.text import read_text, utf8_blocks
@@ -83,8 +84,7 @@ def read_config(file: Location) -> Config:
     else:
         text = read_text(file, limits.CONFIG_BYTES)
         if not text.strip():
-            next_step = "restore the file, or let its writer finish"
-            raise EvidenceError(file, "the file is empty", next_step, code="empty")
+            raise empty_file(file)
         kind, document = document_format(text, file), parse_document(text, file)
     values = flatten(document, file)
     return Config(

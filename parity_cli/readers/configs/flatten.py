@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from parity_cli.model.errors import EvidenceError
 from parity_cli.readers import limits
+from parity_cli.readers.damage import two_values
 
 
 def flatten(document: dict[str, Any], file: object) -> dict[str, Any]:
@@ -12,7 +12,7 @@ def flatten(document: dict[str, Any], file: object) -> dict[str, Any]:
     for key, item in _without_wandb_wrappers(document).items():
         for path, value in _leaves(str(key), item, file, 1):
             if repr(values.setdefault(path, value)) != repr(value):
-                raise EvidenceError(file, f"the key {path!r} has two values", "remove one of them")
+                raise two_values(file, path)
     return values
 
 

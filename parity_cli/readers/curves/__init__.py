@@ -15,6 +15,6 @@ def read_curves(location: Location, run: str | None = None, pattern: str | None 
     `run` chooses among several runs, and `pattern` is a regex with named groups for a log.
     Damage that leaves something to read is in `problems`; anything worse raises EvidenceError.
     """
-    from parity_cli.readers.curves.reading import read_run  # NumPy is slow to import
+    from parity_cli.readers.curves.reading import read_chosen_run  # NumPy is slow to import
 
-    return read_run(location, run, pattern)
+    return read_chosen_run(location, run, pattern)

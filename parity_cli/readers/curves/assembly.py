@@ -11,10 +11,10 @@ from parity_cli.model.curves import Curve, CurveSet, Precision
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.wording import count, some
 from parity_cli.readers.curves.precision import EXACT, has_decimals, shortest_decimals
-from parity_cli.readers.curves.roles import TRAINING_ROLES, Known, assign_roles
+from parity_cli.readers.curves.roles import NAMED_ROLES, Known, assign_roles
+from parity_cli.readers.damage import RESTORE
 from parity_cli.readers.json_text import MAX_DAMAGED_LINES
 
-RESTORE = "restore the file, or let its writer finish"
 RUN_SEPARATOR = " - "  # as in W&B's exports: `<run> - <metric>`
 TRAINER_DECIMALS = 4
 
@@ -82,7 +82,7 @@ class Reading:
             return only(choose_run(filled, run, self.source))
         each = [only(name) for name in filled]
         possible = {
-            role: [key for one in each for key in keys_of(role, one)] for role in TRAINING_ROLES
+            role: [key for one in each for key in one.keys_for(role)] for role in NAMED_ROLES
         }
         return replace(
             self.finish(curve for curves in runs.values() for curve in curves),
@@ -99,11 +99,6 @@ class Reading:
             "check that the run logged at least one step to this file",
             code="no_curves",
         )
-
-
-def keys_of(role: str, found: CurveSet) -> list[str]:
-    """The key that has the role, or else those that could."""
-    return [found.roles[role]] if role in found.roles else found.ambiguous.get(role, [])
 
 
 def matching_runs(runs: Sequence[str], wanted: str) -> list[str]:

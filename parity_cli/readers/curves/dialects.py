@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from parity_cli.model.run_curves import RESERVED, STEP_TIME
+
 Fields = dict[str, str]
 
 _NUMBER = r"[-+]?(?:\d+(?:,\d{3})*(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)\b)"
@@ -90,7 +92,7 @@ DIALECTS = (
         "torchtitan log",
         re.compile(r"step: +(?P<step>\d+) +(?=loss: )"),
         _torchtitan,
-        {"peak_memory_reserved_bytes": ("memory", 2.0**30)},
+        {RESERVED: ("memory", 2.0**30)},
     ),
     TRAINER,
     Dialect(
@@ -99,7 +101,7 @@ DIALECTS = (
             r"iter (?P<step>\d+): (?=loss )|step (?P<evaluated>\d+): (?=train loss +\S+, val loss)"
         ),
         _nanogpt,
-        {"step_time_seconds": ("time", 1e-3)},
+        {STEP_TIME: ("time", 1e-3)},
     ),
     Dialect("llm.c log", re.compile(r"s:(?P<step>\d+) (?=(?:trl|tel|eval\w*):)"), _llmc_file),
     Dialect(
@@ -109,7 +111,7 @@ DIALECTS = (
             r"(?=(?:train )?loss:? +\S+ +(?:\(|\| (?:norm|lr)))"
         ),
         _llmc_console,
-        {"step_time_seconds": ("ms", 1e-3)},
+        {STEP_TIME: ("ms", 1e-3)},
     ),
 )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.names import in_natural_order
 from parity_cli.model.source import Location
 from parity_cli.readers.batches import is_batch_stream
 from parity_cli.readers.case import CHECKPOINT_FOLDERS, PHASE_FOLDERS, is_case
@@ -78,7 +79,7 @@ def find_curves(location: Location) -> list[Source]:
     A file is known by its content. One with a telling name counts even if it is damaged.
     """
     if location.is_dir():
-        return sorted(_search(location), key=lambda s: (s.kind, names.in_natural_order(s.name)))
+        return sorted(_search(location), key=lambda s: (s.kind, in_natural_order(s.name)))
     name = _plain_name(location)
     telling = name in (TRAINER_STATE, *METRICS_FILES) or is_event_file(location)
     if telling or name.endswith(".wandb") or _holds_curves(location):
@@ -149,7 +150,7 @@ def _sources_in(prefix: str, folder: Location, children: list[Location]) -> Iter
         yield Source(here, Kind.MLFLOW, folder)
     elif (metrics := by_name.get("metrics")) and _is_mlflow(metrics):
         yield Source(prefix + metrics.name, Kind.MLFLOW, metrics)
-    saved = sorted(filter(_CHECKPOINT.fullmatch, by_name), key=names.in_natural_order)
+    saved = sorted(filter(_CHECKPOINT.fullmatch, by_name), key=in_natural_order)
     if saved and (newest := by_name[saved[-1]] / TRAINER_STATE).is_file():
         step = int(saved[-1].removeprefix("checkpoint-"))
         yield Source(f"{prefix}{saved[-1]}/{TRAINER_STATE}", Kind.CHECKPOINT_STATE, newest, step)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from parity_cli.model.run_curves import Values
 from parity_cli.readers.curves import protobuf
-from parity_cli.readers.curves.precision import Values
 from parity_cli.readers.curves.protobuf import FIXED32, FIXED64, SIZED, VARINT, Field, Malformed
 
 Bytes = NDArray[np.uint8]

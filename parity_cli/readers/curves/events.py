@@ -13,9 +13,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from parity_cli.model.curves import Curve, CurveSet, Precision
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.names import in_natural_order
 from parity_cli.model.source import Location
 from parity_cli.readers import limits
-from parity_cli.readers.curves import names
 from parity_cli.readers.curves.assembly import Reading, make_curve
 from parity_cli.readers.curves.discovery import is_event_file
 from parity_cli.readers.curves.event_scalars import Bytes, Integers, Points, read_scalars
@@ -34,7 +34,7 @@ def read_file(file: Location, run: str | None) -> CurveSet:
 def read_folder(folder: Location) -> CurveSet:
     """The event files of one run. Their names start with the time, so later ones win."""
     files = [child for child in folder.children() if is_event_file(child) and not child.is_dir()]
-    return _read(folder, sorted(files, key=lambda f: names.in_natural_order(f.name)), folder)
+    return _read(folder, sorted(files, key=lambda f: in_natural_order(f.name)), folder)
 
 
 def _read(source: Location, files: list[Location], folder: Location) -> CurveSet:

@@ -3,9 +3,10 @@
 from typing import Any
 
 from parity_cli.model.curves import CurveSet
+from parity_cli.model.run_curves import ALLOCATED, STEP_TIME
 from parity_cli.model.source import Location
 from parity_cli.readers.curves.assembly import Reading
-from parity_cli.readers.curves.roles import ALLOCATED, GIB, MIB, STEP_TIME
+from parity_cli.readers.curves.roles import GIB, MIB
 from parity_cli.readers.curves.table import Table
 from parity_cli.readers.curves.tabular import Tabular
 from parity_cli.readers.json_text import read_rows

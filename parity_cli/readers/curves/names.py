@@ -98,8 +98,3 @@ def _step_rank(key: str) -> int | None:
 
 def _first_match(patterns: Iterable[str], name: str) -> int | None:
     return next((rank for rank, p in enumerate(patterns) if re.fullmatch(p, name)), None)
-
-
-def in_natural_order(name: str) -> list[tuple[int, str]]:
-    """A sort key under which `version_2` precedes `version_10`."""
-    return [(len(digits), digits or text) for digits, text in re.findall(r"(\d+)|(\D+)", name)]

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parity_cli.model.curves import Precision
+from parity_cli.model.run_curves import Values
 
-Values = NDArray[np.float64]
 EXACT = Precision()
 
 _WITNESSES = 3  # distinct values that must use the last digit

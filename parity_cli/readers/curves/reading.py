@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from parity_cli.model.curves import CurveSet
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.run_curves import LOSS
 from parity_cli.model.source import Location
 from parity_cli.model.wording import some
 from parity_cli.readers.curves import (
@@ -19,7 +20,7 @@ from parity_cli.readers.curves import (
     trainer_state,
     wandb_run,
 )
-from parity_cli.readers.curves.assembly import keys_of, matching_runs, several_runs
+from parity_cli.readers.curves.assembly import matching_runs, several_runs
 from parity_cli.readers.curves.detection import Format, detect, is_binary, unknown_format
 from parity_cli.readers.curves.dialects import Dialect
 from parity_cli.readers.curves.discovery import (
@@ -45,7 +46,7 @@ _READERS: dict[Format, Callable[[Location, str | None], CurveSet]] = {
 }
 
 
-def read_run(location: Location, run: str | None, pattern: str | None) -> CurveSet:
+def read_chosen_run(location: Location, run: str | None, pattern: str | None) -> CurveSet:
     regex = None if pattern is None else console.compile_pattern(pattern)
     if not location.is_dir():
         return _read_file(location, run, regex)
@@ -140,7 +141,7 @@ def _is_worth_naming(other: Source, found: CurveSet) -> bool:
 
 def _may_hold_loss(source: Source) -> bool:
     try:
-        return bool(keys_of("loss", _read_source(source, None)))
+        return bool(_read_source(source, None).keys_for(LOSS))
     except EvidenceError as error:
         return error.code != "no_curves"
 

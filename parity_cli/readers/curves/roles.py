@@ -7,12 +7,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from parity_cli.model.curves import Curve
+from parity_cli.model.names import in_natural_order
+from parity_cli.model.run_curves import (
+    ALLOCATED,
+    GRAD_NORM,
+    LOSS,
+    LR,
+    RESERVED,
+    SAMPLE_RATE,
+    STEP_TIME,
+    TOKEN_RATE,
+)
 from parity_cli.readers.curves import names
 
-TRAINING_ROLES = ("loss", "grad_norm", "lr")
-STEP_TIME = "step_time_seconds"
-ALLOCATED = "peak_memory_allocated_bytes"
-RESERVED = "peak_memory_reserved_bytes"
+NAMED_ROLES = (LOSS, GRAD_NORM, LR)  # those that a scalar's name can tell
 MILLISECOND, MIB, GIB = 1e-3, 2.0**20, 2.0**30
 
 # Meanings that only the format can tell: role -> (key, factor to the role's unit).
@@ -22,8 +30,8 @@ _PER_SECOND = "(per )?(s|sec|second)"
 _PERFORMANCE_NAMES = {
     STEP_TIME: "(timing )?(step|iter|iteration|batch) (time|timing|duration)( in)?"
     "|(elapsed )?time per (step|iter|iteration)|time end to end|time step|dt",
-    "tokens_per_second": f"(throughput )?(tps|wps|(tokens?|tok) {_PER_SECOND})",
-    "samples_per_second": f"(throughput )?(samples|examples|images) {_PER_SECOND}",
+    TOKEN_RATE: f"(throughput )?(tps|wps|(tokens?|tok) {_PER_SECOND})",
+    SAMPLE_RATE: f"(throughput )?(samples|examples|images) {_PER_SECOND}",
     ALLOCATED: "(mem |memory )?(max|peak) (mem |memory )?(allocated|alloc|active)|peak mem(ory)?",
     RESERVED: "(mem |memory )?(max|peak) (mem |memory )?reserved",
 }
@@ -47,10 +55,10 @@ def assign_roles(
     roles = Roles()
     averages = _run_averages(curves, name_of)
     named = {key: name_of(key) for key in curves if key not in averages}
-    for role in TRAINING_ROLES:
+    for role in NAMED_ROLES:
         keys = _best_named(role, named)
         if keys and role == "lr" and _are_numbered_alike(keys):
-            first, *further = sorted(keys, key=names.in_natural_order)
+            first, *further = sorted(keys, key=in_natural_order)
             further += [key for key in named if key.startswith(f"{first}[") and key not in further]
             roles.taken |= {f"lr[{index}]": key for index, key in enumerate(further, 1)}
             keys = [first]

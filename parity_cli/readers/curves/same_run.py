@@ -3,8 +3,8 @@
 import numpy as np
 
 from parity_cli.model.curves import Curve, CurveSet
+from parity_cli.model.run_curves import Values
 from parity_cli.readers.curves.names import LOG_CALLS
-from parity_cli.readers.curves.precision import Values
 
 _ROUNDING = 1e-4  # the most by which two loggers' copies of one loss differ
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from parity_cli.model.run_curves import Values
 from parity_cli.readers import limits
 from parity_cli.readers.curves import names
-from parity_cli.readers.curves.precision import Printing, Values
+from parity_cli.readers.curves.precision import Printing
 from parity_cli.readers.rates import rates_by_group
 
 Rows = NDArray[np.int64]

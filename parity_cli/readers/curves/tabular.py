@@ -8,14 +8,15 @@ from numpy.typing import NDArray
 
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.run_curves import Values
+from parity_cli.model.steps import LARGEST_STEP
 from parity_cli.model.wording import count
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.assembly import RUN_SEPARATOR, Reading, make_curve
 from parity_cli.readers.curves.nulls import due_steps, own_null_rows
-from parity_cli.readers.curves.precision import EXACT, Values, infer_precision
+from parity_cli.readers.curves.precision import EXACT, infer_precision
 from parity_cli.readers.curves.table import INPUT_HASH, RANK, Rows, Table
 
-_LARGEST_STEP = 2**53
 _BOOKKEEPING = ("_runtime", "_timestamp")
 _UNLABELLED = "unlabelled"
 
@@ -195,7 +196,7 @@ def _is_plainly_judged(key: str) -> bool:
 
 
 def _is_whole(steps: Values) -> NDArray[np.bool_]:
-    whole: NDArray[np.bool_] = (steps == np.floor(steps)) & (np.abs(steps) <= _LARGEST_STEP)
+    whole: NDArray[np.bool_] = (steps == np.floor(steps)) & (np.abs(steps) <= LARGEST_STEP)
     return whole
 
 

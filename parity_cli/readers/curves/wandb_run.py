@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from parity_cli.model.curves import CurveSet
-from parity_cli.model.errors import EvidenceError
+from parity_cli.model.errors import EvidenceError, refuse_newer
 from parity_cli.model.source import Location
 from parity_cli.readers.curves import names, protobuf
-from parity_cli.readers.curves.assembly import RESTORE, Reading
+from parity_cli.readers.curves.assembly import Reading
 from parity_cli.readers.curves.detection import WANDB_MAGIC
 from parity_cli.readers.curves.protobuf import FIXED64, SIZED, VARINT, Field
 from parity_cli.readers.curves.table import Table
 from parity_cli.readers.curves.tabular import Tabular
+from parity_cli.readers.damage import RESTORE
 from parity_cli.readers.text import raw_blocks
 
 _VERSION = 0
@@ -115,13 +116,7 @@ def _fragments(file: Location) -> Iterator[tuple[int, int, bytes]]:
 
 def _after_header(file: Location, block: bytes) -> int:
     version = block[len(WANDB_MAGIC) : len(WANDB_MAGIC) + 1]
-    if version and version[0] > _VERSION:
-        raise EvidenceError(
-            file,
-            f"is a W&B run file of version {version[0]}, and parity reads version {_VERSION}",
-            "upgrade parity, or export the run's history as CSV",
-            code="unknown_format",
-        )
+    refuse_newer(file, "a W&B run file", version[0] if version else None, _VERSION)
     return len(WANDB_MAGIC) + 1
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import ByteSource
 from parity_cli.readers import limits
+from parity_cli.readers.damage import truncated
 from parity_cli.readers.stream import SourceStream
 from parity_cli.readers.tensors.compressed import Deflated, enforce_ratio
 from parity_cli.readers.tensors.pieces import damaged, unsupported
@@ -63,11 +64,8 @@ class Archive:
             self.members = self._listed()
         except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError, struct.error):
             self.members = list(self._recovered())
-            self.problem = EvidenceError(
-                window,
-                "the archive is truncated, or its directory is damaged",
-                "wait for its writer to finish, or copy it again",
-                code="truncated",
+            self.problem = truncated(
+                window, "the archive is truncated, or its directory is damaged"
             )
         enforce_ratio(sum(member.size for member in self.members), window.size(), window)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from parity_cli.model.errors import UsageError
 from parity_cli.model.source import ByteSource
-from parity_cli.model.tensors import DTYPE_BITS, StoredTensor
-from parity_cli.readers.local import ended_early
+from parity_cli.model.tensors import DTYPE_BITS, StoredTensor, dtype_name
+from parity_cli.readers.damage import ended_early
 from parity_cli.readers.tensors.pieces import one_piece
 
 _FLOAT4 = "float4_e2m1fn"
@@ -77,7 +77,7 @@ def _torch_bytes(tensor: Any, label: str) -> tuple[str, tuple[int, ...], Any]:
         raise _not_numbers(label, "no data")
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
-    dtype, shape = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
+    dtype, shape = dtype_name(tensor.dtype), tuple(tensor.shape)
     if dtype == f"{_FLOAT4}_x2":
         dtype, shape = _FLOAT4, (*shape[:-1], 2 * (shape[-1] if shape else 1))
         tensor = tensor.view(torch.uint8)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.model.tensors import DTYPE_BITS, Piece, StoredTensor, TensorSet
-from parity_cli.readers.local import ended_early
+from parity_cli.readers.damage import ended_early
 from parity_cli.readers.tensors.archive import MAGIC, Archive
 from parity_cli.readers.tensors.compressed import Zstandard
 from parity_cli.readers.tensors.contents import LONE_NAME, Contents

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from parity_cli.model.errors import EvidenceError
+from parity_cli.model.errors import newer_version
 from parity_cli.model.source import Location
+from parity_cli.model.tensors import dtype_name
 from parity_cli.readers import limits
 from parity_cli.readers.tensors.objects import fields_of, interpret
 from parity_cli.readers.tensors.pieces import Shape, as_shape, damaged, element_count
@@ -50,8 +51,7 @@ def read_metadata(file: Location) -> dict[str, Entry]:
     )
     version = metadata.get("version")
     if isinstance(version, str) and version.partition(".")[0] != _FORMAT_MAJOR:
-        problem = f"has version {version!r} of the distributed checkpoint format"
-        raise EvidenceError(file, problem, "upgrade parity", code="newer_version")
+        raise newer_version(file, "a distributed checkpoint", version, _FORMAT_MAJOR)
     entries = interpret(metadata.get("state_dict_metadata"), file)
     places = interpret(metadata.get("storage_data"), file)
     if not isinstance(entries, dict) or not isinstance(places, dict):
@@ -113,7 +113,7 @@ def _entry(name: str, entry: Any, stored: dict[tuple[str, Shape], Stored], file:
                 corner, shape = (_sizes(fields.get(key), file) for key in ("offsets", "sizes"))
                 if element_count(shape, file):  # a rank's share may be empty
                     chunks.append(Chunk(corner, shape, stored.get((name, corner))))
-            return Entry(dtype.removeprefix("torch."), _sizes(size, file), chunks)
+            return Entry(dtype_name(dtype), _sizes(size, file), chunks)
     raise damaged(file, f"the description of {name!r} is damaged")
 
 

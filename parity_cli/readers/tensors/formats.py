@@ -6,6 +6,7 @@ from typing import Any
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.model.tensors import TensorSet
+from parity_cli.readers.damage import empty_file
 
 NPY_MAGIC = b"\x93NUMPY"
 INDEX_SUFFIX = ".index.json"
@@ -56,8 +57,7 @@ def unknown_format(file: object, head: bytes) -> EvidenceError:
         problem = "is a Git LFS pointer, not the file that it stands for"
         return EvidenceError(file, problem, "run `git lfs pull`", code="lfs_pointer")
     if not head:
-        problem = "the file is empty"
-        return EvidenceError(file, problem, "save it again, or copy it again", code="truncated")
+        return empty_file(file)
     return EvidenceError(
         file,
         "is a GGUF file, which parity does not read"

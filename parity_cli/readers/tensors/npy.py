@@ -11,7 +11,7 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import ByteSource, Location
 from parity_cli.model.tensors import DTYPE_BITS, StoredTensor, TensorSet, row_major
 from parity_cli.readers import limits
-from parity_cli.readers.local import ended_early
+from parity_cli.readers.damage import ended_early
 from parity_cli.readers.tensors.archive import Extent
 from parity_cli.readers.tensors.contents import LONE_NAME, Contents
 from parity_cli.readers.tensors.formats import NPY_MAGIC, unknown_format

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from parity_cli.model.errors import EvidenceError
+from parity_cli.model.errors import EvidenceError, refuse_newer
 from parity_cli.model.source import Location
 from parity_cli.model.tensors import TensorSet
 from parity_cli.readers.json_text import as_record, parse_json
@@ -60,11 +60,5 @@ def _read_meta(array: Array | EvidenceError, file: Location) -> dict[str, Any]:
 def _declared_dtypes(entry: object, file: Location) -> dict[str, str]:
     if not isinstance(entry, dict) or "version" not in entry:
         return {}
-    if isinstance(entry["version"], int) and entry["version"] > GOLDEN_VERSION:
-        raise EvidenceError(
-            file,
-            f"is a golden of version {entry['version']}, and this parity reads {GOLDEN_VERSION}",
-            "upgrade parity",
-            code="newer_version",
-        )
+    refuse_newer(file, "a golden", entry["version"], GOLDEN_VERSION)
     return as_record(entry, GoldenRecord, file).dtypes

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import ByteSource
-from parity_cli.readers.local import ended_early
+from parity_cli.readers.damage import ended_early
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

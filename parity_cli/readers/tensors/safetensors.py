@@ -10,8 +10,8 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.model.tensors import DTYPE_BITS, Piece, StoredTensor, TensorSet
 from parity_cli.readers import limits
+from parity_cli.readers.damage import ended_early
 from parity_cli.readers.json_text import as_record, parse_json
-from parity_cli.readers.local import ended_early
 from parity_cli.readers.tensors.contents import Contents
 from parity_cli.readers.tensors.pieces import Shape, as_shape, damaged, one_piece, unsupported
 

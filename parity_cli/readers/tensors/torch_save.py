@@ -7,7 +7,7 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import ByteSource, Location
 from parity_cli.model.tensors import DTYPE_BITS, TensorSet
 from parity_cli.readers import limits
-from parity_cli.readers.local import ended_early
+from parity_cli.readers.damage import ended_early
 from parity_cli.readers.tensors.archive import Archive, Extent
 from parity_cli.readers.tensors.contents import Contents
 from parity_cli.readers.tensors.pieces import damaged

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from parity_cli.model.tensors import DTYPE_BITS, StoredTensor
+from parity_cli.model.tensors import DTYPE_BITS, StoredTensor, dtype_name
 from parity_cli.readers.tensors.archive import Extent
 from parity_cli.readers.tensors.objects import interpret
 from parity_cli.readers.tensors.pieces import Shape, as_shape, damaged, one_piece, unsupported
@@ -61,7 +61,7 @@ class TorchTensors:
             case "_rebuild_tensor" | "_rebuild_tensor_v2", (storage, offset, shape, strides, *rest):
                 return self._dense(storage, offset, shape, strides, None, rest[2:])
             case "_rebuild_tensor_v3", (storage, offset, shape, strides, _, _, Global(kind), *rest):
-                dtype = kind.removeprefix("torch.")
+                dtype = dtype_name(kind)
                 return self._dense(storage, offset, shape, strides, dtype, rest)
             case name, (inner, *_) if name in _WRAPPERS:
                 return inner

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from parity_cli.model.errors import EvidenceError
 from parity_cli.readers import limits
+from parity_cli.readers.damage import truncated
 from parity_cli.readers.tensors.pieces import damaged
 
 PERSISTENT_ID = "<persistent id>"
@@ -56,8 +56,7 @@ def unpickle(data: bytes, file: object, start: int = 0, *, allowance: int = 0) -
         return machine.stack[-1], machine.position
     except (LookupError, TypeError, ValueError, AttributeError, struct.error) as error:
         if machine.position >= len(data):
-            next_step = "wait for its writer to finish, or copy it again"
-            raise EvidenceError(file, "a pickle ends early", next_step, code="truncated") from error
+            raise truncated(file, "a pickle ends early") from error
         raise damaged(file, f"a pickle is damaged near its byte {machine.position:,}") from error
     raise limits.PICKLE_OPERATIONS.exceeded(file)
 

@@ -1,0 +1,41 @@
+"""The dotted names of modules and tensors."""
+
+import re
+
+# The attributes under which torch's wrappers keep the module that they wrap. DDP's is `module`.
+WRAPPER_ATTRIBUTES = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+
+_WRAPPER = re.compile(rf"(?:^|(?<=[./]))(?:module|{'|'.join(WRAPPER_ATTRIBUTES)})\.")
+_INDEX = re.compile(r"(?<![^./_])\d{1,9}(?![^./_])")
+
+
+def unwrapped(name: str) -> str:
+    return _WRAPPER.sub("", name)
+
+
+def wrappers_in(name: str) -> list[str]:
+    return _WRAPPER.findall(name)
+
+
+def first_occurrence(name: str) -> str:
+    """A name that is recorded again becomes `name#2`, `name#3`, and so on."""
+    return re.sub(r"#[0-9]+\Z", "", name)
+
+
+def pattern_of(name: str) -> str:
+    """`layers.3.experts.7.weight` is one of `layers.*.experts.*.weight`."""
+    return _INDEX.sub("*", name)
+
+
+def layer_of(name: str) -> tuple[str, int] | None:
+    """The stack that a name lies in and its place there: `("model.layers", 3)`."""
+    found = _INDEX.search(name)
+    if found is None:
+        return None
+    return name[: found.start()].rstrip("./_").rpartition("/")[2], int(found[0])
+
+
+def in_natural_order(name: str) -> tuple[str | int, ...]:
+    """A sort key under which `version_2` precedes `version_10`."""
+    runs = re.split(r"([0-9]{1,18})", name)
+    return tuple(int(run) if at % 2 else run for at, run in enumerate(runs))

@@ -1,0 +1,6 @@
+"""The two sides of a comparison."""
+
+from typing import Literal
+
+Role = Literal["baseline", "candidate"]
+SIDES = ("baseline", "candidate")
