@@ -75,7 +75,7 @@ def about_factor(factor: float, sizes: list[Size]) -> str:
         for value in _USUAL_SIZES:
             if math.isclose(factor, value**power, rel_tol=0.005):
                 which = f", which is {words}{value}" if words else ""
-                return f"{which}: if {value} counts ranks or micro-batches, {_question(power)}"
+                return f"{which}, as with {value} ranks or micro-batches: {_question(power)}"
     return ""
 
 
