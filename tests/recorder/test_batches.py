@@ -53,6 +53,7 @@ FORMS = {
     "namespace": lambda x, y: SimpleNamespace(x=x, y=y),
     "own class": Own,
     "own class in a dict": lambda x, y: {"ids": x, "more": Own(x, y)},
+    "nested lists": lambda x, y: {"x": x, "y": y.tolist()},
     "shared mask": with_mask(torch.ones(LENGTH, LENGTH).tril()),
     "shared positions": with_mask(torch.arange(LENGTH)[None]),
     "shared number": with_mask(torch.tensor(84)),

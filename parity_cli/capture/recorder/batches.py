@@ -35,7 +35,7 @@ class Inputs:
             raise UsageError(f"found no tensor in the batch, a {type(batch).__name__}")
         digests = {name: _row_digests(leaf) for name, leaf in leaves}
         self.rows += [f"model:{name}:{row}" for name, rows in digests.items() for row in rows]
-        size = _sample_count([leaf for _, leaf in leaves])
+        size = _sample_count([leaf for name, leaf in leaves if name.endswith(":0")])
         names = tuple(name for name in sorted(digests) if len(digests[name]) == size)
         columns = [digests[name] for name in names]
         self.sample_fields.add(names)
@@ -67,11 +67,16 @@ def _leaves(value: Any) -> Iterator[Tensor | Sequence[object]]:
         yield torch.from_numpy(value.copy()) if value.dtype.kind in "biufc" else value.tolist()
     elif isinstance(value, Tensor):
         yield from value.unbind() if value.is_nested else [value]
-    elif isinstance(value, list | tuple) and value and all(isinstance(v, _PLAIN) for v in value):
+    elif isinstance(value, list | tuple) and value and all(map(_is_plain, value)):
         yield value
     else:
         for _, item in _parts(value) or ():
             yield from _leaves(item)
+
+
+def _is_plain(value: object) -> bool:
+    """A number or a text, or a list of them, such as one sample's token ids."""
+    return all(map(_is_plain, value)) if isinstance(value, list) else isinstance(value, _PLAIN)
 
 
 def _parts(value: object) -> list[tuple[str, Any]] | None:
