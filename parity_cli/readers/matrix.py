@@ -55,6 +55,9 @@ class _Preflight(Struct, frozen=True):
 
 def read_cases(output: Location) -> list[CaseRecord]:
     file = output / CASE_LIST
+    if not file.is_file():
+        next_step = "give the top folder of a validation; for two runs, use `parity compare`"
+        raise EvidenceError(output, f"has no {CASE_LIST}", next_step, code="missing")
     cases = read_json(file, list[CaseRecord])
     seen = set()
     for case in cases:
