@@ -199,7 +199,7 @@ def test_an_unfinished_run_is_readable_and_never_passes(baseline, tmp_path, fate
 @pytest.mark.parametrize(
     ("file", "damage", "words"),
     [
-        ("recording.json", lambda text: text.replace('version": 1', 'version": 2'), "newer"),
+        ("recording.json", lambda text: text.replace('version": 1', 'version": 2'), "version 2"),
         ("recording.json", lambda text: text[:50], "JSON"),
         (PROBES, lambda text: "".join(text.splitlines(True)[:-1]), "rows that were recorded"),
         (PROBES, lambda text: text.replace('"sketch":"', '"sketch":"AAAA', 1), "`sketch`"),
