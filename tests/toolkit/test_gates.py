@@ -149,7 +149,7 @@ def test_parallel_workers_lose_no_gate(file):
     [
         ("", "gates"),
         ('{"version": 1, "gates": {"x": {"thr', "not valid JSON"),
-        ('{"version": 2, "gates": 1}', "Upgrade"),
+        ('{"version": 2, "gates": 1}', "upgrade parity"),
         ('{"version": 1, "gates": {"x": {"threshold": NaN}}}', "finite"),
         ('{"version": 1, "gates": {"x": {"threshold": 1, "metrc": "iou"}}}', "'x'.*metrc"),
     ],
