@@ -19,7 +19,7 @@ from parity_cli.numerics.backend import KERNEL_NAME
 from parity_cli.numerics.engine import Workers, measure_pairs
 from parity_cli.numerics.measurement import Closeness
 from parity_cli.numerics.request import Request
-from parity_cli.readers.locate import locate
+from parity_cli.readers.stores.locate import locate
 from parity_cli.readers.tensors import read_tensors
 
 MATRIX = (4096, 4096)

@@ -9,7 +9,7 @@ from benchmarks.harness import best_seconds, show
 from parity_cli.numerics import engine, tiling
 from parity_cli.numerics.engine import Workers, measure_pairs
 from parity_cli.numerics.request import Request
-from parity_cli.readers.locate import locate
+from parity_cli.readers.stores.locate import locate
 from parity_cli.readers.tensors import read_tensors
 from tests.tensors.dask_cluster import dask_cluster
 

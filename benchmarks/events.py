@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import PARITY, PYTHON, measure, show
 from parity_cli.readers.curves import read_curves
-from parity_cli.readers.locate import locate
+from parity_cli.readers.stores.locate import locate
 from tests.formats.encoding import event, record, simple, sized
 
 TAGS = ("train/loss", "train/grad_norm", "lr", "perf/tokens_per_second")

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.tensors import DTYPE_BITS
-from parity_cli.readers.local import MemoryLocation
+from parity_cli.readers.stores.local import MemoryLocation
 from parity_cli.readers.tensors import read_tensors
 
 

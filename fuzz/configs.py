@@ -8,7 +8,7 @@ from parity_cli.model.strict_json import dumps
 from parity_cli.policy.loading import read_policy
 from parity_cli.policy.terms import Terms
 from parity_cli.readers.configs import looks_like_config, read_config
-from parity_cli.readers.local import MemoryLocation
+from parity_cli.readers.stores.local import MemoryLocation
 from tests.cases.test_configs import FORMATS
 from tests.command import FIXTURES
 

@@ -1,7 +1,7 @@
 """Curves in JSON, JSON Lines, CSV and columns of text."""
 
 from parity_cli.readers.curves import find_curves
-from parity_cli.readers.local import MemoryLocation
+from parity_cli.readers.stores.local import MemoryLocation
 from tests.formats.reading import FORMATS, read
 from tests.formats.test_tables import EXPORT, SAMPLES
 

@@ -8,8 +8,8 @@ from parity_cli.model.place import Stage
 from parity_cli.policy.calibration import NoisePolicy
 from parity_cli.policy.noise_bands import curve_limit
 from parity_cli.policy.noise_limits import tensor_limits
-from parity_cli.readers.local import MemoryLocation
 from parity_cli.readers.noise_file import noise_file_text, read_noise_file
+from parity_cli.readers.stores.local import MemoryLocation
 
 
 def seeds():

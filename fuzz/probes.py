@@ -2,8 +2,8 @@
 
 from parity_cli.checks.probes import compare_probes
 from parity_cli.policy.terms import Terms
-from parity_cli.readers.local import MemoryLocation
 from parity_cli.readers.probes import read_probes
+from parity_cli.readers.stores.local import MemoryLocation
 from tests.command import FIXTURES
 
 

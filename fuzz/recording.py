@@ -10,8 +10,8 @@ from parity_cli.checks.probes import compare_probes, on_baseline_scale
 from parity_cli.model.recording import Recording
 from parity_cli.numerics.survey import survey
 from parity_cli.policy.terms import Terms
-from parity_cli.readers.local import MemoryLocation
 from parity_cli.readers.probes import read_probes
+from parity_cli.readers.stores.local import MemoryLocation
 
 
 def _row(stage, values, /, **fields):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fuzz._tensor_files import check, training_state, written
-from parity_cli.readers.local import MemoryLocation
+from parity_cli.readers.stores.local import MemoryLocation
 from parity_cli.readers.tensors import read_tensors
 
 SEPARATOR = b"<shard follows>"

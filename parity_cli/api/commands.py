@@ -9,7 +9,7 @@ from typing import Any
 from parity_cli.api.options import Options
 from parity_cli.api.runner import compare_sides
 from parity_cli.model.report import Report
-from parity_cli.readers.locate import Argument
+from parity_cli.readers.stores.locate import Argument
 
 
 def compare(baseline: Argument, candidate: Argument, **options: Any) -> Report:

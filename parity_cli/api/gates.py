@@ -9,7 +9,7 @@ from parity_cli.policy.gate_file import GateFile, parse_gate_file
 from parity_cli.policy.loading import read_policy
 from parity_cli.policy.policy import Policy
 from parity_cli.readers.documents import read_document
-from parity_cli.readers.locate import Argument, locate
+from parity_cli.readers.stores.locate import Argument, locate
 
 
 def gates_check(old: Argument, new: Argument) -> Report:

@@ -8,7 +8,7 @@ from parity_cli.api.runner import evidence_kind
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.report import SCHEMA_VERSION
 from parity_cli.model.strict_json import to_strict
-from parity_cli.readers.locate import Argument, locate
+from parity_cli.readers.stores.locate import Argument, locate
 
 
 def inspect(path: Argument, **options: Any) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Outcome:
 
 
 class EvidenceKind(Protocol):
-    """A module of this package that is named after its check."""
+    """A module of `evidence/` that is named after its check."""
 
     def presence(self, job: Job) -> tuple[bool, bool]:
         """Whether the baseline and the candidate hold such evidence, readable or not."""

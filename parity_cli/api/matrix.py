@@ -19,8 +19,8 @@ from parity_cli.model.verdict import Verdict, combine
 from parity_cli.policy.acceptance import Topology
 from parity_cli.policy.terms import Terms
 from parity_cli.readers import matrix
-from parity_cli.readers.locate import Argument, locate
 from parity_cli.readers.matrix import BASELINE, CaseRecord, Launch
+from parity_cli.readers.stores.locate import Argument, locate
 
 _TIERS: dict[str | None, Topology] = {"same_topology": "same", "cross_topology": "cross"}
 _TOPOLOGY_DEFAULTS = {"tp": 1, "cp": 1, "ep": 1, "fsdp": 1, "sequence_parallel": False}

@@ -13,7 +13,7 @@ from parity_cli.model.urls import parse_url
 from parity_cli.policy.acceptance import Topology
 from parity_cli.policy.policy import CheckName, Policy
 from parity_cli.policy.tolerance import require_bound
-from parity_cli.readers.locate import Argument
+from parity_cli.readers.stores.locate import Argument
 
 CHECK_NAMES: tuple[str, ...] = get_args(CheckName)
 _REPEATABLE = ("control", "only", "skip", "metric", "run", "rename", "ignore")

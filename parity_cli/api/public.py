@@ -1,6 +1,5 @@
 """The names that `import parity_cli` offers."""
 
-from parity_cli.api.calibration import calibrate
 from parity_cli.api.commands import (
     compare,
     compare_batches,
@@ -15,6 +14,7 @@ from parity_cli.api.commands import (
 from parity_cli.api.gates import gates_check
 from parity_cli.api.inspection import inspect
 from parity_cli.api.matrix import compare_matrix
+from parity_cli.api.noise.calibration import calibrate
 from parity_cli.api.options import Options
 from parity_cli.api.rendering import report
 from parity_cli.api.schemas import schema

@@ -3,8 +3,8 @@
 import os
 
 from parity_cli.model.report import Report
-from parity_cli.readers.locate import Argument, locate
 from parity_cli.readers.report import read_report
+from parity_cli.readers.stores.locate import Argument, locate
 from parity_cli.reports.destinations import require_report_targets, write_reports
 
 Target = str | os.PathLike[str] | None

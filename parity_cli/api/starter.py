@@ -13,7 +13,7 @@ from parity_cli.model.source import Location
 from parity_cli.policy.loading import read_policy
 from parity_cli.policy.policy import Policy
 from parity_cli.policy.terms import Terms
-from parity_cli.readers.locate import Argument, locate
+from parity_cli.readers.stores.locate import Argument, locate
 
 DEFAULT_POLICY = "parity.toml"
 _SEARCH_DEPTH = 3

@@ -47,7 +47,7 @@ class RecorderCallback(TrainerCallback):  # type: ignore[misc]
         if trainer.is_deepspeed_enabled:
             raise UsageError("DeepSpeed keeps gradients where the Recorder cannot read them")
         self._cleanup.close()  # after a `train()` that raised
-        options = {"config": _config(trainer), "start_step": state.global_step + 1} | self._options
+        options = {"config": _config(trainer), "first_step": state.global_step + 1} | self._options
         recorder = Recorder(self._path, trainer.model, trainer.optimizer, **options)
         self._recorder, self._loss = recorder, 0.0
         self._cleanup.callback(recorder.close, complete=False)

@@ -31,7 +31,7 @@ class RecorderCallback(Callback):  # type: ignore[misc]
         if type(trainer.strategy).__name__ == "DeepSpeedStrategy":
             raise UsageError("DeepSpeed keeps gradients where the Recorder cannot read them")
         self._global_step, self._losses = trainer.global_step, []
-        options = {"config": dict(module.hparams), "start_step": trainer.global_step + 1}
+        options = {"config": dict(module.hparams), "first_step": trainer.global_step + 1}
         mesh = getattr(trainer.strategy, "device_mesh", None)
         if "data_parallel" in (getattr(mesh, "mesh_dim_names", None) or ()):
             options["data_group"] = trainer.strategy.device_mesh["data_parallel"]

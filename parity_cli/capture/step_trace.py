@@ -5,7 +5,7 @@ from typing import Any
 
 from parity_cli.capture.determinism import RNGState, restore_rng_state
 from parity_cli.checks.tensors.traces import TRACE_POINTS
-from parity_cli.testing.taps import as_names
+from parity_cli.model.names import as_names
 from parity_cli.testing.traces import StepTrace, build_step_trace
 
 

@@ -42,7 +42,7 @@ def _calibrate(
     baseline: Baseline, controls: Controls, output: Output = "noise.json", **flags: Any
 ) -> int:
     """Turn control runs into a noise file, from which --noise takes its limits."""
-    from parity_cli.api.calibration import calibrate
+    from parity_cli.api.noise.calibration import calibrate
 
     require_writable("--output", output, baseline, *controls, *filter(None, [flags["policy"]]))
     piped = is_standard_output(output)

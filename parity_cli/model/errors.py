@@ -36,7 +36,7 @@ class EvidenceError(Exception):
 
 
 def newer_version(file: object, kind: str, version: object, known: object) -> EvidenceError:
-    problem = f"is {kind} of version {version}, and this parity reads up to version {known}"
+    problem = f"is {kind} of version {version}, newer than the {known} that this parity reads"
     return EvidenceError(file, problem, "upgrade parity", code="newer_version")
 
 

@@ -1,6 +1,7 @@
 """The dotted names of modules and tensors."""
 
 import re
+from collections.abc import Iterable
 
 # The attributes under which torch's wrappers keep the module that they wrap. DDP's is `module`.
 WRAPPER_ATTRIBUTES = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
@@ -39,3 +40,7 @@ def in_natural_order(name: str) -> tuple[str | int, ...]:
     """A sort key under which `version_2` precedes `version_10`."""
     runs = re.split(r"([0-9]{1,18})", name)
     return tuple(int(run) if at % 2 else run for at, run in enumerate(runs))
+
+
+def as_names(given: str | Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Protocol
 from msgspec import Meta, Struct
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.numbers import Finite, Magnitude
 from parity_cli.model.place import Stage
 
 TRACE_FORMAT = "parity-ops"
@@ -14,8 +15,6 @@ TRACE_FOLDER = "ops"
 SKETCH_LENGTH = 16
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Magnitude = Annotated[float, Meta(ge=0, le=1.7e308)]
-Finite = Annotated[float, Meta(ge=-1.7e308, le=1.7e308)]
 Kind = Literal[
     "op",
     "view",  # moves no data, so it has a layout in place of digests

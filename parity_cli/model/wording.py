@@ -1,6 +1,7 @@
 """Numbers, lists and long texts as they appear in messages."""
 
 import math
+import re
 from collections.abc import Sequence
 
 
@@ -33,3 +34,8 @@ def some(items: Sequence[object], most: int = 5) -> str:
 def clipped(text: str, most: int = 2_000) -> str:
     """`text`, cut where it is so long that it would crowd out the rest of a report."""
     return text if len(text) <= most else text[:most] + "…"
+
+
+def without_addresses(text: str) -> str:
+    """What Python printed, without the memory addresses that differ from run to run."""
+    return re.sub(r" at 0x[0-9a-f]+", "", text)

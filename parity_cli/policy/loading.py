@@ -9,7 +9,7 @@ import msgspec
 from parity_cli.model.errors import EvidenceError, UsageError, suggest
 from parity_cli.policy.policy import Policy
 from parity_cli.readers.documents import read_document
-from parity_cli.readers.locate import Argument, locate
+from parity_cli.readers.stores.locate import Argument, locate
 
 _MANIFEST_MARKS = ("matrix", "model")
 _OWN_KEYS = Policy.__struct_fields__

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import and_
 from typing import Any, Literal
 
 from parity_cli.model.errors import UsageError
@@ -18,6 +20,10 @@ def _larger(first: Any, second: Any) -> Any:
     if isinstance(first, float | int):
         return max(first, second)
     return first.clip(min=second)
+
+
+def _smaller(first: Any, second: Any) -> Any:
+    return -_larger(-first, -second)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +70,7 @@ class Tolerance:
             return (self.atol or 0.0) + (self.rtol or 0.0) * scale
         if self.combination == "any":
             return _larger(self.rtol * scale, self.atol)
-        return -_larger(-self.rtol * scale, -self.atol)
+        return _smaller(self.rtol * scale, self.atol)
 
     def __str__(self) -> str:
         if self.atol is None and self.rtol is None:
@@ -76,6 +82,26 @@ class Tolerance:
         ]
         joint = {"sum": ", ", "all": " and ", "any": " or "}[self.combination]
         return f"{joint.join(bounds)} ({self.source})"
+
+
+@dataclass(frozen=True)
+class AllOf:
+    """Tolerances that must all hold."""
+
+    tolerances: tuple[Tolerance, ...]
+
+    @cached_property
+    def exact(self) -> bool:
+        return any(tolerance.exact for tolerance in self.tolerances)
+
+    def allows(self, gap: Any, scale: Any) -> Any:
+        return reduce(and_, (tolerance.allows(gap, scale) for tolerance in self.tolerances))
+
+    def allowance(self, scale: Any) -> Any:
+        return reduce(_smaller, (tolerance.allowance(scale) for tolerance in self.tolerances))
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.tolerances))
 
 
 EXACT = Tolerance()

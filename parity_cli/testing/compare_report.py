@@ -9,12 +9,13 @@ from typing import Any, SupportsFloat, cast
 
 from msgspec.structs import replace as changed
 
-from parity_cli.api.gated import UNGATED, entry_of, limits_by_gates, require_names
 from parity_cli.api.job import Outcome
+from parity_cli.api.tensors.gated import UNGATED, entry_of, limits_by_gates, require_names
 from parity_cli.checks.tensors.evidence import SetPair, TensorEvidence
 from parity_cli.model.atomic import write_atomically
 from parity_cli.model.errors import UsageError
 from parity_cli.model.finding import Finding
+from parity_cli.model.names import as_names
 from parity_cli.model.report import CheckResult, Divergence, NotChecked, Report, conclude, joined
 from parity_cli.model.strict_json import dumps, to_strict
 from parity_cli.model.verdict import Verdict
@@ -34,7 +35,6 @@ from parity_cli.testing.gate_registry import GateRegistry, GateResult
 from parity_cli.testing.judging import Judge
 from parity_cli.testing.metrics import limit_for, require_measured
 from parity_cli.testing.sides import as_sets, names_in, narrowed, one_tensor
-from parity_cli.testing.taps import as_names
 
 Gates = GateRegistry | Mapping[str, GateLike]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from parity_cli.api.gated import entry_of, require_names
 from parity_cli.api.options import Options
+from parity_cli.api.tensors.gated import entry_of, require_names
 from parity_cli.checks.tensors.evidence import Pair
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.report import Report

@@ -15,7 +15,7 @@ from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart, some
 from parity_cli.policy.gate_file import FrozenGate, GateFile, gate_file_text, read_gate_file
 from parity_cli.policy.gates import Gate, GateLike, as_gate, entry_for
-from parity_cli.readers.local import LocalLocation
+from parity_cli.readers.stores.local import LocalLocation
 
 READ_ONLY_SWITCH = "PARITY_GATES_READONLY"
 NEVER_FROZEN = "the gate was never frozen, and its file is read-only"

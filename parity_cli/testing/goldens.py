@@ -17,7 +17,7 @@ from parity_cli.model.strict_json import to_strict
 from parity_cli.model.tensors import DTYPE_BITS
 from parity_cli.model.wording import some
 from parity_cli.numerics.dtypes import Array
-from parity_cli.readers.local import LocalLocation
+from parity_cli.readers.stores.local import LocalLocation
 from parity_cli.readers.tensors import from_array, read_tensors
 from parity_cli.readers.tensors.npz import GOLDEN_VERSION, META_NAME, GoldenRecord
 from parity_cli.testing.leaves import as_array, flatten

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from parity_cli.api.tensor_engine import in_memory
+from parity_cli.api.tensors.engine import in_memory
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import Finding, blocked, fail
@@ -13,7 +13,7 @@ from parity_cli.model.names import first_occurrence
 from parity_cli.model.report import NotChecked
 from parity_cli.model.tensors import TensorSet
 from parity_cli.model.wording import some
-from parity_cli.readers.locate import locate
+from parity_cli.readers.stores.locate import locate
 from parity_cli.readers.tensors import from_array, read_tensors
 from parity_cli.testing.goldens import Goldens
 from parity_cli.testing.leaves import flatten, is_plain

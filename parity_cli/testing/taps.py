@@ -8,16 +8,13 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from parity_cli.model.names import as_names
 from parity_cli.policy.rules import matches
 from parity_cli.testing.goldens import save_goldens
 from parity_cli.testing.hooks import watching
 from parity_cli.testing.leaves import flatten, host_copy
 
 Value = TypeVar("Value")
-
-
-def as_names(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
 
 
 class TapRegistry(Mapping[str, Any]):

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from parity_cli import compare_matrix
-from parity_cli.readers.local import LocalLocation
+from parity_cli.readers.stores.local import LocalLocation
 from tests.cases.evidence import layout, write_case, write_event, write_json
 
 MANIFEST = """\

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import parity_cli
 from parity_cli.model.strict_json import dumps
-from parity_cli.readers.local import MemoryLocation
+from parity_cli.readers.stores.local import MemoryLocation
 from tests.curves.runs import case_rows, digest, jsonl
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)

@@ -3,7 +3,7 @@
 import math
 
 from parity_cli.readers.curves import read_curves
-from parity_cli.readers.local import LocalLocation, MemoryLocation
+from parity_cli.readers.stores.local import LocalLocation, MemoryLocation
 from tests.command import FIXTURES
 
 FORMATS = FIXTURES / "formats"

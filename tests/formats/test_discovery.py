@@ -8,7 +8,7 @@ import pytest
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.readers.curves import find_curves
-from parity_cli.readers.local import LocalLocation, MemoryLocation
+from parity_cli.readers.stores.local import LocalLocation, MemoryLocation
 from tests.formats.reading import FORMATS, points, read, write
 
 (EVENTS,) = (file.read_bytes() for file in (FORMATS / "same/tensorboard").iterdir())

@@ -224,6 +224,8 @@ def test_bounds_apply_to_l2_norms(tmp_path, rtol, verdict):
 
     assert compare_ops(a, b, rtol=rtol).verdict == verdict
     assert compare_ops(a, b, policy=policy).verdict == verdict
+    policy["rules"][0]["atol"] = 1e3  # a further bound of the rule must not replace it
+    assert compare_ops(a, b, policy=policy).verdict == verdict
 
 
 def test_the_suggested_bound_passes(baseline, tmp_path):

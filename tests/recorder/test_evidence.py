@@ -157,7 +157,7 @@ def test_a_resumed_run_starts_at_its_step(baseline, tmp_path, keeps_state, verdi
     optimizer = torch.optim.AdamW(model.parameters(), SETTINGS.learning_rate, eps=1e-6)
     for name, steps in (("before", [1]), ("after", [2, 3])):
         with Recorder(
-            tmp_path / name, model, optimizer, config=SETTINGS, start_step=steps[0]
+            tmp_path / name, model, optimizer, config=SETTINGS, first_step=steps[0]
         ) as rec:
             for step in steps:
                 rec.batch(batch := global_batch(SETTINGS, step))

@@ -5,7 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from parity_cli.readers.locate import locate
+from parity_cli.readers.stores.locate import locate
 from parity_cli.readers.tensors import read_tensors
 
 

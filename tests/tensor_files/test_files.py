@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 from parity_cli.model.errors import EvidenceError, UsageError
-from parity_cli.readers.locate import locate
+from parity_cli.readers.stores.locate import locate
 from parity_cli.readers.tensors import find_tensor_files, from_array, is_tensor_file
 from parity_cli.readers.tensors.dcp_metadata import Chunk, tile_exactly
 from tests.tensor_files.handmade import entry, tensor_operations, write_safetensors, write_torch_zip
@@ -297,7 +297,8 @@ def test_a_distributed_checkpoint_without_its_metadata_says_so(tmp_path):
 def test_searching_a_folder_loads_no_reader(tmp_path):
     (tmp_path / "events.out").write_bytes(bytes(100))
     program = (
-        "import sys; from parity_cli.readers import locate, tensors;"
+        "import sys; from parity_cli.readers import tensors;"
+        "from parity_cli.readers.stores import locate;"
         "tensors.find_tensor_files(locate.locate(sys.argv[1]));"
         "heavy = {'numpy', 'torch', 'fsspec', 'parity_cli.readers.tensors.archive'};"
         "print(*heavy.intersection(sys.modules))"

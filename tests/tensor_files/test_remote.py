@@ -19,9 +19,9 @@ from safetensors.numpy import save_file
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.urls import parse_url, without_credentials
 from parity_cli.readers import limits
-from parity_cli.readers.locate import locate
-from parity_cli.readers.recent import RecentRanges
-from parity_cli.readers.remote import ATTEMPTS
+from parity_cli.readers.stores.locate import locate
+from parity_cli.readers.stores.recent import RecentRanges
+from parity_cli.readers.stores.remote import ATTEMPTS
 from parity_cli.readers.text import read_text
 from tests.command import run_process
 from tests.tensor_files.loading import content, read
@@ -82,7 +82,7 @@ def impatient(monkeypatch):
 
 @pytest.fixture
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("parity_cli.readers.remote._FIRST_PAUSE", 0)
+    monkeypatch.setattr("parity_cli.readers.stores.remote._FIRST_PAUSE", 0)
 
 
 def measured(run):

@@ -22,7 +22,7 @@ from torch.distributed.checkpoint._extension import ZStandard
 from torch.distributed.checkpoint.filesystem import SerializationFormat
 
 from parity_cli.model.errors import EvidenceError, UsageError
-from parity_cli.readers.locate import locate
+from parity_cli.readers.stores.locate import locate
 from parity_cli.readers.tensors import from_array, read_inert_object
 from tests.tensor_files.loading import as_array, content, read, summary, torch_summary
 

@@ -21,7 +21,7 @@ from parity_cli.numerics.dtypes import decode
 from parity_cli.numerics.engine import Workers, measure_pairs
 from parity_cli.numerics.loading import load, reshape
 from parity_cli.numerics.request import Request
-from parity_cli.readers.local import MemoryLocation
+from parity_cli.readers.stores.local import MemoryLocation
 from parity_cli.readers.tensors import from_array
 from tests.command import run_process
 from tests.tensors.arrays import measure, sharded

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from parity_cli.api.options import Options
-from parity_cli.api.terms import load_terms
+from parity_cli.api.terms import load_terms, policy_source
 from parity_cli.capture.export import capturing, private, sizes
 from parity_cli.capture.export.capturing import Capture
 from parity_cli.capture.export.failures import Expectations
@@ -140,7 +140,7 @@ def _report(session: Session, capture: Capture) -> Report:
         verdict=result.verdict,
         baseline="eager",
         candidate=capture.label,
-        policy_source=terms.source if policy else None,
+        policy_source=policy_source(terms, session.options),
         policy=policy,
         checks=[result],
         first_divergence=session.divergence,

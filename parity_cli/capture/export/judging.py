@@ -7,11 +7,12 @@ import torch
 from msgspec.structs import replace
 
 from parity_cli.api.options import Options
-from parity_cli.api.tensor_engine import compare_sets, in_memory
+from parity_cli.api.tensors.engine import compare_sets, in_memory
 from parity_cli.capture.export.subject import GRADIENT
 from parity_cli.checks.tensors.evidence import Pair, SetPair
 from parity_cli.model.place import Stage
 from parity_cli.model.report import CheckResult
+from parity_cli.model.tensors import dtype_name
 from parity_cli.policy.rules import matches
 from parity_cli.policy.tensors import TensorLimit, each_element
 from parity_cli.policy.terms import Terms
@@ -31,7 +32,7 @@ _RELATIVE_BOUNDS = {
 
 
 def relative_bound(dtype: object) -> float | None:
-    return _RELATIVE_BOUNDS.get(str(dtype).removeprefix("torch."))
+    return _RELATIVE_BOUNDS.get(dtype_name(dtype))
 
 
 def _typical_size(value: Any) -> float:

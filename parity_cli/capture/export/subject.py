@@ -10,6 +10,7 @@ import torch
 from parity_cli.capture.determinism import capture_rng_state, restore_rng_state
 from parity_cli.capture.export import private
 from parity_cli.model.errors import UsageError
+from parity_cli.model.wording import without_addresses
 
 GRADIENT = "grad/"
 _PLAIN = (torch.Tensor, bool, int, float, complex, str, bytes)
@@ -132,7 +133,7 @@ def _leaves(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
             for key, item in vars(leaf).items():
                 yield from _leaves(f"{name}{path}.{key}", item, depth + 1)
         elif leaf is not None:
-            yield name + path, repr(leaf).partition(" at 0x")[0]
+            yield name + path, without_addresses(repr(leaf))
 
 
 def _gradients(outputs: dict[str, Any], sources: dict[str, torch.Tensor]) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from parity_cli.capture.recorder.modules import Model
 from parity_cli.model.errors import UsageError
 from parity_cli.model.ops import Entry, Kind, OpTensor
 from parity_cli.model.place import Stage
+from parity_cli.model.wording import without_addresses
 
 _RECORD_KEY = "parity"
 # DebugMode keeps shapes only in text, such as `dt$3: f32[8, 32]| S(0)`.
@@ -28,7 +29,6 @@ _TENSOR = re.compile(
     r"\b[df]?t(?:\$(?P<id>\d+))?: (?P<dtype>\w+)\[(?P<shape>[\d, ]*)\](?:\{.*?\})?"
     r"(?:\| (?P<placement>(?:_?[A-Z]\w*(?:\([^)]*\))?(?:\[\d+\])?)+))?"
 )
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 @contextmanager
@@ -133,7 +133,7 @@ def _fill_operator(entry: Entry, call: Any) -> None:
     inputs, outputs = _parse("args", given), _parse("out", call.output_str or "")
     entry.name = usage.name
     entry.kind = "subclass" if any(tensor.placement for tensor in inputs) else usage.kind
-    entry.arguments = _ADDRESS.sub("", _TENSOR.sub("t", given.removesuffix(")")))
+    entry.arguments = without_addresses(_TENSOR.sub("t", given.removesuffix(")")))
     if entry.kind == "view":
         for view in outputs:
             view.layout = entry.arguments

@@ -13,11 +13,12 @@ from parity_cli.capture.ops.memory import Memory, storage_of
 from parity_cli.capture.ops.recall import Recall
 from parity_cli.capture.ops.roles import Role, Usage
 from parity_cli.capture.ops.sites import Sites
-from parity_cli.capture.ops.tensors import dtype_name, measure_number
+from parity_cli.capture.ops.tensors import measure_number
 from parity_cli.capture.ops.timeline import Timeline
 from parity_cli.capture.recorder.modules import Model, joined, modules_of
 from parity_cli.model.ops import Entry, Kind, OpTensor
 from parity_cli.model.place import Stage
+from parity_cli.model.tensors import dtype_name
 from parity_cli.model.wording import some
 from parity_cli.policy.rules import matches
 
@@ -50,7 +51,7 @@ def _flatten(path: str, value: Any) -> list[tuple[str, Any]]:
 def _text(value: Any) -> str:
     """Never an address, which would differ between runs."""
     if isinstance(value, _SELF_DESCRIBING) or value is None:
-        return str(value).removeprefix("torch.")
+        return dtype_name(value)
     if isinstance(value, _SEQUENCES):
         return f"[{some([_text(item) for item in value], 8)}]"
     if isinstance(value, torch.ScriptObject):

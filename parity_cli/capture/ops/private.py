@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import torch
 
 from parity_cli.model.errors import UsageError
+from parity_cli.model.tensors import dtype_name
 
 Result = TypeVar("Result")
 
@@ -217,4 +218,4 @@ def debug_mode_hooks(before: Callable[..., Any], after: Callable[..., Any]) -> A
 def dtype_names() -> dict[str, str]:
     """From DebugMode's abbreviations, such as f32."""
     known = _optional("torch.utils._dtype_abbrs", "dtype_abbrs") or {}
-    return {short: str(dtype).removeprefix("torch.") for dtype, short in known.items()}
+    return {short: dtype_name(dtype) for dtype, short in known.items()}

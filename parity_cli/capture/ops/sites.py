@@ -19,6 +19,7 @@ import torch
 
 from parity_cli.capture.ops import private
 from parity_cli.capture.recorder.modules import Model, modules_of
+from parity_cli.model.names import WRAPPER_ATTRIBUTES
 
 _CAPTURE = os.path.dirname(os.path.dirname(__file__))
 _PARITY = os.path.dirname(_CAPTURE) + os.sep
@@ -27,7 +28,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 # These run the user's model. Other code of parity only does tensor work of its own.
 _DRIVERS = tuple(os.path.join(_CAPTURE, folder, "") for folder in ("ops", "export"))
 _HARNESS = os.path.join(_CAPTURE, "export", "subject.py")  # it does both
-_NOT_A_NAME = re.compile(r"getattr|_modules|_orig_mod|_\w+_wrapped_module")
+_NOT_A_NAME = ("getattr", "_modules", *WRAPPER_ATTRIBUTES)
 
 
 class _Code(Enum):
@@ -190,4 +191,4 @@ def _node_origin(graph: Any, line: int) -> tuple[str | None, str | None]:
 def dotted_path(written: str) -> str:
     """`layers.0` from any of torch's spellings, such as `L['self']._modules['layers'][0]`."""
     words = re.findall(r"\w+", re.sub(r"^(getattr\()*[LG]\['\w+'\]", "", written))
-    return ".".join(word for word in words if not _NOT_A_NAME.fullmatch(word))
+    return ".".join(word for word in words if word not in _NOT_A_NAME)

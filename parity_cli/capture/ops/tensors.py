@@ -1,7 +1,7 @@
 """The digest and summary of a tensor's values."""
 
 import math
-from functools import cache, lru_cache
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,11 +18,6 @@ _WHOLE = np.zeros(1, np.int64)
 _EXACT_IN_FLOAT64 = 2**53
 # What `survey` reads as it is. uint16 stands for the bits of bfloat16.
 _IN_PLACE = {torch.float32: "f4", torch.float64: "f8", torch.bfloat16: "u2"}
-
-
-@cache
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def measure(tensor: torch.Tensor, record: OpTensor, *, plain: bool = False) -> None:

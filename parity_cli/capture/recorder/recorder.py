@@ -30,6 +30,7 @@ from parity_cli.model.errors import UsageError
 from parity_cli.model.probes import BUFFER_AFTER
 from parity_cli.model.recording import Recording
 from parity_cli.numerics.sketch import BUCKETS
+from parity_cli.readers.layouts import LOAD, SAVE
 
 if TYPE_CHECKING:
     from parity_cli.capture.ops.tracer import OpTracer
@@ -54,7 +55,7 @@ class Recorder:
         steps: The steps to probe: numbers, or a test of the number. Curves cover every step.
         stages: The stages to probe. `()` records curves only.
         names: Globs for the parameters and modules to probe.
-        start_step: The number of the first step; one more than the checkpoint's, after a resume.
+        first_step: The number of the first step; one more than the checkpoint's, after a resume.
         reduce: How the ranks' losses combine over the data group.
         data_group: The process group or mesh whose ranks hold distinct samples. Default: all.
         group: The process group of the whole run, if that is not the world.
@@ -78,7 +79,7 @@ class Recorder:
         steps: Steps | None = None,
         stages: str | Iterable[str] | None = None,
         names: str | Iterable[str] | None = None,
-        start_step: int = 1,
+        first_step: int = 1,
         reduce: Reduce = "mean",
         data_group: Any = None,
         group: Any = None,
@@ -95,7 +96,7 @@ class Recorder:
             raise UsageError(f"reduce must be 'mean', 'sum' or 'none', not {reduce!r}")
         seed, epsilon = control_asked_for(control, control_precision)
         self.path = Path(path).absolute()
-        self.current_step = start_step  # the one that the next `step()` ends
+        self.current_step = first_step  # the one that the next `step()` ends
         self._model, self._exact_up_to = model, exact_up_to
         self._optimizers = _unwrapped(optimizer)
         self._selection = Selection.of(steps, stages, names)
@@ -173,11 +174,11 @@ class Recorder:
 
     def before_save(self, checkpoint: str | os.PathLike[str]) -> None:
         """Record how the model and optimizer are laid out, as `checkpoint` is about to be saved."""
-        self._record_layouts("before_save", checkpoint)
+        self._record_layouts(SAVE, checkpoint)
 
     def after_load(self, checkpoint: str | os.PathLike[str]) -> None:
         """Record how the model and optimizer are laid out, now that `checkpoint` was loaded."""
-        self._record_layouts("after_load", checkpoint)
+        self._record_layouts(LOAD, checkpoint)
 
     def close(self, *, complete: bool = True) -> None:
         """Remove all hooks. Until then, and unless `complete`, the run can never pass."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from parity_cli.model import probes
 from parity_cli.model.errors import UsageError, suggest
+from parity_cli.model.names import as_names
 from parity_cli.policy.rules import matches
 
 Steps = int | Iterable[int] | Callable[[int], bool]
@@ -35,10 +36,6 @@ def step_filter(steps: Steps) -> Callable[[int], bool]:
     return chosen.__contains__
 
 
-def _words(given: str | Iterable[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
-
-
 @dataclass(frozen=True)
 class Selection:
     has_step: Callable[[int], bool]
@@ -52,14 +49,14 @@ class Selection:
         stages: str | Iterable[str] | None,
         names: str | Iterable[str] | None,
     ) -> "Selection":
-        wanted = _words(STAGES if stages is None else stages)
+        wanted = as_names(STAGES if stages is None else stages)
         for stage in wanted:
             if stage not in STAGES:
                 raise UsageError(f"{stage!r} is not a stage. {suggest(stage, STAGES)}")
         return cls(
             step_filter(True if steps is None else steps),
             [stage for stage in STAGES if stage in wanted],
-            _words(names or ()),
+            list(as_names(names or ())),
         )
 
     def stages_at(self, step: int) -> list[str]:

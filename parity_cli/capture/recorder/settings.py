@@ -17,6 +17,7 @@ from parity_cli.capture.recorder.shards import layout_of
 from parity_cli.model.errors import UsageError
 from parity_cli.model.recording import OptimizerSettings
 from parity_cli.model.version import VERSION
+from parity_cli.model.wording import without_addresses
 from parity_cli.policy.config_keys import is_secret
 
 _LIBRARIES = ("numpy", "torch", "triton", "transformers", "accelerate", "lightning", "deepspeed")
@@ -53,7 +54,7 @@ def plain(value: Any) -> Any:
         return sorted(map(plain, value), key=repr)
     if isinstance(value, Sequence):
         return list(map(plain, value))
-    return plain(re.sub(r" at 0x[0-9a-f]+", "", str(value)))
+    return plain(without_addresses(str(value)))
 
 
 def _is_secret(key: str, value: object) -> bool:

@@ -10,10 +10,9 @@ from msgspec.structs import replace
 from parity_cli.capture.recorder.files import CONFIG, PROBES, RunFiles
 from parity_cli.capture.recorder.joining import probe_rows
 from parity_cli.capture.recorder.reports import RankReport, Reduce, step_rows
+from parity_cli.model.configs import RECORDED_LAYOUT
 from parity_cli.model.recording import Recording
 from parity_cli.readers.case import METRICS
-
-LAYOUT_KEY = "parallel_layout"
 
 
 class Writer:
@@ -55,4 +54,4 @@ class Writer:
             self._write_config()
 
     def _write_config(self) -> None:
-        self.files.write(CONFIG, self._config | {LAYOUT_KEY: self._layout})
+        self.files.write(CONFIG, self._config | {RECORDED_LAYOUT: self._layout})

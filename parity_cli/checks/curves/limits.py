@@ -1,7 +1,6 @@
 """The limit on one curve, from the first source that sets one."""
 
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from parity_cli.model.run_curves import (
     Values,
 )
 from parity_cli.policy.terms import Terms
-from parity_cli.policy.tolerance import EXACT, Tolerance
+from parity_cli.policy.tolerance import EXACT, AllOf, Tolerance
 
 _SCHEDULE = Tolerance(source="both runs must follow one schedule")
 
@@ -43,30 +42,27 @@ def limit_on(curve: AlignedCurve, pair: Pair, terms: Terms, *, strict: bool) -> 
                 return None
             allowed = band.allowed + curve.rounding
             return Limit(band.limit, allowed, gap <= allowed, measured=True)
-    tolerances = tolerances or [_accepted(pair, terms)]
-    scale = np.abs(curve.baseline)
-    within = reduce(np.logical_and, (tolerance.allows(gap, scale) for tolerance in tolerances))
-    allowed = reduce(np.minimum, (tolerance.allowance(scale) for tolerance in tolerances))
+    bounds, scale = AllOf(tolerances or (_accepted(pair, terms),)), np.abs(curve.baseline)
     return Limit(
-        " and ".join(map(str, tolerances)),
-        np.maximum(allowed, curve.rounding),
-        within | (gap <= curve.rounding),
-        declared=tolerances[0] is not EXACT,
+        str(bounds),
+        np.maximum(bounds.allowance(scale), curve.rounding),
+        bounds.allows(gap, scale) | (gap <= curve.rounding),
+        declared=bounds.tolerances[0] is not EXACT,
     )
 
 
-def _declared(pair: Pair, terms: Terms, *, strict: bool) -> list[Tolerance]:
+def _declared(pair: Pair, terms: Terms, *, strict: bool) -> tuple[Tolerance, ...]:
     """What the flags or a rule say, if anything."""
     # Case evidence stores its rates in full, so a bound meant for noisy values is not for them.
     by_name_only = strict and pair.role == LR
     if terms.quick is not None and not by_name_only:
-        return [terms.quick]
+        return (terms.quick,)
     for rule in terms.policy.rules:
         if any(rule.applies("curves", name) for name in pair.names) and (
             rule.match.startswith(LR) or not by_name_only
         ):
-            return list(rule.tolerances(terms.rule_source(rule)))
-    return [_SCHEDULE] if by_name_only else []
+            return rule.tolerances(terms.rule_source(rule))
+    return (_SCHEDULE,) if by_name_only else ()
 
 
 def _accepted(pair: Pair, terms: Terms) -> Tolerance:

@@ -10,6 +10,7 @@ from parity_cli.checks.ops.align import align
 from parity_cli.checks.ops.outline import Outline, selection
 from parity_cli.checks.ops.scan import Scan
 from parity_cli.checks.ops.values import ValueJudge
+from parity_cli.checks.wording import MEASURE_NOISE, passing_bounds
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.exhibits import OperatorContext
 from parity_cli.model.finding import Finding, blocked, unreadable
@@ -17,7 +18,7 @@ from parity_cli.model.ops import OpTrace
 from parity_cli.model.place import Place
 from parity_cli.model.report import CheckResult, NotChecked, conclude
 from parity_cli.model.verdict import Verdict
-from parity_cli.model.wording import count, round_up, some
+from parity_cli.model.wording import count, some
 from parity_cli.policy.terms import Terms
 
 _SAME_RECORDING = "record both runs in the same way"
@@ -113,14 +114,12 @@ class _Comparison:
         if self.terms.after_inputs_part(found.step):
             step = self.terms.inputs_part_at
             found.details["next"] = f"give both runs the same inputs; they part at step {step}"
-            return replace(found, verdict=Verdict.BLOCKED)
+            return replace(found, verdict=Verdict.BLOCKED, code="drift_after_inputs")
         judge = self.judge
         if "limit" in found.details and judge.bounds_would_pass and self.terms.noise is None:
-            bounds = {"--rtol": judge.passing_rtol, "--atol": judge.passing_atol}
-            passing = [f"{flag} {round_up(x)}" for flag, x in bounds.items() if 0 < x < 1e300]
-            advice = found.details.pop("next", "measure a fair limit with --control")
-            if passing:
-                found.details["passes"] = "the paired values, with " + " or ".join(passing)
+            advice = found.details.pop("next", MEASURE_NOISE)
+            if passing := passing_bounds(rtol=judge.passing_rtol, atol=judge.passing_atol):
+                found.details["passes"] = f"the paired values, with {passing}"
             found.details["next"] = advice
         return found
 

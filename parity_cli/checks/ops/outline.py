@@ -25,7 +25,7 @@ def selection(terms: Terms) -> Selection:
             ignores(entry.full_name) or ignores(entry.name) or ignores(entry.module)
         )
 
-    return selects if terms.ignore or terms.policy.ignore else lambda e: e.kind not in left_out
+    return selects if terms.ignored_globs else lambda e: e.kind not in left_out
 
 
 @dataclass

@@ -11,7 +11,7 @@ from parity_cli.model.wording import apart
 from parity_cli.policy.noise import TensorGap
 from parity_cli.policy.rules import Rule
 from parity_cli.policy.terms import Terms
-from parity_cli.policy.tolerance import EXACT, Tolerance
+from parity_cli.policy.tolerance import EXACT, AllOf, Tolerance
 
 _ROUNDING = 1e-5  # relative, in L2
 _unpack_sketch = struct.Struct(f"<{SKETCH_LENGTH}d").unpack
@@ -35,6 +35,7 @@ class Mismatch:
 
 
 Judgement = Agreement | Mismatch
+Bounds = Tolerance | AllOf
 
 
 def estimate_gap(baseline: Summary, candidate: Summary, elements: int) -> float:
@@ -69,7 +70,7 @@ class ValueJudge:
         self._terms = terms
         self._policy = terms.policy.ops
         self._occurrences: Counter[tuple[int, str, int, str]] = Counter()
-        self._tolerances: dict[str, Tolerance | None] = {}
+        self._tolerances: dict[str, Bounds | None] = {}
         self.uses_noise = terms.noise is not None
         self.limits: dict[str, None] = {}
         # The bounds that would admit every difference that was seen.
@@ -125,13 +126,13 @@ class ValueJudge:
     def has_met(self, rule: Rule) -> bool:
         return any(rule.applies("ops", name) for name in self._tolerances)
 
-    def _tolerance(self, entry: Entry) -> Tolerance | None:
+    def _tolerance(self, entry: Entry) -> Bounds | None:
         name = entry.full_name
         if name not in self._tolerances:
-            tolerance = self._terms.quick
+            tolerance: Bounds | None = self._terms.quick
             rule = self._terms.rule_for("ops", name)
             if rule is not None:
-                tolerance = _rule_tolerance(rule, self._terms.rule_source(rule))
+                tolerance = AllOf(rule.tolerances(self._terms.rule_source(rule)))
             self._tolerances[name] = tolerance
             if tolerance is not None or self._terms.noise is None:
                 self.limits[_limit_text(tolerance or EXACT)] = None
@@ -147,7 +148,7 @@ class ValueJudge:
         self,
         baseline: tuple[OpTensor, ...],
         candidate: tuple[OpTensor, ...],
-        tolerance: Tolerance | None,
+        tolerance: Bounds | None,
         noise_key: "_NoiseKey | None",
     ) -> Judgement:
         worst = Agreement.UNDEFINED
@@ -165,7 +166,7 @@ class ValueJudge:
         self,
         baseline: OpTensor,
         candidate: OpTensor,
-        tolerance: Tolerance | None,
+        tolerance: Bounds | None,
         noise_key: "_NoiseKey | None",
     ) -> Judgement:
         if problem := self._unbounded_problem(baseline, candidate):
@@ -211,7 +212,7 @@ class ValueJudge:
         candidate: OpTensor,
         gap: float,
         norm: float,
-        tolerance: Tolerance,
+        tolerance: Bounds,
     ) -> Judgement:
         if not _is_inexact(baseline.dtype):
             return Mismatch(baseline, candidate, f"{baseline.dtype} values differ")
@@ -225,7 +226,7 @@ class ValueJudge:
         return Mismatch(baseline, candidate, problem, _limit_text(tolerance))
 
     def _without_digests(
-        self, baseline: OpTensor, candidate: OpTensor, tolerance: Tolerance | None
+        self, baseline: OpTensor, candidate: OpTensor, tolerance: Bounds | None
     ) -> Judgement:
         skipped = (baseline.skipped, candidate.skipped)
         if "undefined" in skipped:
@@ -265,14 +266,5 @@ class _NoiseKey:
         )
 
 
-def _rule_tolerance(rule: Rule, source: str) -> Tolerance:
-    if rule.atol is None and rule.rtol is None:
-        labels = ("max_abs", "rel_l2")
-        return Tolerance(
-            atol=rule.max_abs, rtol=rule.rel_l2, combination="all", source=source, labels=labels
-        )
-    return Tolerance(atol=rule.atol, rtol=rule.rtol, source=source)
-
-
-def _limit_text(tolerance: Tolerance) -> str:
+def _limit_text(tolerance: Bounds) -> str:
     return str(tolerance) if tolerance.exact else f"{tolerance}, on L2 norms estimated by sketches"

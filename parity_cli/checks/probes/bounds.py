@@ -2,25 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 from parity_cli.checks.probes.measure import Gap, Mode
 from parity_cli.model.numbers import relative_to
 from parity_cli.model.probes import Summary
 from parity_cli.policy.terms import Terms
-from parity_cli.policy.tolerance import SMALLEST_SCALE, Tolerance
+from parity_cli.policy.tolerance import SMALLEST_SCALE, AllOf, Tolerance
 
 
 @dataclass(frozen=True)
-class Bounds:
-    """Tolerances that must all hold."""
-
-    tolerances: tuple[Tolerance, ...]
+class Bounds(AllOf):
     yields_to_noise: bool = False
-
-    @cached_property
-    def exact(self) -> bool:
-        return any(tolerance.exact for tolerance in self.tolerances)
 
     def judge(self, gap: Gap, baseline: Summary, candidate: Summary) -> tuple[bool, float]:
         """Whether the gap is allowed, and its size as a multiple of the limit."""
@@ -37,9 +29,6 @@ class Bounds:
                 ratio = relative_to(gap.distance, tolerance.allowance(gap.scale))
             within, over_limit = within and allowed, max(over_limit, ratio)
         return within, over_limit
-
-    def __str__(self) -> str:
-        return " and ".join(map(str, self.tolerances))
 
 
 def spelt_for(glob: str, stage: str, name: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
-from parity_cli.model.wording import count
+from parity_cli.model.wording import count, without_addresses
 from parity_cli.readers import limits
 from parity_cli.readers.text import decode, line_blocks, utf8_blocks
 
@@ -18,7 +18,6 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Two spaces, then the name padded with dots. A name of 48 letters or more gets none.
 _ARGUMENT = re.compile(r"(?:^ *|  )(?:(\w+) \.+|(\w{48,}) ?)(?: (.*))?$")
 _LITERAL = re.compile(r"[\[({].*|True|False|None")
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+>")
 
 
 def has_arguments(file: Location) -> bool:
@@ -80,7 +79,7 @@ def _blocks(file: Location) -> Iterator[list[tuple[int, str]]]:
 
 def _value(text: str) -> Any:
     """Python printed it with `str`, so only containers have quotes."""
-    text = _ADDRESS.sub(">", text.strip())
+    text = without_addresses(text.strip())
     try:
         if _LITERAL.fullmatch(text):
             with warnings.catch_warnings(action="ignore"):

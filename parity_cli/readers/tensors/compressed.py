@@ -10,7 +10,7 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import ByteSource
 from parity_cli.readers import limits
 from parity_cli.readers.damage import ended_early
-from parity_cli.readers.stream import SourceStream
+from parity_cli.readers.stores.stream import SourceStream
 from parity_cli.readers.tensors.pieces import damaged
 from parity_cli.readers.tensors.ranges import Window
 

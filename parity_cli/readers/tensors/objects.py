@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from parity_cli.model.tensors import DTYPE_BITS, StoredTensor
-from parity_cli.readers.local import MemoryLocation
+from parity_cli.readers.stores.local import MemoryLocation
 from parity_cli.readers.tensors.archive import Extent
 from parity_cli.readers.tensors.npy import Array
 from parity_cli.readers.tensors.pieces import as_shape, damaged

@@ -7,7 +7,7 @@ from typing import Any
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.readers import limits
-from parity_cli.readers.local import MemoryLocation
+from parity_cli.readers.stores.local import MemoryLocation
 from parity_cli.readers.tensors.contents import LONE_NAME, Contents
 from parity_cli.readers.tensors.objects import SCALARS, fields_of, interpret
 from parity_cli.readers.tensors.pieces import one_piece

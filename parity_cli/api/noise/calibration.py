@@ -13,7 +13,7 @@ from parity_cli.api.options import Options
 from parity_cli.api.terms import load_terms
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.source import Location
-from parity_cli.readers.locate import Argument, locate
+from parity_cli.readers.stores.locate import Argument, locate
 from parity_cli.reports.destinations import write_output
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def calibrate(
 
     Raises EvidenceError, and writes nothing, if no control is fit to set limits.
     """
-    from parity_cli.api.controls import measure_controls
+    from parity_cli.api.noise.controls import measure_controls
     from parity_cli.checks.noise.account import MAKE_CONTROLS
     from parity_cli.readers.noise_file import noise_file_text
 
@@ -72,7 +72,7 @@ def attach_noise(job: Job, check: str | None) -> Job:
 
         return replace(job, noise=read_noise_file(locate(options.noise, "noise file")))
     if options.control:
-        from parity_cli.api.controls import measure_controls
+        from parity_cli.api.noise.controls import measure_controls
 
         return replace(job, noise=measure_controls(job, check))
     return job
@@ -82,7 +82,7 @@ def run_against_noise(kind: EvidenceKind, job: Job, check: str) -> Outcome:
     """Run one check, with its limits from the job's calibration where there is one."""
     if job.noise is None:
         return kind.run(job)
-    from parity_cli.api.fingerprints import baseline_fingerprints
+    from parity_cli.api.noise.fingerprints import baseline_fingerprints
     from parity_cli.checks.noise.account import with_account
     from parity_cli.checks.noise.judge import Judge
 

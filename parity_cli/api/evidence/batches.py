@@ -139,7 +139,7 @@ def _no_stream(side: Side) -> EvidenceError:
 
 
 def _hashes(job: Job, side: Side, role: str) -> BatchStream:
-    from parity_cli.api.curves import load_run
+    from parity_cli.api.evidence.curves import load_run
 
     curves = load_run(side, job.options, role)
     if curves.rows is None:

@@ -17,7 +17,7 @@ from fsspec.implementations.http import HTTPFileSystem
 
 from parity_cli.model.urls import Url
 from parity_cli.readers import limits
-from parity_cli.readers.drivers import ABSENT, FOLDER, Entry, Refusal
+from parity_cli.readers.stores.drivers import ABSENT, FOLDER, Entry, Refusal
 
 Result = TypeVar("Result")
 _LINK = re.compile(r"""<a\s[^<>]*?href=["']([^"'<>]+)""", re.IGNORECASE)

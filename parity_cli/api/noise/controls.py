@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import msgspec
 
-from parity_cli.api.curves import inputs_part_at
-from parity_cli.api.fingerprints import baseline_fingerprints
+from parity_cli.api.evidence.curves import inputs_part_at
 from parity_cli.api.job import Job, Side
+from parity_cli.api.noise.fingerprints import baseline_fingerprints
 from parity_cli.api.runner import evidence_kind
 from parity_cli.checks.noise.measuring import Control, NoteTaker
 from parity_cli.checks.noise.screening import screened
@@ -15,7 +15,7 @@ from parity_cli.model.calibration import Calibration
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import unreadable
 from parity_cli.model.source import Location
-from parity_cli.readers.locate import locate
+from parity_cli.readers.stores.locate import locate
 
 NUMERIC_CHECKS = ("curves", "probes", "checkpoints", "tensors", "ops")
 

@@ -1,8 +1,8 @@
 """`--envelope`: the runs have different seeds, so only their loss can be compared."""
 
-from parity_cli.api.controls import control_locations
-from parity_cli.api.curves import loss_curve
+from parity_cli.api.evidence.curves import loss_curve
 from parity_cli.api.job import Job, Outcome, Side
+from parity_cli.api.noise.controls import control_locations
 from parity_cli.api.options import CHECK_NAMES
 from parity_cli.checks.noise.envelope import compare_envelope
 from parity_cli.model.errors import EvidenceError, UsageError

@@ -17,7 +17,7 @@ from parity_cli.policy.gates import Gate, Named, entry_for
 from parity_cli.policy.tensors import TensorLimit
 from parity_cli.policy.terms import Terms
 from parity_cli.policy.tolerance import EXACT
-from parity_cli.readers.locate import Argument, locate
+from parity_cli.readers.stores.locate import Argument, locate
 
 UNGATED = TensorLimit(source="no gate")
 

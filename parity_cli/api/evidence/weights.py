@@ -4,8 +4,8 @@ from typing import Any
 
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
-from parity_cli.api.tensor_files import compare_matches, describe_items, run_alone
-from parity_cli.api.tensor_matching import NESTED, match_sides, presence_of
+from parity_cli.api.tensors.files import compare_matches, describe_items, run_alone
+from parity_cli.api.tensors.matching import NESTED, match_sides, presence_of
 from parity_cli.readers.tensors import find_tensor_files
 
 _CHECK = "checkpoints"

@@ -27,7 +27,7 @@ def run(job: Job) -> Outcome:
     pairs, findings = _pair_ranks(job)
     options, renames = job.options, job.terms.policy.renames
     if options.steps or options.step_offset or options.rename or renames:
-        from parity_cli.api.op_views import viewed
+        from parity_cli.api.evidence.op_views import viewed
 
         pairs = {rank: viewed(*pair, options, renames) for rank, pair in pairs.items()}
     result = compare_traces(pairs, _terms(job), findings)
@@ -43,7 +43,7 @@ def run(job: Job) -> Outcome:
 def describe(side: Side, options: Options) -> dict[str, Any]:
     if not side.load(find_traces):
         return {}
-    from parity_cli.api.op_tree import describe_trace
+    from parity_cli.api.evidence.op_tree import describe_trace
 
     traces, unopened = side.load(open_traces)
     problems = list(unopened)

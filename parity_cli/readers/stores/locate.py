@@ -10,7 +10,7 @@ from parity_cli.model.errors import UsageError
 from parity_cli.model.source import Location
 from parity_cli.model.urls import Url, parse_url, without_credentials
 from parity_cli.readers.limits import DOCUMENT_BYTES
-from parity_cli.readers.local import LocalLocation, MemoryLocation
+from parity_cli.readers.stores.local import LocalLocation, MemoryLocation
 
 Argument = str | os.PathLike[str] | Location
 
@@ -24,7 +24,7 @@ def _drain(label: str, stream: BinaryIO) -> Location:
 
 
 def _locate_remote(url: Url, role: str) -> Location:
-    from parity_cli.readers.remote import RemoteLocation
+    from parity_cli.readers.stores.remote import RemoteLocation
 
     location = RemoteLocation.at(url)
     if not location.is_dir() and not location.is_file():

@@ -21,7 +21,7 @@ from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.source import Location
 from parity_cli.model.urls import Url
 from parity_cli.readers.damage import ended_early
-from parity_cli.readers.drivers import (
+from parity_cli.readers.stores.drivers import (
     ABSENT,
     FOLDER,
     WEB_SCHEMES,
@@ -31,8 +31,8 @@ from parity_cli.readers.drivers import (
     connect,
     explain,
 )
-from parity_cli.readers.recent import RecentRanges
-from parity_cli.readers.stream import SourceStream
+from parity_cli.readers.stores.recent import RecentRanges
+from parity_cli.readers.stores.stream import SourceStream
 
 Result = TypeVar("Result")
 TIMEOUT_VARIABLE = "PARITY_REMOTE_TIMEOUT"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from parity_cli.api.job import Job, Outcome, Side
-from parity_cli.api.tensor_matching import Match, match_sides, presence_of
+from parity_cli.api.tensors.matching import Match, match_sides, presence_of
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked, unreadable
 from parity_cli.model.report import NotChecked
@@ -46,7 +46,7 @@ def compare_matches(
     not_checked: dict[str, str],
     limit_of: "LimitOf | None" = None,
 ) -> Outcome:
-    from parity_cli.api.tensor_engine import compare_sets
+    from parity_cli.api.tensors.engine import compare_sets
     from parity_cli.checks.tensors.evidence import SetPair
 
     sets, findings, notes = [], [], []

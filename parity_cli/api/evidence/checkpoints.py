@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
-from parity_cli.api import layouts, weights
+from parity_cli.api.evidence import layouts, weights
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
 from parity_cli.model.errors import EvidenceError

@@ -65,7 +65,7 @@ def explain(error: BaseException) -> Refusal:
 def connect(root: Url, timeout: float) -> Driver:
     try:
         if root.scheme in WEB_SCHEMES:
-            from parity_cli.readers.web import WebDriver
+            from parity_cli.readers.stores.web import WebDriver
 
             return WebDriver(timeout)
         return FileSystemDriver(root, timeout)

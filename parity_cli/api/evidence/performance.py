@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from parity_cli.api.curves import load_run
+from parity_cli.api.evidence.curves import load_run
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
 from parity_cli.model.errors import EvidenceError

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
-from parity_cli.api.tensor_files import compare_matches, describe_items, run_alone
-from parity_cli.api.tensor_matching import match_sides, presence_of
+from parity_cli.api.tensors.files import compare_matches, describe_items, run_alone
+from parity_cli.api.tensors.matching import match_sides, presence_of
 from parity_cli.readers.tensors import find_tensor_files
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ def presence(job: Job) -> tuple[bool, bool]:
 def run(job: Job) -> Outcome:
     if job.options.gates is None:
         return _run(job)
-    from parity_cli.api.gated import run_gated
+    from parity_cli.api.tensors.gated import run_gated
 
     return run_gated(job, job.options.gates, lambda limit_of: _run(job, limit_of))
 

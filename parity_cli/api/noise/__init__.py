@@ -1,0 +1,1 @@
+"""Control runs: measuring them, and running a check against their noise."""

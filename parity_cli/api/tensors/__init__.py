@@ -1,0 +1,1 @@
+"""What the checks on whole tensors share: matching files, the engine and gates."""

@@ -1,0 +1,1 @@
+"""Where bytes come from: disks, pipes, object stores and web servers."""
