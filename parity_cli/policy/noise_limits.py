@@ -84,8 +84,12 @@ def _limit(context: InContext, controls: int, policy: NoisePolicy) -> NoiseLimit
     noise, peers = context.noise, context.peers
     margin = margin_for(peers.level, controls, policy)
     multiplier = policy.multiplier or margin.multiplier * _scatter(noise)
+    peer_size = peers.rms * math.sqrt(noise.elements)
     if noise.integer or not noise.norm:
-        return NoiseLimit(noise=noise, error=multiplier * noise.error)
+        # An update of zero may be one that its weight was too coarse to take.
+        error = max(multiplier * noise.error, _ROUNDINGS * context.rounding)
+        gross_error = _GROSS * max(error, peer_size) if noise.error else error
+        return NoiseLimit(noise=noise, error=error, gross_error=gross_error)
     floor = margin.floor
     if not noise.error and noise.elements >= _MANY_ELEMENTS and policy.floor is None:
         floor = min(floor, FLOAT32_FLOOR)  # a constant, such as an input or a buffer
@@ -104,7 +108,7 @@ def _limit(context: InContext, controls: int, policy: NoisePolicy) -> NoiseLimit
         error=error,
         bias=_bias_limit(context, multiplier, floor),
         max_abs=max_abs,
-        gross_error=_GROSS * max(error, peers.rms * math.sqrt(noise.elements)),
+        gross_error=_GROSS * max(error, peer_size),
     )
 
 

@@ -4,6 +4,12 @@ import numpy as np
 import pytest
 
 from parity_cli import Verdict
+from parity_cli.model.calibration import TensorNoise
+from parity_cli.model.place import Stage
+from parity_cli.model.probes import UPDATE, WEIGHT_AFTER
+from parity_cli.policy.calibration import NoisePolicy
+from parity_cli.policy.noise import TensorGap
+from parity_cli.policy.noise_limits import tensor_limits
 from tests.noise.runs import COARSE, FINE, STEPS, Study, codes_of, notes_of
 
 WEIGHT = "layers.2.weight"
@@ -114,6 +120,19 @@ def test_weights_that_are_all_noise_are_blocked(tmp_path):
     report = Study(tmp_path, COARSE, scatter).compare()
 
     assert (report.verdict, codes_of(report)) == (Verdict.BLOCKED, {"too_noisy"})
+
+
+@pytest.mark.parametrize("update_norm", [0.0, 1e-3])
+@pytest.mark.parametrize(("error", "within"), [(2.0**-23, True), (1e-5, False)])
+def test_an_update_may_differ_by_the_last_digit_of_its_weight(update_norm, error, within):
+    place = {"name": "w", "step": 1, "stage": Stage.OPTIMIZER, "elements": 64}
+    weight = TensorNoise(check="probes", group=WEIGHT_AFTER, norm=8.0, error=1e-6, **place)
+    update = TensorNoise(check="probes", group=UPDATE, norm=update_norm, error=0.0, **place)
+
+    limit = tensor_limits([weight, update], 3, NoisePolicy())[update.key]
+
+    gap = TensorGap(group=UPDATE, norm=update_norm, error=error, **place)
+    assert (limit.excess(gap).ratio <= 1) == within
 
 
 def loss_off(step, by):
