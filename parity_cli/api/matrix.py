@@ -26,12 +26,12 @@ _TIERS: dict[str | None, Topology] = {"same_topology": "same", "cross_topology":
 _TOPOLOGY_DEFAULTS = {"tp": 1, "cp": 1, "ep": 1, "fsdp": 1, "sequence_parallel": False}
 
 
-def compare_matrix(output: Argument, **options: Any) -> Report:
+def compare_matrix(path: Argument, **options: Any) -> Report:
     """Compare every case with the baseline, under the manifest's tolerances or `policy`."""
     given = Options(**options)
     if given.topology is not None or given.resume:
         raise UsageError("Each case names its own topology and says whether it is a resume.")
-    folder = locate(output, "validation output")
+    folder = locate(path, "validation output")
     manifest = folder / matrix.MANIFEST
     chosen = (
         replace(given, policy=manifest) if given.policy is None and manifest.is_file() else given
@@ -39,11 +39,7 @@ def compare_matrix(output: Argument, **options: Any) -> Report:
     terms = load_terms(chosen)
     problems: list[EvidenceError] = []
     records = _case_records(folder, problems)
-    try:
-        launches = matrix.read_launches(folder)
-    except EvidenceError as error:
-        launches = []
-        problems.append(error)
+    launches = _launches(folder, problems)
     baseline = Side(folder / f"cases/{BASELINE}")
     reference = next((record for record in records if record.name == BASELINE), None)
     cases = [
@@ -72,13 +68,21 @@ def compare_matrix(output: Argument, **options: Any) -> Report:
     )
 
 
-def _case_records(output: Location, problems: list[EvidenceError]) -> list[CaseRecord]:
+def _case_records(folder: Location, problems: list[EvidenceError]) -> list[CaseRecord]:
     """Without the list a lost case would go unseen, so that is BLOCKED whatever the others say."""
     try:
-        return matrix.read_cases(output)
+        return matrix.read_cases(folder)
     except EvidenceError as error:
         problems.append(error)
-    return [case for case in map(matrix.case_in, matrix.case_folders(output)) if case is not None]
+    return [case for case in map(matrix.case_in, matrix.case_folders(folder)) if case is not None]
+
+
+def _launches(folder: Location, problems: list[EvidenceError]) -> list[Launch]:
+    try:
+        return matrix.read_launches(folder)
+    except EvidenceError as error:
+        problems.append(error)
+        return []
 
 
 def _tier(record: CaseRecord, baseline: CaseRecord | None) -> Topology | None:
@@ -128,11 +132,11 @@ def _case_finding(case: Case) -> Finding:
     return structs.replace(first, message=f"{case.name}: {first.message}", details=details)
 
 
-def _left_out(output: Location, compared: set[str], launches: list[Launch]) -> list[NotChecked]:
+def _left_out(folder: Location, compared: set[str], launches: list[Launch]) -> list[NotChecked]:
     left_out = [
-        NotChecked(f"cases/{folder.name}", f"not listed in {matrix.CASE_LIST}")
-        for folder in matrix.case_folders(output)
-        if folder.name not in (BASELINE, *compared)
+        NotChecked(f"cases/{case.name}", f"not listed in {matrix.CASE_LIST}")
+        for case in matrix.case_folders(folder)
+        if case.name not in (BASELINE, *compared)
     ]
     if not launches:
         left_out.append(NotChecked("launches", f"{matrix.RESULTS} records none"))

@@ -85,13 +85,7 @@ def run_checks(
             outcomes, not_checked = _run_selected(job, check, _required(job, as_cases))
     except EvidenceError as error:
         outcomes, not_checked = {"noise": Outcome(could_not_read("noise", error))}, []
-    checks = [outcome.result for outcome in outcomes.values()]
-    failures = [*baseline.location.failures(), *candidate.location.failures()]
-    if failures and all(result.verdict is Verdict.PASS for result in checks if result.gated):
-        # A file that could not be fetched to tell its kind may have been evidence.
-        checks.append(could_not_read("evidence", failures[0]))
-    if check is None and not any(result.gated for result in checks):
-        checks.append(_no_evidence(job))
+    checks = _results(job, outcomes)
     gated = [result.verdict for result in checks if result.gated]
     first_divergence, causes = diagnose(job, outcomes)
     return Report(
@@ -108,6 +102,18 @@ def run_checks(
         first_divergence=first_divergence,
         causes=causes,
     )
+
+
+def _results(job: Job, outcomes: dict[str, Outcome]) -> list[CheckResult]:
+    """The checks' results, and a BLOCKED one where they do not add up to a verdict."""
+    checks = [outcome.result for outcome in outcomes.values()]
+    failures = [*job.baseline.location.failures(), *job.candidate.location.failures()]
+    if failures and all(result.verdict is Verdict.PASS for result in checks if result.gated):
+        # A file that could not be fetched to tell its kind may have been evidence.
+        checks.append(could_not_read("evidence", failures[0]))
+    if not job.alone and not any(result.gated for result in checks):
+        checks.append(_no_evidence(job))
+    return checks
 
 
 def _run_selected(

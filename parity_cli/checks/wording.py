@@ -5,6 +5,7 @@ import math
 from parity_cli.model.wording import round_up
 
 MEASURE_NOISE = "if the runs may differ by noise, measure a fair limit with --control RUN"
+NO_GATE = "measured, but no gate names it"
 
 
 def one_sided_code(lacking: str) -> str:

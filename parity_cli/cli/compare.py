@@ -53,13 +53,13 @@ def _two_sided(function: Callable[..., Report]) -> Callable[..., int]:
 
 @takes(JUDGING, REPORTS, VERBOSE)
 def _matrix(
-    output: Annotated[str, typer.Argument(metavar="DIR", help="A whole validation output.")],
+    path: Annotated[str, typer.Argument(metavar="DIR", help="A whole validation output.")],
     **flags: Any,
 ) -> int:
     """Compare every case of a validation output with its baseline."""
     from parity_cli.api.matrix import compare_matrix
 
-    return _reported(compare_matrix, flags, output)
+    return _reported(compare_matrix, flags, path)
 
 
 def register(app: typer.Typer) -> None:

@@ -2,6 +2,7 @@
 
 from parity_cli.diagnose.evidence import Evidence
 from parity_cli.model.finding import Finding
+from parity_cli.model.names import ACT_GRAD
 from parity_cli.model.place import Place, Stage
 from parity_cli.model.probes import ACTIVATION, ACTIVATION_GRAD, GRAD_BEFORE_CLIP
 from parity_cli.model.report import Divergence
@@ -29,7 +30,7 @@ def reading_of(first: Divergence, evidence: Evidence) -> str | None:
 
 
 def _is_output_gradient(place: Place) -> bool:
-    return place.probe == ACTIVATION_GRAD or (place.name or "").startswith("act_grad/")
+    return place.probe == ACTIVATION_GRAD or (place.name or "").startswith(ACT_GRAD)
 
 
 def _only_weight_gradients_differ(first: Place, evidence: Evidence) -> bool:

@@ -16,7 +16,7 @@ from parity_cli.diagnose.numbers import sizes_of
 from parity_cli.diagnose.samples import QUICK
 from parity_cli.diagnose.suspect import Explanation, Suspect
 from parity_cli.model.finding import Finding
-from parity_cli.model.names import pattern_of
+from parity_cli.model.names import ACT, ACT_GRAD, GRAD, pattern_of
 from parity_cli.model.place import Stage
 from parity_cli.model.report import Cause
 from parity_cli.model.verdict import Verdict
@@ -30,7 +30,7 @@ _NEGLIGIBLE = 1e-4  # of the size of similar tensors
 _UNTIMED = (None, Stage.CHECKPOINT)
 # Any earlier fault can leave trained weights like this, and a cast in saving explains nothing.
 _ALSO_FROM_TRAINING = ("scaled", "offset", "cast")
-_KINDS = {"act": "activation", "act_grad": "activation gradient", "grad": "gradient"}
+_KINDS = {ACT: "activation", ACT_GRAD: "activation gradient", GRAD: "gradient"}
 
 
 def tensor_causes(first: Finding, evidence: Evidence) -> Iterator[Cause]:
@@ -77,7 +77,7 @@ def _thinned(items: Sequence[ComparedPair]) -> Sequence[ComparedPair]:
 
 
 def _kind(item: ComparedPair) -> str:
-    return _KINDS.get(item.pair.name.partition("/")[0], "tensor")
+    return _KINDS.get(item.pair.name.partition("/")[0] + "/", "tensor")
 
 
 def _without_rounding_dust(items: Sequence[ComparedPair]) -> list[ComparedPair]:

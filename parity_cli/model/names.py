@@ -6,6 +6,10 @@ from collections.abc import Iterable
 # The attributes under which torch's wrappers keep the module that they wrap. DDP's is `module`.
 WRAPPER_ATTRIBUTES = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
+# In a tensor file, these prefixes tell a module's output, its gradient and a parameter's gradient.
+ACT, ACT_GRAD, GRAD = "act/", "act_grad/", "grad/"
+MODEL_OUTPUT = "(output)"  # the model's own path is empty
+
 _WRAPPER = re.compile(rf"(?:^|(?<=[./]))(?:module|{'|'.join(WRAPPER_ATTRIBUTES)})\.")
 _INDEX = re.compile(r"(?<![^./_])\d{1,9}(?![^./_])")
 

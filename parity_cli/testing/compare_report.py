@@ -12,6 +12,7 @@ from msgspec.structs import replace as changed
 from parity_cli.api.job import Outcome
 from parity_cli.api.tensors.gated import UNGATED, entry_of, limits_by_gates, require_names
 from parity_cli.checks.tensors.evidence import SetPair, TensorEvidence
+from parity_cli.checks.wording import NO_GATE
 from parity_cli.model.atomic import write_atomically
 from parity_cli.model.errors import UsageError
 from parity_cli.model.finding import Finding
@@ -113,7 +114,7 @@ class CompareReport:
             name=name, metric=metric or "value", value=number, gate=used, stats=dict(stats or {})
         )
         if used is None:
-            self._note(not_checked=[NotChecked(name, "measured, but no gate names it")])
+            self._note(not_checked=[NotChecked(name, NO_GATE)])
             return self._enter(entry)
         verdict = Verdict.PASS if used.passes(number) else Verdict.FAIL
         result = GateResult(name, number, used, verdict)

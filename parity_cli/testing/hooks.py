@@ -7,13 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from parity_cli.model.errors import UsageError
-from parity_cli.model.names import unwrapped
+from parity_cli.model.names import ACT, ACT_GRAD, GRAD, MODEL_OUTPUT, unwrapped
 from parity_cli.model.trees import branches
 
 if TYPE_CHECKING:
     from parity_cli.testing.taps import TapRegistry
-
-_ROOT = "(output)"
 
 
 @contextmanager
@@ -27,13 +25,13 @@ def watching(taps: "TapRegistry", model: Any) -> Iterator["TapRegistry"]:
         yield taps
     for name, parameter in model.named_parameters() if watcher.saw_backward else ():
         if parameter.grad is not None:
-            taps.record(f"grad/{taps.scoped(unwrapped(name))}", parameter.grad)
+            taps.record(GRAD + taps.scoped(unwrapped(name)), parameter.grad)
 
 
 def _modules(model: Any) -> dict[str, Any]:
     """By path. Of a wrapper and the module inside it, which share a path, the inner one."""
     named = model.named_modules()
-    return {unwrapped(f"{path}.").rstrip(".") or _ROOT: module for path, module in named}
+    return {unwrapped(f"{path}.").rstrip(".") or MODEL_OUTPUT: module for path, module in named}
 
 
 def _size(tensor: Any) -> float:
@@ -61,9 +59,9 @@ class _Watcher:
                 self._hooks.callback(hook.remove)
 
     def _tap(self, name: str, tensor: Any) -> int:
-        call = self._calls[name] = self._calls.get(name, self._taps.uses(f"act/{name}")) + 1
-        self._taps.record(f"act/{name}", tensor, call)
-        if not self._torch.is_grad_enabled() and self._taps.wants(f"act_grad/{name}"):
+        call = self._calls[name] = self._calls.get(name, self._taps.uses(ACT + name)) + 1
+        self._taps.record(ACT + name, tensor, call)
+        if not self._torch.is_grad_enabled() and self._taps.wants(ACT_GRAD + name):
             self._graphless.setdefault(name, {})[call] = _size(tensor)
         return call
 
@@ -79,7 +77,7 @@ class _Watcher:
     def _on_gradient(self, name: str, call: int, gradient: object) -> None:
         self.saw_backward = True
         if gradient is not None:
-            self._taps.record(f"act_grad/{name}", gradient, call)
+            self._taps.record(ACT_GRAD + name, gradient, call)
 
     def _tensors(self, value: object, key: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, self._torch.Tensor):

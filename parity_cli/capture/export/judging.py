@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from parity_cli.api.options import Options
 from parity_cli.api.tensors.engine import compare_sets, in_memory
-from parity_cli.capture.export.subject import GRADIENT
 from parity_cli.checks.tensors.evidence import Pair, SetPair
+from parity_cli.model.names import GRAD
 from parity_cli.model.place import Stage
 from parity_cli.model.report import CheckResult
 from parity_cli.model.tensors import dtype_name
@@ -46,11 +46,11 @@ def _typical_size(value: Any) -> float:
 
 def _scales(eager: dict[str, Any]) -> dict[str, float]:
     scales = {name: _typical_size(value) for name, value in eager.items()}
-    gradients = [name for name, scale in scales.items() if name.startswith(GRADIENT) and scale]
+    gradients = [name for name, scale in scales.items() if name.startswith(GRAD) and scale]
     if gradients:
         # A gradient that should be zero, as a key bias's, is rounding noise of the others' size.
         floor = statistics.median_low(scales[name] for name in gradients)
-        scales |= {name: max(scales[name], floor) for name in scales if name.startswith(GRADIENT)}
+        scales |= {name: max(scales[name], floor) for name in scales if name.startswith(GRAD)}
     return scales
 
 
@@ -96,4 +96,4 @@ def judge(
 
 
 def _stage(name: str | None) -> Stage:
-    return Stage.BACKWARD if name and name.startswith(GRADIENT) else Stage.FORWARD
+    return Stage.BACKWARD if name and name.startswith(GRAD) else Stage.FORWARD

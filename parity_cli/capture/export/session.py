@@ -10,9 +10,10 @@ from parity_cli.api.options import Options
 from parity_cli.capture.export import failures, judging, private
 from parity_cli.capture.export.capturing import Capture
 from parity_cli.capture.export.sizes import Dimension
-from parity_cli.capture.export.subject import GRADIENT, Case, Subject
+from parity_cli.capture.export.subject import Case, Subject
 from parity_cli.model.exhibits import OperatorContext
 from parity_cli.model.finding import Finding, blocked, fail
+from parity_cli.model.names import GRAD
 from parity_cli.model.report import CheckResult, Divergence, NotChecked, conclude
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count, some
@@ -60,7 +61,7 @@ class Session:
             message = f"gradients cannot be compared: {reason}"
             self.findings.append(blocked("eager_failed", message, "make the backward pass run"))
             return example
-        if not any(name.startswith(GRADIENT) for name in expected[0]):
+        if not any(name.startswith(GRAD) for name in expected[0]):
             self.not_checked.append(NotChecked("gradients", "no output is differentiable"))
             return example
         if error := self._compare(capture, training, expected):

@@ -10,9 +10,9 @@ import torch
 from parity_cli.capture.determinism import capture_rng_state, restore_rng_state
 from parity_cli.capture.export import private
 from parity_cli.model.errors import UsageError
+from parity_cli.model.names import GRAD
 from parity_cli.model.wording import without_addresses
 
-GRADIENT = "grad/"
 _PLAIN = (torch.Tensor, bool, int, float, complex, str, bytes)
 _MOST_NESTING = 4
 
@@ -149,4 +149,4 @@ def _gradients(outputs: dict[str, Any], sources: dict[str, torch.Tensor]) -> dic
     if not roots or not sources:
         return {}
     found = torch.autograd.grad(roots, list(sources.values()), weights, materialize_grads=True)
-    return {GRADIENT + name: gradient for name, gradient in zip(sources, found, strict=True)}
+    return {GRAD + name: gradient for name, gradient in zip(sources, found, strict=True)}

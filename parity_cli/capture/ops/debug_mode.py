@@ -55,8 +55,8 @@ def log_digests(model: Model | None = None) -> Iterator[None]:
         yield
 
 
-def save_debug_mode(run: str | os.PathLike[str], mode: Any, *, step: int = 1) -> Path:
-    """Write a DebugMode, or its `logs`, to `<run>/ops/rank<R>.jsonl`.
+def save_debug_mode(path: str | os.PathLike[str], mode: Any, *, step: int = 1) -> Path:
+    """Write a DebugMode, or its `logs`, to `<path>/ops/rank<R>.jsonl`.
 
     Values come from `log_digests`, else `DebugMode.record_outputs`, else `log_tensor_hashes`.
     """
@@ -66,7 +66,7 @@ def save_debug_mode(run: str | os.PathLike[str], mode: Any, *, step: int = 1) ->
             f"save_debug_mode takes a DebugMode or its logs, not this {type(mode).__name__}. "
             "If it is one, this torch is too old or too new: use parity_cli.capture.record_ops."
         )
-    writer = TraceWriter(run, None, ())
+    writer = TraceWriter(path, None, ())
     complete = False
     try:
         for entry in _entries(logs, step):

@@ -36,11 +36,11 @@ def named_arguments(usage: Usage, args: Sequence[Any], kwargs: dict[str, Any]) -
 
 
 class OpTracer:
-    """Writes `<run>/ops/rank<R>.jsonl`. It takes the options of `record_ops`."""
+    """Writes `<path>/ops/rank<R>.jsonl`. It takes the options of `record_ops`."""
 
     def __init__(
         self,
-        run: str | os.PathLike[str],
+        path: str | os.PathLike[str],
         model: Model | None = None,
         *,
         modules: str | Sequence[str] = (),
@@ -61,7 +61,7 @@ class OpTracer:
         self._save_outputs = save_outputs
         self._functions = functions
         self._mode = private.OperatorMode(self)
-        self._writer = TraceWriter(run, model, globs)
+        self._writer = TraceWriter(path, model, globs)
         self._contexts = ExitStack()
         self._depth = 0
         self._calls = 0
@@ -223,13 +223,13 @@ def _require_modules(model: Model | None, globs: Sequence[str]) -> None:
 
 @contextmanager
 def record_ops(
-    run: str | os.PathLike[str],
+    path: str | os.PathLike[str],
     model: Model | None = None,
     *,
     step: int = 1,
     **options: Any,
 ) -> Iterator[OpTracer]:
-    """Record the operators of a block in `<run>/ops/rank<R>.jsonl`, for `parity compare-ops`.
+    """Record the operators of a block in `<path>/ops/rank<R>.jsonl`, for `parity compare-ops`.
 
     `model` gives modules and parameters their names. `step` numbers the first step; a forward
     pass after an optimizer's step begins the next one.
@@ -240,13 +240,13 @@ def record_ops(
             returns is kept in the entry's `log`.
         pre_hooks: the same, before the operator and without `result`.
         hash_fn: a further hash of each tensor, kept beside the digest.
-        save_outputs: keep every output in `<run>/ops/rank<R>.outputs.npz`.
+        save_outputs: keep every output in `<path>/ops/rank<R>.outputs.npz`.
         ids: number the tensors, so that they can be followed from call to call.
         attributes: attributes of tensors to keep.
         functions: also record calls of the torch API, around their operators.
     """
     _require_idle()
-    tracer = OpTracer(run, model, **options)
+    tracer = OpTracer(path, model, **options)
     complete = False
     try:
         tracer.start(step, count_steps=True)

@@ -18,10 +18,9 @@ from parity_cli.capture.recorder.measure import PendingSurvey, start_survey, uno
 from parity_cli.capture.recorder.modules import Model, modules_of, roots_of, tensors_in
 from parity_cli.capture.recorder.selection import Selection
 from parity_cli.capture.recorder.shards import local
+from parity_cli.model.names import MODEL_OUTPUT
 from parity_cli.model.probes import ACTIVATION, ACTIVATION_GRAD
 from parity_cli.numerics.survey import Survey
-
-MODEL_OUTPUT = "(output)"
 
 
 @dataclass(frozen=True)

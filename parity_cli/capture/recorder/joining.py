@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from parity_cli.capture.recorder.activations import MODEL_OUTPUT, Call
+from parity_cli.capture.recorder.activations import Call
 from parity_cli.capture.recorder.parameters import Piece, PieceKey
 from parity_cli.capture.recorder.reports import RankReport, Reduce
 from parity_cli.capture.recorder.shards import Box
 from parity_cli.model import probes
+from parity_cli.model.names import MODEL_OUTPUT
 from parity_cli.numerics.checksum import MODULUS
 from parity_cli.numerics.sketch import estimate
 from parity_cli.numerics.survey import Survey, total

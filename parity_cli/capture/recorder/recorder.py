@@ -12,7 +12,7 @@ import torch
 from torch.optim import Optimizer
 
 from parity_cli.capture.recorder import settings
-from parity_cli.capture.recorder.activations import MODEL_OUTPUT, ActivationProbes
+from parity_cli.capture.recorder.activations import ActivationProbes
 from parity_cli.capture.recorder.control import Perturbation, control_asked_for
 from parity_cli.capture.recorder.files import ENVIRONMENT, RunFiles
 from parity_cli.capture.recorder.hooks import uncompiled
@@ -27,6 +27,7 @@ from parity_cli.capture.recorder.shards import layout_of
 from parity_cli.capture.recorder.step import Arguments, Step, as_floats, learning_rate
 from parity_cli.capture.recorder.writer import Writer
 from parity_cli.model.errors import UsageError
+from parity_cli.model.names import MODEL_OUTPUT
 from parity_cli.model.probes import BUFFER_AFTER
 from parity_cli.model.recording import Recording
 from parity_cli.numerics.sketch import BUCKETS

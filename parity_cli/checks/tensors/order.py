@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from parity_cli.model.names import in_natural_order
+from parity_cli.model.names import ACT, ACT_GRAD, GRAD, in_natural_order
 from parity_cli.model.place import Place, Stage
 
-_ACTIVATION, _ACTIVATION_GRADIENT, _GRADIENT = "act/", "act_grad/", "grad/"
-_PREFIXES = (_ACTIVATION, _ACTIVATION_GRADIENT, _GRADIENT)
+_PREFIXES = (ACT, ACT_GRAD, GRAD)
 _LOSS = re.compile(r"(train_)?loss")
 
 # Where a file keeps no order: the usual names of a model's parts, in the order that they run.
@@ -57,11 +56,11 @@ def _forward_order(paths: list[str], ordered: bool) -> list[str]:
 def _backward_order(names: Sequence[str], ordered: bool) -> list[str]:
     """The modules in reverse, each one's output gradient before its parameters' gradients."""
     paths = {p: [name[len(p) :] for name in names if name.startswith(p)] for p in _PREFIXES}
-    modules = paths[_ACTIVATION] if ordered else sorted(paths[_ACTIVATION], key=_usual_key)
-    modules = modules or _forward_order(paths[_ACTIVATION_GRADIENT], ordered)
+    modules = paths[ACT] if ordered else sorted(paths[ACT], key=_usual_key)
+    modules = modules or _forward_order(paths[ACT_GRAD], ordered)
     positions = {module: at for at, module in enumerate(modules)}
     keys = {}
-    for prefix in (_ACTIVATION_GRADIENT, _GRADIENT):
+    for prefix in (ACT_GRAD, GRAD):
         last_known = -1
         for at, path in enumerate(_forward_order(paths[prefix], ordered)):
             module = path
@@ -69,7 +68,7 @@ def _backward_order(names: Sequence[str], ordered: bool) -> list[str]:
                 module = module.rpartition(".")[0]
             position = positions[module] if module else last_known + 0.5
             last_known = max(last_known, positions.get(module, -1) if module else -1)
-            keys[prefix + path] = (-position, prefix == _GRADIENT, -at)
+            keys[prefix + path] = (-position, prefix == GRAD, -at)
     return sorted(keys, key=keys.__getitem__)
 
 
@@ -79,7 +78,7 @@ def _stages(names: Sequence[str], ordered: bool, default: Stage | None) -> dict[
     # In a file that keeps its order, what precedes the backward pass is of the forward pass.
     unprefixed = Stage.FORWARD if staged and ordered and default is None else default
     for name in names:
-        if name.startswith(_ACTIVATION):
+        if name.startswith(ACT):
             stages[name] = Stage.FORWARD
         elif name.startswith(_PREFIXES):
             stages[name], unprefixed = Stage.BACKWARD, default
@@ -95,7 +94,7 @@ def place_names(
     stages = _stages(names, ordered, default)
     others = [name for name in names if stages[name] is not Stage.BACKWARD]
     if not ordered:
-        others.sort(key=lambda name: _usual_key(name.removeprefix(_ACTIVATION)))
+        others.sort(key=lambda name: _usual_key(name.removeprefix(ACT)))
     return {
         name: Place(step=step, stage=stages[name], name=name, order=order)
         for group in (others, _backward_order(names, ordered))

@@ -10,6 +10,7 @@ from parity_cli.checks.tensors.judging import Judgement, judge, tensor_row
 from parity_cli.checks.tensors.limits import Standard, holds_counts, is_setting
 from parity_cli.checks.tensors.pairing import Pairing, not_read
 from parity_cli.checks.tensors.wording import finding_on, passing_tolerance
+from parity_cli.checks.wording import NO_GATE
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, first_failure
 from parity_cli.model.place import Place
@@ -55,7 +56,7 @@ def conclude_tensors(
     ]
     settled = [j for j in judged if j.judgement.code or j.judgement.verdict is Verdict.PASS]
     ungated = [j.pair.name for j in judged if not j.standard.limit.judges and not j.judgement.code]
-    not_checked = [NotChecked(some(ungated), "measured, but no gate names it")] if ungated else []
+    not_checked = [NotChecked(some(ungated), NO_GATE)] if ungated else []
     values = pairing.values + sum(j.pair.is_number for j in settled)
     result = conclude(
         check,
