@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from parity_cli.cli.flags import CURVE_READING, JSON, POLICY, VERBOSE, api_options, example, takes
+from parity_cli.cli.flags import CURVE_READING, JSON, VERBOSE, api_options, example, takes
 from parity_cli.model.strict_json import dumps
 from parity_cli.model.verdict import Verdict
 from parity_cli.reports.destinations import is_standard_output, require_writable, write_output
 
 
-@takes(POLICY, CURVE_READING, JSON, VERBOSE)
+@takes(CURVE_READING, JSON, VERBOSE)
 def _inspect(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A run's directory or file.")],
     **flags: Any,

@@ -250,7 +250,11 @@ def test_a_bad_argument_is_refused_before_anything_is_written(tmp_path, options,
 
 def test_no_secret_and_no_address_is_written(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hunter2")
-    hub = {"hub_token": "hunter2", "url": "https://me:hunter2@example.com/a", "eos_token": "</s>"}
+    hub = {
+        "hub_token": "hunter2",
+        "url": "https://me:hunter2@example.com/a?sig=hunter2",
+        "eos_token": "</s>",
+    }
     record(tmp_path, steps=1, stages=(), config=argparse.Namespace(hub=hub, loss=loss_of))
 
     assert not any("hunter2" in file.read_text() for file in tmp_path.iterdir())

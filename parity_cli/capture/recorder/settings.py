@@ -3,7 +3,6 @@
 import enum
 import os
 import platform
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
@@ -16,6 +15,7 @@ from parity_cli.capture.recorder.parameters import Watched
 from parity_cli.capture.recorder.shards import layout_of
 from parity_cli.model.errors import UsageError
 from parity_cli.model.recording import OptimizerSettings
+from parity_cli.model.urls import without_credentials
 from parity_cli.model.version import VERSION
 from parity_cli.model.wording import without_addresses
 from parity_cli.policy.config_keys import is_secret
@@ -40,7 +40,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return plain(value.value)
     if isinstance(value, str):
-        return re.sub(r"(?<=://)[^/@\s]*:[^/@\s]*@", "", value)
+        return without_credentials(value)
     if value is None or isinstance(value, int | float):
         return value
     if (items := _as_mapping(value)) is not None:
