@@ -2,7 +2,7 @@
 
 from parity_cli.diagnose.evidence import Evidence
 from parity_cli.model.finding import Finding
-from parity_cli.model.names import ACT_GRAD
+from parity_cli.model.names import ACT_GRAD, GRAD
 from parity_cli.model.place import Place, Stage
 from parity_cli.model.probes import ACTIVATION, ACTIVATION_GRAD, GRAD_BEFORE_CLIP
 from parity_cli.model.report import Divergence
@@ -19,14 +19,25 @@ def reading_of(first: Divergence, evidence: Evidence) -> str | None:
 
         step = baseline_step_of_batch(evidence, first.step)
         return None if step is None else f"the candidate got the baseline's batch of step {step}"
-    last = first.last_agreed
-    if _is_output_gradient(first) and last and (last.step, last.stage) == (first.step, first.stage):
+    if first.suspect:
         return (
-            "it is the gradient of this module's output, so check the backward pass that feeds it"
+            f"it is the gradient of this module's output, so check the backward pass of "
+            f"{first.suspect}, which ran just before, and of any code between the two"
         )
     if first.probe == GRAD_BEFORE_CLIP and _only_weight_gradients_differ(first, evidence):
         return "activation gradients agree, so check how weight gradients are made and reduced"
     return None
+
+
+def suspect_of(first: Place, last: Place | None) -> str | None:
+    """A wrong backward pass gets a sound gradient, and hands a wrong one to the module before."""
+    if last is None or last.name is None or last.moment[:2] != first.moment[:2]:
+        return None
+    if not _is_output_gradient(first):
+        return None
+    if _is_output_gradient(last):
+        return last.name.removeprefix(ACT_GRAD)
+    return last.name.removeprefix(GRAD).rpartition(".")[0] or None
 
 
 def _is_output_gradient(place: Place) -> bool:

@@ -12,15 +12,18 @@ from parity_cli.diagnose.suspect import Explanation, Suspect
 from parity_cli.model.run_curves import Values
 
 _CLOSE_FIT = 0.03
+_NOISE_LEFT = 4  # times the error of the tensors before it
 
 
-def scaled_by(factor: float, rest: float | None, sizes: list[numbers.Size]) -> Explanation:
+def scaled_by(
+    factor: float, rest: float | None, sizes: list[numbers.Size], question: str | None = None
+) -> Explanation:
     """`rest` is the relative L2 error that the factor leaves, where that is known."""
     within = f" (to within {rest:.1g})" if rest and rest > 1e-12 else ""
     statement = f"is {numbers.times(factor)} the baseline's{within}"
     return Explanation(
         code="scaled",
-        statement=statement + numbers.about_factor(factor, sizes),
+        statement=statement + numbers.about_factor(factor, sizes, question),
         data={"factor": factor, "residual": rest},
         also_fits=partial(_has_factor, factor),
     )
@@ -28,7 +31,12 @@ def scaled_by(factor: float, rest: float | None, sizes: list[numbers.Size]) -> E
 
 def offset_by(offset: float) -> Explanation:
     statement = f"is the baseline's {numbers.moved_by(offset)} in every element"
-    return Explanation(code="offset", statement=statement, data={"offset": offset})
+    return Explanation(
+        code="offset",
+        statement=statement,
+        data={"offset": offset},
+        also_fits=partial(_has_offset, offset),
+    )
 
 
 def is_same_factor(factor: float, other: float) -> bool:
@@ -38,6 +46,13 @@ def is_same_factor(factor: float, other: float) -> bool:
 def _has_factor(factor: float, other: Suspect) -> bool:
     whole = other.whole
     return whole is not None and abs(whole.cosine) > 0.99 and is_same_factor(factor, whole.slope)
+
+
+def _has_offset(offset: float, other: Suspect) -> bool:
+    if other.whole is None:
+        return False
+    fit = fit_offset(*other.values)
+    return fit.holds and math.isclose(fit.value, offset, rel_tol=0.05)
 
 
 def affine(suspect: Suspect) -> Explanation | None:
@@ -51,8 +66,15 @@ def affine(suspect: Suspect) -> Explanation | None:
     mean_gap = whole.baseline.step_to(whole.candidate)
     shifted = _counts(offset, suspect) and math.isclose(offset.value, mean_gap, rel_tol=0.1)
     if _is_factor(factor, suspect) and not (shifted and offset.left < factor.left - 1e-6):
-        return scaled_by(whole.slope, factor.rest / norm(candidate), suspect.sizes)
+        rest = factor.rest / norm(candidate)
+        return scaled_by(whole.slope, rest, suspect.sizes, _question(suspect, whole.slope))
     return offset_by(mean_gap) if shifted else None
+
+
+def _question(suspect: Suspect, factor: float) -> str | None:
+    if not suspect.is_saved:
+        return None
+    return "another weight decay?" if abs(factor - 1) < 0.05 else "is a scale folded into it?"
 
 
 def _counts(fit: Fit, suspect: Suspect) -> bool:
@@ -68,6 +90,9 @@ def _is_factor(fit: Fit, suspect: Suspect) -> bool:
         return False
     if fit.left < 1e-3 and numbers.is_usual_factor(fit.value, suspect.sizes):
         return True
+    noise = _NOISE_LEFT * max(suspect.background, rounding_error(suspect) / 2)
+    if suspect.kind != "tensor" and fit.left > _CLOSE_FIT and fit.rest > noise * norm(candidate):
+        return False  # mostly a factor, as label smoothing is, but more than that
     return _counts(fit, suspect) and not _varies_by_row(baseline, candidate, fit)
 
 

@@ -90,7 +90,7 @@ def _witnesses(differences: Sequence[Difference], *, calibrated: bool) -> Iterat
     for other in differences[1:]:
         found = other.finding
         if other.check == "curves":
-            if _is_independent(found) or faint or _same_event(first.finding, found):
+            if _is_independent(found) or faint or _same_event(first, found):
                 yield other
         elif other.check not in asked and found.stage not in (None, Stage.CHECKPOINT):
             asked.add(other.check)
@@ -111,9 +111,12 @@ def _is_independent(curve: Finding) -> bool:
     return curve.stage in (Stage.DATA, Stage.OPTIMIZER)
 
 
-def _same_event(first: Finding, curve: Finding) -> bool:
+def _same_event(difference: Difference, curve: Finding) -> bool:
+    first = difference.finding
     if first.code == "missing_steps":
         return True  # a log that is numbered differently lacks steps at one end
+    if difference.check in FULL_TENSOR_CHECKS:
+        return False  # a norm cannot show a factor that the gradients themselves do not
     gradients = (first.stage, curve.stage) == (Stage.BACKWARD, Stage.REDUCTION)
     return gradients and curve.step == first.step
 

@@ -140,11 +140,12 @@ def _extent(window: AlignedCurve) -> str:
 
 def _scaled(window: AlignedCurve, factor: float, sizes: list[numbers.Size]) -> Cause:
     message = f"{window.name} is {numbers.times(factor)} the baseline's {_extent(window)}"
+    question = "another base rate, or scaled with the batch size?" if window.name == LR else None
     return Cause(
         code="scaled",
         name=window.name,
         step=int(window.steps[0]),
-        message=message + numbers.about_factor(factor, sizes),
+        message=message + numbers.about_factor(factor, sizes, question),
         data={"factor": factor, "points": len(window.steps)},
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from parity_cli.diagnose.advice import reading_of, record_next
+from parity_cli.diagnose.advice import reading_of, record_next, suspect_of
 from parity_cli.diagnose.evidence import (
     TIMED_CHECKS,
     UNTIMED_CHECKS,
@@ -43,9 +43,11 @@ def describe_divergence(first: Difference, evidence: Evidence, *, explained: boo
     if first.check in UNTIMED_CHECKS:
         return divergence
     with optional():
+        last = _last_agreed(first, evidence)
         divergence = replace(
             divergence,
-            last_agreed=_last_agreed(first, evidence),
+            last_agreed=last,
+            suspect=suspect_of(found, last),
             consequences=sum(map(_count_differences, evidence.results.values())) - 1,
         )
         return replace(

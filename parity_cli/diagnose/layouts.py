@@ -176,7 +176,10 @@ def _regrouped(shape: Index, axis: int, regrouping: orders.Regrouping) -> _Guess
         Transform("*", permute=(0, 2, 1, 3)),
         Transform("*", reshape=shape),
     )
-    statement = f"holds the baseline's {_noun(shape, axis)}s regrouped from {old} to {new}{guess}"
+    how = f"regrouped from {old} to {new}"
+    if first == second:
+        how = f"grouped as {old}, with two axes of {first} exchanged"
+    statement = f"holds the baseline's {_noun(shape, axis)}s {how}{guess}"
     return _Guess("permuted", statement, transforms)
 
 

@@ -63,14 +63,17 @@ def times(factor: float) -> str:
     return f"{factor:#.{digits}g}".rstrip(".") + "×"
 
 
-def about_factor(factor: float, sizes: list[Size]) -> str:
-    """The end of a sentence that states the factor."""
+def about_factor(factor: float, sizes: list[Size], question: str | None = None) -> str:
+    """The end of a sentence that states the factor. `question` is for what no rank sums."""
     if math.isclose(factor, -1, rel_tol=0.01):
         return ": a flipped sign?"
     for power, words in _POWERS.items():
         for size in sizes:
             if math.isclose(factor, size.value**power, rel_tol=0.01):
-                return f", which equals {words}{size.name} ({size.value:g}): {_question(power)}"
+                equals = f", which equals {words}{size.name} ({size.value:g})"
+                return f"{equals}: {question or _question(power)}"
+    if question:
+        return f": {question}"
     for power, words in _POWERS.items():
         for value in _USUAL_SIZES:
             if math.isclose(factor, value**power, rel_tol=0.005):

@@ -11,7 +11,6 @@ from parity_cli.diagnose.suspect import Explanation, Suspect
 from parity_cli.model.numbers import relative_to
 from parity_cli.model.run_curves import Mask, Values
 from parity_cli.model.wording import apart, count, some
-from parity_cli.numerics.measurement import Measurement
 
 _SMALLEST_BLOCK = 4
 _MOST_RUNS = 4
@@ -47,9 +46,11 @@ def region(suspect: Suspect) -> Explanation | None:
     if _is_all_zero(suspect):
         return all_zero(whole.baseline_norm)
     typical = whole.baseline_norm / math.sqrt(whole.elements)
+    if whole.elements == 1:
+        return None
     if whole.differing == 1:
         alone = not suspect.background or whole.max_abs > 0.5 * typical
-        return _outliers(whole, 1, "the rest are equal") if alone else None
+        return _outliers(suspect, 1, "the rest are equal") if alone else None
     if not worst or (typical and not stands_out(whole.max_abs / typical, suspect.background)):
         return None
     pair = suspect.baseline, suspect.candidate
@@ -101,7 +102,7 @@ def _zero_slices(
 ) -> Explanation | None:
     """Weights of zero leave a layer's output at its bias, so there a constant counts too."""
     flat = "zero"
-    if suspect.is_output and baseline.shape[1] >= 16 and candidate.any(axis=1).all():
+    if suspect.kind == "activation" and baseline.shape[1] >= 16 and candidate.any(axis=1).all():
         flat = "constant"
         baseline, candidate = (side - side[:, :1] for side in (baseline, candidate))
     dead = np.asarray(~candidate.any(axis=1))
@@ -181,11 +182,14 @@ def _few_elements(suspect: Suspect, baseline: Values, candidate: Values) -> Expl
         return None
     number = whole.differing if exact else number
     rest = "the rest are equal" if exact else f"its neighbours differ by {gaps[number]:.1g} at most"
-    return _outliers(whole, number, rest)
+    return _outliers(suspect, number, rest)
 
 
-def _outliers(whole: Measurement, number: int, rest: str) -> Explanation:
-    assert whole.worst is not None
+def _outliers(suspect: Suspect, number: int, rest: str) -> Explanation | None:
+    whole = suspect.whole
+    assert whole is not None and whole.worst is not None
+    if suspect.kind == "activation gradient" and 0 in (whole.worst.baseline, whole.worst.candidate):
+        return None  # a ReLU or a maximum fell the other way, as rounding can make it
     ours, theirs = apart(whole.worst.baseline.real, whole.worst.candidate.real)
     return Explanation(
         code="localized",

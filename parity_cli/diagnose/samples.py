@@ -1,5 +1,6 @@
 """Reading a bounded part of a tensor of any size, as float64."""
 
+import itertools
 import math
 
 import numpy as np
@@ -51,6 +52,18 @@ def sample(tensor: StoredTensor, through: Index | None, most: int = THOROUGH) ->
     centres = [tuple(int(share * size) for size in shape) for share in shares]
     centres += [through] if through else []
     return np.stack([window(tensor, centre, most // len(centres))[1] for centre in centres])
+
+
+def inner_product(first: StoredTensor, second: StoredTensor) -> float:
+    """Of all the elements of two tensors of one shape, a box at a time."""
+    shape, total = first.shape, 0.0
+    box = _box_shape(shape, THOROUGH)
+    starts = (range(0, whole, size) for whole, size in zip(shape, box, strict=True))
+    for corner in itertools.product(*starts):
+        axes = zip(shape, box, corner, strict=True)
+        part = tuple(min(size, whole - at) for whole, size, at in axes)
+        total += float(np.vdot(_read(first, corner, part), _read(second, corner, part)))
+    return total
 
 
 def thinned(values: Values) -> Values:

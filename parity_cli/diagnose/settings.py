@@ -1,7 +1,8 @@
 """Settings that differ and change the mathematics: config."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,7 @@ _ACTS_FROM = {
 }
 # The schedule has its own curve, and the others choose an implementation.
 _NOT_MATHEMATICS = ("params", "param_names", "lr", "initial_lr", "foreach", "fused", "capturable")
+_GROUP_SETTING = re.compile(r"param_groups\.\d+\.(\w+)")
 _MOST_SETTINGS = 3
 _MOST_LETTERS = 60
 
@@ -43,6 +45,7 @@ class _Setting:
 def changed_settings(first: Finding | None, evidence: Evidence) -> Iterator[Cause]:
     """`first` is the first difference in anything but the configs."""
     settings = [*_from_configs(evidence), *_from_optimizers(evidence)]
+    settings += _from_saved_optimizers(evidence)
     possible = [setting for setting in settings if _could_cause(setting, first, evidence)]
     possible.sort(key=lambda setting: not _is_decisive(setting, first))
     for setting in possible[:_MOST_SETTINGS]:
@@ -110,6 +113,17 @@ def _from_optimizers(evidence: Evidence) -> Iterator[_Setting]:
             label = f"the optimizer's {key} for {name}"
             changed.setdefault(key, _Setting(label, ours[key], theirs[key], Stage.OPTIMIZER, True))
     yield from changed.values()
+
+
+def _from_saved_optimizers(evidence: Evidence) -> Iterable[_Setting]:
+    changed: dict[str, _Setting] = {}
+    for item in evidence.tensors:
+        name, row = item.pair.name, item.row
+        key = _GROUP_SETTING.search(name) if row.verdict is Verdict.FAIL else None
+        if key and key[1] not in _NOT_MATHEMATICS and row.elements == 1:
+            values = row.worst_baseline, row.worst_candidate
+            changed.setdefault(key[1], _Setting(name, *values, Stage.OPTIMIZER, True))
+    return changed.values()
 
 
 def _settings_by_parameter(recording: Recording) -> dict[str, dict[str, Any]]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from parity_cli.diagnose import samples
 from parity_cli.diagnose.numbers import Size
@@ -12,6 +12,8 @@ from parity_cli.model.run_curves import Values
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.numerics.measurement import Index, Measurement
 from parity_cli.policy.names import Transform
+
+Kind = Literal["activation", "activation gradient", "gradient", "tensor"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +23,8 @@ class Suspect:
     whole: Measurement | None  # None: the shapes differ
     background: float = 0.0  # the relative L2 error of comparable tensors
     sizes: list[Size] = field(default_factory=list)
-    is_output: bool = False  # of a module
+    kind: Kind = "tensor"
+    is_saved: bool = False  # a weight or other state of a checkpoint
     effort: int = samples.THOROUGH
 
     @property

@@ -7,14 +7,14 @@ from dataclasses import replace
 from statistics import median
 
 from parity_cli.checks.tensors.evidence import ComparedPair
-from parity_cli.diagnose import relatives, rules
+from parity_cli.diagnose import relatives, rules, standstill
 from parity_cli.diagnose.evidence import Evidence
 from parity_cli.diagnose.examine import as_cause, background_of, examine, onsets
 from parity_cli.diagnose.fit import FAINT
 from parity_cli.diagnose.guard import optional
 from parity_cli.diagnose.numbers import sizes_of
 from parity_cli.diagnose.samples import QUICK
-from parity_cli.diagnose.suspect import Explanation, Suspect
+from parity_cli.diagnose.suspect import Explanation, Kind, Suspect
 from parity_cli.model.finding import Finding
 from parity_cli.model.names import ACT, ACT_GRAD, GRAD, pattern_of
 from parity_cli.model.place import Stage
@@ -26,11 +26,11 @@ MOST_GLANCED_AT = 4_000  # for what another tensor has already shown
 _MOST_OF_A_FAMILY = 2
 _ENOUGH_PEERS = 200
 _MOST_MOVED = 256
-_NEGLIGIBLE = 1e-4  # of the size of similar tensors
+_NEGLIGIBLE, _NEGLIGIBLE_IN_BF16 = 1e-4, 1e-2  # of the size of similar tensors
 _UNTIMED = (None, Stage.CHECKPOINT)
 # Any earlier fault can leave trained weights like this, and a cast in saving explains nothing.
 _ALSO_FROM_TRAINING = ("scaled", "offset", "cast")
-_KINDS = {ACT: "activation", ACT_GRAD: "activation gradient", GRAD: "gradient"}
+_KINDS: dict[str, Kind] = {ACT: "activation", ACT_GRAD: "activation gradient", GRAD: "gradient"}
 
 
 def tensor_causes(first: Finding, evidence: Evidence) -> Iterator[Cause]:
@@ -76,28 +76,34 @@ def _thinned(items: Sequence[ComparedPair]) -> Sequence[ComparedPair]:
     return items[:: len(items) // _ENOUGH_PEERS + 1]
 
 
-def _kind(item: ComparedPair) -> str:
+def _kind(item: ComparedPair) -> Kind:
     return _KINDS.get(item.pair.name.partition("/")[0] + "/", "tensor")
 
 
-def _without_rounding_dust(items: Sequence[ComparedPair]) -> list[ComparedPair]:
+def _is_bookkeeping(item: ComparedPair) -> bool:
+    """An optimizer's settings and counters have causes of their own."""
+    return item.pair.is_number or (item.pair.name.endswith(".step") and item.row.elements == 1)
+
+
+def _rounding_dust(items: Sequence[ComparedPair], share: float) -> set[int]:
     """A tensor whose true value is zero, such as a key bias's gradient, can look like anything."""
     similar = defaultdict(list)
     for item in items:
         similar[_kind(item), item.pair.name.rpartition(".")[2]].append(item)
     dust = set()
     for group in (group for group in similar.values() if len(group) > 2):
-        smallest = _NEGLIGIBLE * median(map(_size, _thinned(group)))
+        smallest = share * median(map(_size, _thinned(group)))
         wild = (item for item in group if _error(item) > FAINT)
         dust |= {id(item) for item in wild if _size(item) < smallest < math.inf}
-    return [item for item in items if id(item) not in dust]
+    return dust
 
 
 class _Inquiry:
     """The examination of the tensors of one step."""
 
     def __init__(self, items: Sequence[ComparedPair], evidence: Evidence) -> None:
-        self._items = _without_rounding_dust(items)
+        dust = _rounding_dust(items, _NEGLIGIBLE)
+        self._items = [item for item in items if id(item) not in dust and not _is_bookkeeping(item)]
         self._evidence = evidence
         self._sizes = sizes_of(evidence)
         self._open = {id(item): item for item in self._items if item.row.verdict is Verdict.FAIL}
@@ -110,12 +116,21 @@ class _Inquiry:
         for item in onsets((item, _error(item)) for item in differing):
             at = next(at for at, other in enumerate(self._items) if other is item)
             before = [_error(other) for other in self._items[max(at - 8, 0) : at]]
-            if cause := self._cause_of(item, background_of(before)):
+            cause = self._cause_of(item, background_of(before))
+            if cause and not (cause.code == "localized" and self._may_be_dust(item, first)):
                 yield cause
                 return
 
+    def _may_be_dust(self, item: ComparedPair, first: Finding) -> bool:
+        """Coarse rounding leaves larger dust, and in patches. It is never the first to differ."""
+        later = item.pair.place.moment > first.moment
+        return later and id(item) in _rounding_dust(self._items, _NEGLIGIBLE_IN_BF16)
+
     def each(self) -> Iterator[Cause]:
         """The first that differs, then the worst; of one tensor in many layers, only a few."""
+        for item, found in standstill.unmoved(self._items, self._evidence):
+            self._open.pop(id(item), None)
+            yield as_cause(found, item.pair.place)
         failed = list(self._open.values())
         peers = _thinned([item for item in self._items if item.measured])
         families: Counter[str] = Counter()
@@ -140,7 +155,8 @@ class _Inquiry:
             whole=item.measured.whole if item.measured else None,
             background=background,
             sizes=self._sizes,
-            is_output=item.pair.place.stage is Stage.FORWARD,
+            kind="activation" if item.pair.place.stage is Stage.FORWARD else _kind(item),
+            is_saved=item.pair.place.stage is Stage.CHECKPOINT,
         )
 
     def _cause_of(self, item: ComparedPair, background: float) -> Cause | None:

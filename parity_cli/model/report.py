@@ -118,6 +118,7 @@ class Divergence(Place, frozen=True, kw_only=True):
     check: str
     message: str
     last_agreed: Place | None = None
+    suspect: str | None = None  # the module to look into, where it is not the one that differs
     consequences: int = 0  # later differences
     record_next: str | None = None  # what to record where the evidence is too coarse
 

@@ -275,3 +275,40 @@ def test_remote_tensors_are_fetched_again_only_within_a_ration(
         report = compare(tmp_path / "a", f"{server.url}/b/model.safetensors", policy={})
 
     assert (report.verdict, found(report)) == ("FAIL", causes)
+
+
+def test_one_offset_in_every_layer_is_one_cause(tmp_path):
+    candidate = {name: t + 1 if name.endswith("bias") else t for name, t in weights().items()}
+
+    (cause,) = compare_tensors(tmp_path, weights(), candidate).causes
+
+    assert (cause.code, cause.data["tensors"]) == ("offset", 3)
+
+
+@pytest.mark.parametrize(("factor", "question"), [(8, "folded"), (1.01, "weight decay")])
+def test_a_scaled_weight_is_not_blamed_on_a_reduction(tmp_path, factor, question):
+    report = compare_tensors(tmp_path, weights(), weights() | {Q: factor * weights()[Q]})
+
+    assert question in report.causes[0].message
+
+
+@pytest.mark.parametrize(("value", "codes"), [(0, []), (9, ["localized"])])
+def test_a_relu_that_falls_the_other_way_is_no_corrupt_write(tmp_path, value, codes):
+    baseline = {"act_grad/conv": weights()[Q]}
+    candidate = {"act_grad/conv": with_part(weights()[Q], (5, 7), value)}
+
+    report = compare_tensors(tmp_path, baseline, candidate, "step1.npz")
+
+    assert [cause.code for cause in report.causes] == codes
+
+
+@pytest.mark.parametrize(("size", "codes"), [(1e-3, []), (1, ["localized"])])
+def test_patchy_rounding_in_a_tiny_gradient_has_no_cause(tmp_path, size, codes):
+    baseline = {f"grad/layers.{n}.bias": weights(n)[BIAS] for n in range(4, -1, -1)}
+    baseline["grad/layers.0.bias"] *= size
+    candidate = noisy(baseline, 3e-3)
+    candidate["grad/layers.0.bias"][32:60] = noisy(baseline, 0.2)["grad/layers.0.bias"][32:60]
+
+    report = compare_tensors(tmp_path, baseline, candidate, "step1.npz")
+
+    assert [cause.code for cause in report.causes] == codes
