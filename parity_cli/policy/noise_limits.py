@@ -108,8 +108,14 @@ def _limit(context: InContext, controls: int, policy: NoisePolicy) -> NoiseLimit
         error=error,
         bias=_bias_limit(context, multiplier, floor),
         max_abs=max_abs,
-        gross_error=_GROSS * max(error, peer_size),
+        gross_error=_gross_error(error, peer_size),
     )
+
+
+def _gross_error(limit: float, peer: float) -> float:
+    """Far above a tensor's own noise, and either visible beside a peer or dwarfing it."""
+    visible = max(_GROSS**2 * limit, peer / _GROSS**2)
+    return min(visible, _GROSS * max(limit, peer))
 
 
 def _scatter(noise: TensorNoise) -> float:

@@ -77,6 +77,66 @@ def test_any_one_file_is_enough_to_calibrate_and_to_expose_an_unrelated_control(
     assert "unrelated data would pass" in notes_of(unfit)
 
 
+def test_a_control_on_other_data_is_left_out_by_its_loss_alone(tmp_path):
+    def other_data(run):
+        run.curves["loss"] += 0.06 * np.random.default_rng(12).choice([-1, 1], size=40)
+
+    study = Study(tmp_path, COARSE)
+
+    report = study.compare(control=study.run("unfit", other_data), skip="tensors")
+
+    assert (report.verdict, codes_of(report)) == (Verdict.BLOCKED, {"no_noise"})
+
+
+def test_a_copy_of_the_candidate_is_no_control(tmp_path):
+    def stretch(run):
+        run.weights["layers.0.weight"] *= 1.05
+
+    study = Study(tmp_path, COARSE)
+    copy = study.run("copy", stretch)
+
+    alone = study.compare(stretch, control=[copy])
+    among_others = study.compare(stretch, control=[*study.controls, copy])
+
+    assert (alone.verdict, among_others.verdict) == (Verdict.BLOCKED, Verdict.FAIL)
+    assert "a copy of the candidate" in notes_of(alone)
+
+
+def test_a_control_with_scaled_gradients_cannot_hide_them(tmp_path):
+    def double(run):
+        run.taps |= {name: 2 * v for name, v in run.taps.items() if name.startswith("grad/")}
+
+    study = Study(tmp_path, COARSE)
+
+    report = study.compare(double, control=[*study.controls, study.run("unfit", double, seed=4)])
+
+    assert report.verdict is Verdict.FAIL
+    assert "4 tensors of its first step" in notes_of(report)
+
+
+@pytest.mark.parametrize(("seed", "remark"), [(1, "adds nothing"), (2, "the same loss gaps")])
+def test_controls_that_part_from_the_baseline_alike_are_called_out(tmp_path, seed, remark):
+    def drift(run):
+        run.curves["loss"] += 1e-4 * np.arange(1, 41)
+
+    study = Study(tmp_path, FINE)
+    alike = [study.run("one", drift, seed=1), study.run("two", drift, seed=seed)]
+
+    assert remark in notes_of(study.compare(control=alike))
+    assert "the control" not in notes_of(study.compare())
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(1e-5, Verdict.PASS), (0.05, Verdict.FAIL)])
+def test_a_tensor_that_is_only_noise_cannot_hide_a_visible_error(tmp_path, size, verdict):
+    def dust(run):
+        run.taps["grad/key.bias"] = 1e-9 + 0.1 * run.moved(np.zeros(64))
+
+    def grow(run):
+        run.taps["grad/key.bias"] += size
+
+    assert Study(tmp_path, FINE, dust).compare(grow).verdict is verdict
+
+
 def test_a_control_of_another_seed_is_called_out_by_its_loss_and_left_out_by_its_weights(tmp_path):
     study = Study(tmp_path, COARSE)
     control = study.run("unfit", other_seed)
@@ -120,7 +180,7 @@ def write_case_rows(folder, loss, batch):
 def test_a_control_must_have_seen_the_same_inputs(tmp_path, batch, verdict):
     baseline = write_case_rows(tmp_path / "baseline", 2.0, 1)
     candidate = write_case_rows(tmp_path / "candidate", 2.0001, 1)
-    control = write_case_rows(tmp_path / "control", 2.0001, batch)
+    control = write_case_rows(tmp_path / "control", 2.00009, batch)
 
     report = parity_cli.compare_curves(baseline, candidate, control=control)
 

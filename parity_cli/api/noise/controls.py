@@ -26,10 +26,24 @@ def measure_controls(job: Job, check: str | None) -> Calibration:
     chosen = [check] if check else [name for name in only or NUMERIC_CHECKS if name not in skip]
     checks = [name for name in NUMERIC_CHECKS if name in chosen]
     locations = control_locations(job)
-    controls = [_measure(_control_job(job, place), checks) for place in locations]
+    controls = [_measure(_control_job(job, Side(place)), checks) for place in locations]
     if failures := [failure for place in locations for failure in place.failures()]:
         raise failures[0]  # what was not fetched may have shown that the control is unfit
-    return screened(str(job.baseline.location), controls)
+    return screened(str(job.baseline.location), controls, _candidate(job, checks, controls))
+
+
+def _candidate(job: Job, checks: Sequence[str], controls: Sequence[Control]) -> Control | None:
+    """The candidate measured as a control, unless its curves already show that it is none."""
+    if job.candidate.location == job.baseline.location:
+        return None
+    as_control = _control_job(job, job.candidate)
+    try:
+        curves = _measure(as_control, [check for check in checks if check == "curves"]).curves
+        if any(control.curves == curves for control in controls):
+            return _measure(as_control, checks)
+    except UsageError:
+        pass  # it names things differently, so no control is a copy of it
+    return None
 
 
 def control_locations(job: Job) -> list[Location]:
@@ -43,7 +57,7 @@ def control_locations(job: Job) -> list[Location]:
     return locations
 
 
-def _control_job(job: Job, control: Location) -> Job:
+def _control_job(job: Job, control: Side) -> Job:
     """A control is laid out like the baseline, and no declared limit may hide it from the notes."""
     options = replace(
         job.options,
@@ -61,7 +75,7 @@ def _control_job(job: Job, control: Location) -> Job:
     curves = msgspec.structs.replace(policy.curves, metrics=_baseline_halves(policy.curves.metrics))
     policy = msgspec.structs.replace(policy, rules=(), renames=(), transforms=(), curves=curves)
     terms = replace(job.terms, policy=policy, quick=None)
-    return replace(job, candidate=Side(control), options=options, terms=terms)
+    return replace(job, candidate=control, options=options, terms=terms)
 
 
 def _baseline_halves(pairs: Sequence[str]) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise, takewhile
 from statistics import median
 
 import numpy as np
@@ -12,25 +13,31 @@ from parity_cli.model.calibration import Calibration, ControlRun, TensorNoise
 from parity_cli.model.numbers import relative_to
 from parity_cli.model.place import Moment, Place, Stage
 from parity_cli.model.run_curves import LOSS, LR
+from parity_cli.model.wording import count
 from parity_cli.policy.noise_context import ONLY_NOISE
 
 _EARLY_STEPS = 10
 _BEYOND_ROUNDING = 1e-3  # relative gap of the loss in those steps; bfloat16 gives a tenth of it
 _UNRELATED_LOSS = 0.05
+_OTHER_DATA = 0.25  # of the change of the loss in one step
+_SCALED, _MANY_ELEMENTS = 0.1, 64  # a slope this far from 1, over so many elements
 _OUTLIER = 100  # times the distance of every other control
 _FLOAT32_STEP = 2.0**-23
 
 
-def screened(baseline: str, controls: Sequence[Control]) -> Calibration:
+def screened(
+    baseline: str, controls: Sequence[Control], candidate: Control | None = None
+) -> Calibration:
     """The noise of the fit controls, with the reason for each one that is left out."""
-    reasons = {control.path: next(_objections(control), None) for control in controls}
+    reasons = {control.path: next(_objections(control, candidate), None) for control in controls}
     starts = {c.path: _first_distance(c) for c in controls if reasons[c.path] is None}
     reasons |= _outliers(starts)
     used = [control for control in controls if reasons[control.path] is None]
+    warnings = {each.path: [*_warnings(each), *_repeats(each, used)] for each in controls}
     return Calibration(
         baseline=baseline,
         controls=[
-            ControlRun(path=each.path, rejected=reasons[each.path], warnings=list(_warnings(each)))
+            ControlRun(path=each.path, rejected=reasons[each.path], warnings=warnings[each.path])
             for each in controls
         ],
         fingerprints={file: mark for each in used for file, mark in each.fingerprints.items()},
@@ -39,7 +46,7 @@ def screened(baseline: str, controls: Sequence[Control]) -> Calibration:
     )
 
 
-def _objections(control: Control) -> Iterator[str]:
+def _objections(control: Control, candidate: Control | None) -> Iterator[str]:
     if control.inputs_part_at is not None:
         yield f"it saw other inputs, from step {control.inputs_part_at}"
     for found in control.findings:
@@ -54,6 +61,10 @@ def _objections(control: Control) -> Iterator[str]:
         yield "it has no spread: it equals the baseline, so it says nothing about rounding"
     for sign in _signs_of_another_run(control):
         yield f"it has so much spread that unrelated data would pass ({sign})"
+    if scaled := _scaled_tensors(control):
+        yield f"{count(len(scaled), 'tensor')} of its first step, such as {scaled[0]}, are scaled"
+    if candidate and (control.curves, control.tensors) == (candidate.curves, candidate.tensors):
+        yield "it is a copy of the candidate, which could then only pass"
 
 
 def _warnings(control: Control) -> Iterator[str]:
@@ -64,6 +75,36 @@ def _warnings(control: Control) -> Iterator[str]:
             f"has more spread than rounding explains: its first losses differ by "
             f"{_first_loss_gap(control):.2%}, as with another seed or other data"
         )
+
+
+def _repeats(control: Control, used: Sequence[Control]) -> Iterator[str]:
+    """Rounding moves each control its own way."""
+    for earlier in takewhile(lambda other: other is not control, used):
+        if (earlier.curves, earlier.tensors) == (control.curves, control.tensors):
+            yield f"repeats {earlier.path}, so it adds nothing: give each control its own number"
+            return
+        if _same_gaps(earlier, control):
+            yield (
+                f"has the same loss gaps as {earlier.path}, which rounding does not explain: "
+                "were they made with other code or settings than the baseline?"
+            )
+            return
+
+
+def _same_gaps(first: Control, second: Control) -> bool:
+    points = zip(_first_losses(first), _first_losses(second), strict=False)
+    gaps = [(ours[2], theirs[2]) for ours, theirs in points if ours[2]]
+    alike = {ours for ours, theirs in gaps if math.isclose(ours, theirs, rel_tol=0.02)}
+    return len(alike) >= max(5, 0.7 * len(gaps))
+
+
+def _scaled_tensors(control: Control) -> list[str]:
+    """Noise turns a tensor. If it stretched many instead, the control has a fault of its own."""
+    first = [noise for noise in _at_first_step(control) if noise.elements >= _MANY_ELEMENTS]
+    scaled = [
+        noise.name for noise in first if (noise.bias or 0) > max(_SCALED, 0.95 * noise.relative)
+    ]
+    return scaled if len(scaled) > max(1, len(first) // 10) else []
 
 
 def _signs_of_another_run(control: Control) -> Iterator[str]:
@@ -78,16 +119,30 @@ def _signs_of_another_run(control: Control) -> Iterator[str]:
         )
     else:
         unrelated = gap > _UNRELATED_LOSS
-    if unrelated:
+    if unrelated or _scatters_like_other_data(control):
         yield f"its first losses differ by {gap:.2%}"
 
 
-def _first_tensors(control: Control) -> list[list[TensorNoise]]:
-    """Those of the run's first step. Gradients can be noisy at once, so they decide last."""
+def _scatters_like_other_data(control: Control) -> bool:
+    """Other batches move the loss about as far as it moves from one step to the next."""
+    losses = _first_losses(control)
+    vouched = any(noise.stage is Stage.FORWARD for noise in _at_first_step(control))
+    if vouched or len(losses) < 3 or not _starts_beyond_rounding(control):
+        return False
+    usual_step = median(abs(after[1] - before[1]) for before, after in pairwise(losses))
+    return median(gap for _, _, gap in losses) > _OTHER_DATA * usual_step
+
+
+def _at_first_step(control: Control) -> list[TensorNoise]:
     steps = [curve.points[0][0] for curve in control.curves]
     steps += [noise.step for noise in control.tensors if noise.step is not None]
     first = min(steps, default=None)
-    tensors = [noise for noise in control.tensors if noise.step == first]
+    return [noise for noise in control.tensors if noise.step == first]
+
+
+def _first_tensors(control: Control) -> list[list[TensorNoise]]:
+    """Gradients can be noisy at once, so they decide last."""
+    tensors = _at_first_step(control)
     start, forward = ([n for n in tensors if n.stage is s] for s in (Stage.START, Stage.FORWARD))
     return [start, forward or tensors]
 
