@@ -1,5 +1,6 @@
 """The entry point. Only a FAIL may end in exit code 1."""
 
+import gc
 import os
 import signal
 import sys
@@ -17,7 +18,10 @@ EXIT_INTERRUPTED = 128 + signal.SIGINT
 def main() -> NoReturn:
     # Comparing does no matrix algebra, and starting a thread pool for it costs time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and evidence make many objects and few cycles, so collecting often only costs time.
+    gc.set_threshold(100_000)
     code = run(sys.argv[1:])
+    gc.freeze()  # or Python would search them all once more at exit
     try:
         if sys.stdout is not None:
             sys.stdout.flush()

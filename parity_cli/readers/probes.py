@@ -93,6 +93,7 @@ def probe_files(side: Location) -> list[Location]:
 def read_probes(side: Location) -> ProbeSet:
     problems: list[EvidenceError] = []
     probes: dict[ProbeKey, tuple[Probe, ...]] = {}
+    further_ranks: dict[ProbeKey, list[Probe]] = {}
     replaced = 0
     files = probe_files(side)
     for file in files:
@@ -103,10 +104,10 @@ def read_probes(side: Location) -> ProbeSet:
                 probes = rows
                 continue
             for key, probe in rows.items():
-                probes[key] = probes.get(key, ()) + probe
-    for key, ranks in probes.items():
-        if len(ranks) > 1:
-            probes[key] = tuple(sorted(ranks, key=lambda probe: probe.rank))
+                if probes.setdefault(key, probe) is not probe:
+                    further_ranks.setdefault(key, []).extend(probe)
+    for key, further in further_ranks.items():
+        probes[key] = tuple(sorted([*probes[key], *further], key=lambda probe: probe.rank))
     if not probes and not problems:
         problem = "holds no probe rows" if files else f"has no {PROBE_FOLDER}/rank*.jsonl"
         next_step = "record the run again with probes, or restore the file"
