@@ -8,6 +8,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# A fault in diagnosis is raised, here and in every process that a test starts.
+os.environ["PARITY_DEBUG"] = "1"
 
 settings.register_profile(
     "seeded",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,24 +15,31 @@ if TYPE_CHECKING:
     from parity_cli.model.recording import StepIdentity
 
 
-def diagnose(job: Job, outcomes: dict[str, Outcome]) -> tuple[Divergence | None, list[Cause]]:
+@dataclass
+class Diagnosis:
+    first_divergence: Divergence | None = None
+    causes: list[Cause] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # on the parts that were given up
+
+
+def diagnose(job: Job, outcomes: dict[str, Outcome]) -> Diagnosis:
     """Where the runs first part, and why. Nothing here can change or lose a verdict."""
     results = {name: outcome.result for name, outcome in outcomes.items()}
     if all(result.verdict is Verdict.PASS for result in results.values()):
-        return None, []
+        return Diagnosis()
     from parity_cli.diagnose.divergence import describe_divergence, in_order_of_time
     from parity_cli.diagnose.guard import optional
 
     differences = in_order_of_time(results)
     if not differences:
-        return None, []
+        return Diagnosis()
     evidence = _evidence(job, outcomes)
     causes: list[Cause] = []
     with optional():
         from parity_cli.diagnose.causes import find_causes
 
         causes = find_causes(differences, evidence)
-    return describe_divergence(differences[0], evidence, explained=bool(causes)), causes
+    return Diagnosis(describe_divergence(differences[0], evidence, explained=bool(causes)), causes)
 
 
 def _evidence(job: Job, outcomes: dict[str, Outcome]) -> Evidence:
@@ -47,7 +55,7 @@ def _evidence(job: Job, outcomes: dict[str, Outcome]) -> Evidence:
         curves=seen.get("curves"),
         probes=probes and (probes.baseline, probes.candidate),
         tensors=sorted(tensors, key=lambda item: item.pair.place.moment),
-        configs=list((seen.get("configs") or {}).values()),
+        configs=seen["configs"].pairs if seen.get("configs") else [],
         resume=job.terms.resume,
         calibrated=job.noise is not None,
         identities=partial(_identities, job),

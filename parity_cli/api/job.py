@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from parity_cli.api.options import Options
+from parity_cli.model.examined import Examined
 from parity_cli.model.report import CheckResult
 from parity_cli.model.source import Location
 from parity_cli.policy.terms import Terms
@@ -43,7 +44,7 @@ class Job:
 @dataclass(frozen=True)
 class Outcome:
     result: CheckResult
-    evidence: object = None  # what diagnosis may examine further
+    evidence: Examined | None = None  # what diagnosis may examine further
     inputs_part_at: int | None = None
 
 

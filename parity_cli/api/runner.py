@@ -87,7 +87,8 @@ def run_checks(
         outcomes, not_checked = {"noise": Outcome(could_not_read("noise", error))}, []
     checks = _results(job, outcomes)
     gated = [result.verdict for result in checks if result.gated]
-    first_divergence, causes = diagnose(job, outcomes)
+    diagnosis = diagnose(job, outcomes)
+    notes = ["both sides are the same path"] if baseline.location == candidate.location else []
     return Report(
         verdict=combine(gated or [result.verdict for result in checks]),
         baseline=str(baseline.location),
@@ -98,9 +99,9 @@ def run_checks(
         policy=to_strict(terms.policy),
         checks=checks,
         not_checked=not_checked,
-        notes=["both sides are the same path"] if baseline.location == candidate.location else [],
-        first_divergence=first_divergence,
-        causes=causes,
+        notes=[*notes, *diagnosis.notes],
+        first_divergence=diagnosis.first_divergence,
+        causes=diagnosis.causes,
     )
 
 

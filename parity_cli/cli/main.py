@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from parity_cli.model.debug import DEBUG_FLAG
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.urls import without_credentials
 from parity_cli.model.verdict import EXIT_BUG, EXIT_USAGE, Verdict
@@ -32,6 +33,7 @@ def main() -> NoReturn:
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit code."""
+    flag = DEBUG_FLAG.set("--debug" in arguments)
     try:
         from parity_cli.cli.app import invoke
 
@@ -43,7 +45,7 @@ def run(arguments: Sequence[str]) -> int:
     except EvidenceError as error:
         return _complain(f"BLOCKED  {error.with_next_step}", Verdict.BLOCKED.exit_code)
     except (Exception, SystemExit) as error:
-        if "--debug" in arguments:
+        if DEBUG_FLAG.get():
             import traceback
 
             traceback.print_exc()
@@ -52,6 +54,8 @@ def run(arguments: Sequence[str]) -> int:
             "Run again with --debug for the traceback.",
             EXIT_BUG,
         )
+    finally:
+        DEBUG_FLAG.reset(flag)
 
 
 def _complain(message: str, code: int) -> int:

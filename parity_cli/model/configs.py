@@ -1,8 +1,11 @@
 """A run's settings, under flat dotted keys."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
+
+from parity_cli.model.examined import Examined
 
 # What two cases must agree on. Their other settings are free.
 CASE_INVARIANTS = (
@@ -19,6 +22,8 @@ CASE_INVARIANTS = (
 )
 # The table in which the Recorder describes the layout that it detected.
 RECORDED_LAYOUT = "parallel_layout"
+# Why a setting of two cases may differ.
+NOT_AN_INVARIANT = "not an invariant"
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -27,3 +32,8 @@ class Config(Struct, frozen=True, kw_only=True):
     values: dict[str, Any]  # scalars, lists of scalars, and empty tables
     is_case: bool = False
     notes: list[str] = []
+
+
+@dataclass(frozen=True)
+class ConfigEvidence(Examined):
+    pairs: list[tuple[Config, Config]]

@@ -1,11 +1,14 @@
 """The lines of an op trace: a header, one entry for each call, and a footer."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Protocol
 
 from msgspec import Meta, Struct
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.examined import Examined
+from parity_cli.model.finding import Finding
 from parity_cli.model.numbers import Finite, Magnitude
 from parity_cli.model.place import Stage
 
@@ -124,3 +127,10 @@ class OpTrace(Protocol):
 
     def lines(self, problems: list[EvidenceError]) -> Iterator[Entry | Footer]:
         """The lines up to the first damage, which is appended to `problems`."""
+
+
+@dataclass(frozen=True)
+class OpEvidence(Examined):
+    """Each finding on values, with the baseline's and the candidate's tensor."""
+
+    mismatches: list[tuple[Finding, OpTensor, OpTensor]]

@@ -1,10 +1,12 @@
 """Probes: what a run recorded about its tensors at each step and stage."""
 
 from array import array
+from dataclasses import dataclass
 
 from msgspec import Struct
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.examined import Examined
 from parity_cli.model.place import Place, Stage
 from parity_cli.model.recording import Recording
 
@@ -116,6 +118,14 @@ class ProbeSet(Struct, frozen=True, kw_only=True):
     @property
     def steps(self) -> set[int]:
         return {step for step, _, _ in self.probes}
+
+
+@dataclass(frozen=True)
+class ProbeEvidence(Examined):
+    """The candidate's activation gradients are already on the baseline's scale."""
+
+    baseline: ProbeSet
+    candidate: ProbeSet
 
 
 def module_of(activation: str) -> str:

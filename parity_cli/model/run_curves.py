@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from parity_cli.model.curves import CurveSet
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.examined import Examined
 from parity_cli.model.place import Stage
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ class AlignedCurve:
 
 
 @dataclass(frozen=True)
-class CurveEvidence:
+class CurveEvidence(Examined):
     """What the curves check saw, for diagnosis."""
 
     baseline: RunCurves

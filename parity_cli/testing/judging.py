@@ -46,7 +46,7 @@ class Judge:
             terms=self.terms,
             alone=True,
         )
-        first_divergence, causes = diagnose(job, {outcome.result.name: outcome})
+        diagnosis = diagnose(job, {outcome.result.name: outcome})
         policy = to_strict(self.terms.policy)
         return Report(
             verdict=outcome.result.verdict,
@@ -55,6 +55,7 @@ class Judge:
             policy_source=policy_source(self.terms, self.options),
             policy=policy,
             checks=[outcome.result],
-            first_divergence=first_divergence,
-            causes=causes,
+            notes=diagnosis.notes,
+            first_divergence=diagnosis.first_divergence,
+            causes=diagnosis.causes,
         )

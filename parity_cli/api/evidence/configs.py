@@ -5,7 +5,7 @@ from typing import Any
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
 from parity_cli.checks.configs import compare_configs, layout_changes
-from parity_cli.model.configs import RECORDED_LAYOUT, Config
+from parity_cli.model.configs import RECORDED_LAYOUT, Config, ConfigEvidence
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import unreadable
 from parity_cli.model.source import Location
@@ -79,7 +79,8 @@ def run(job: Job) -> Outcome:
         next_step = f"name the files; a directory is searched for {some(CONFIG_NAMES, 20)}"
         raise EvidenceError(job.baseline.location, problem, next_step, code="missing")
     pairs, problems = _paired(job.baseline, ours, job.candidate, theirs)
-    return Outcome(compare_configs(pairs, job.terms, list(map(unreadable, problems))), pairs)
+    result = compare_configs(pairs, job.terms, list(map(unreadable, problems)))
+    return Outcome(result, ConfigEvidence(list(pairs.values())))
 
 
 def topology_of(baseline: Side, candidate: Side, options: Options) -> tuple[Topology, str]:

@@ -30,14 +30,14 @@ def run(job: Job) -> Outcome:
         from parity_cli.api.evidence.op_views import viewed
 
         pairs = {rank: viewed(*pair, options, renames) for rank, pair in pairs.items()}
-    result = compare_traces(pairs, _terms(job), findings)
+    result, evidence = compare_traces(pairs, _terms(job), findings)
     world_size = max(
         (trace.header.world_size for pair in pairs.values() for trace in pair), default=0
     )
     if not findings and (others := sorted(set(range(world_size)) - pairs.keys())):
         left_out = NotChecked(f"rank {some(others)}", "not asked for")
         result = structs.replace(result, not_checked=[*result.not_checked, left_out])
-    return Outcome(result)
+    return Outcome(result, evidence)
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The `probes` check."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from msgspec import structs
@@ -8,17 +7,9 @@ from msgspec import structs
 from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.options import Options
 from parity_cli.checks.probes import compare_probes, on_baseline_scale
-from parity_cli.model.probes import ProbeSet
+from parity_cli.model.probes import ProbeEvidence, ProbeSet
 from parity_cli.readers.case import PROBE_FOLDER
 from parity_cli.readers.probes import probe_files, read_probes
-
-
-@dataclass(frozen=True)
-class ProbeEvidence:
-    """The candidate's activation gradients are already on the baseline's scale."""
-
-    baseline: ProbeSet
-    candidate: ProbeSet
 
 
 def _has_probes(side: Side) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from parity_cli.checks.configs.harmless import harmless_group
 from parity_cli.checks.configs.layout import is_layout, same_global_batch, splits_the_batch
 from parity_cli.checks.configs.values import ABSENT, differing
-from parity_cli.model.configs import CASE_INVARIANTS, RECORDED_LAYOUT, Config
+from parity_cli.model.configs import CASE_INVARIANTS, NOT_AN_INVARIANT, RECORDED_LAYOUT, Config
 from parity_cli.model.exhibits import ConfigDifference
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.report import CheckResult, NotChecked, conclude
@@ -106,7 +106,7 @@ class _Comparison:
         if _covered(key, self.ignores):
             return "ignored"
         if self.of_cases:
-            return "not an invariant"
+            return NOT_AN_INVARIANT
         if key.startswith(f"{RECORDED_LAYOUT}.") and ours == theirs:
             return "layout"
         if self.terms.policy.configs.default_ignores and (

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from parity_cli.checks.ops import findings as wording
 from parity_cli.checks.ops.align import align
 from parity_cli.checks.ops.outline import Outline, selection
-from parity_cli.checks.ops.scan import Scan
+from parity_cli.checks.ops.scan import Event, Scan
 from parity_cli.checks.ops.values import ValueJudge
 from parity_cli.checks.wording import MEASURE_NOISE, passing_bounds
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.exhibits import OperatorContext
 from parity_cli.model.finding import Finding, blocked, unreadable
-from parity_cli.model.ops import OpTrace
+from parity_cli.model.ops import OpEvidence, OpTrace
 from parity_cli.model.place import Place
 from parity_cli.model.report import CheckResult, NotChecked, conclude
 from parity_cli.model.verdict import Verdict
@@ -27,12 +27,12 @@ _MOST_CONTEXTS = 24
 
 def compare_traces(
     pairs: Mapping[int, tuple[OpTrace, OpTrace]], terms: Terms, earlier: Sequence[Finding] = ()
-) -> CheckResult:
+) -> tuple[CheckResult, OpEvidence]:
     """Compare each rank's baseline and candidate. `earlier` holds what pairing them found."""
     comparison = _Comparison(terms, ValueJudge(terms), list(earlier))
     for rank, (baseline, candidate) in sorted(pairs.items()):
         comparison.add_rank(rank, baseline, candidate)
-    return comparison.result()
+    return comparison.result(), comparison.evidence
 
 
 @dataclass
@@ -42,6 +42,7 @@ class _Comparison:
     obstacles: list[Finding]
     scans: list[Scan] = field(default_factory=list)
     not_checked: dict[NotChecked, None] = field(default_factory=dict)
+    evidence: OpEvidence = field(default_factory=lambda: OpEvidence([]))
 
     def add_rank(self, rank: int, *traces: OpTrace) -> None:
         if mismatch := _recorded_differently(*traces):
@@ -82,6 +83,10 @@ class _Comparison:
                 counts = wording.is_difference(event, seen, allow_structure=scan.allow_structure)
                 if counts:
                     differences.append(self._qualified(wording.finding(event, seen, scan)))
+                    if (pair := seen.mismatch) and event not in (Event.STRUCTURE, Event.NON_FINITE):
+                        self.evidence.mismatches.append(
+                            (differences[-1], pair.baseline, pair.candidate)
+                        )
                 else:
                     notes.append(wording.note(event, seen, scan))
                 when = not counts, seen.row.entry.step, seen.row.order

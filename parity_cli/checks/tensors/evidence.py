@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from parity_cli.model.examined import Examined
 from parity_cli.model.exhibits import TensorRow
 from parity_cli.model.place import Place
 from parity_cli.model.tensors import StoredTensor, TensorSet
@@ -45,7 +46,7 @@ class ComparedPair(Struct, frozen=True, gc=False):
 
 
 @dataclass(frozen=True)
-class TensorEvidence:
+class TensorEvidence(Examined):
     """`Outcome.evidence` of the checks on whole tensors. `pairs` is in order of time."""
 
     sets: list[SetPair] = field(default_factory=list)
