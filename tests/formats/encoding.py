@@ -5,7 +5,7 @@ import zlib
 
 import google_crc32c
 
-from parity_cli.readers.curves.events import masked
+from parity_cli.readers.curves.event_records import masked
 
 
 def varint(number):

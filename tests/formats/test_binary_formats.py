@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.readers import text
-from parity_cli.readers.curves import events
+from parity_cli.readers.curves import event_records
 from tests.formats.encoding import event, history, simple, sized, tensor, varint, wandb_file
 from tests.formats.reading import FORMATS, curve, points, read, resolution, write
 
@@ -44,7 +44,7 @@ def test_every_point_is_read_and_the_last_of_a_step_counts(written):
 
 def test_no_point_is_lost_between_blocks_or_to_thinning(monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 50_001)
-    monkeypatch.setattr(events, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr(event_records, "_BLOCK_BYTES", 1)
     written = {step: step / 4 for step in range(12_000)}
     picture = event(1, sized(1, b"image") + sized(4, bytes(200_000)))
 

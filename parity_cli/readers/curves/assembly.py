@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 
 from parity_cli.model.curves import Curve, CurveSet, Precision
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.source import Location
 from parity_cli.model.wording import count, some
+from parity_cli.readers.curves.names import RUN_SEPARATOR
 from parity_cli.readers.curves.precision import EXACT, has_decimals, shortest_decimals
 from parity_cli.readers.curves.roles import NAMED_ROLES, Known, assign_roles
 from parity_cli.readers.damage import RESTORE
 from parity_cli.readers.json_text import MAX_DAMAGED_LINES
 
-RUN_SEPARATOR = " - "  # as in W&B's exports: `<run> - <metric>`
 TRAINER_DECIMALS = 4
 
 
@@ -36,8 +37,9 @@ def make_curve(
 class Reading:
     """What a reader has to say about one source, besides its points."""
 
-    source: object
+    source: Location
     format: str
+    run: str | None = None  # as --run names it
     problems: list[EvidenceError] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     known: Known = field(default_factory=dict)
@@ -68,7 +70,7 @@ class Reading:
             notes=list(dict.fromkeys(self.notes)),
         )
 
-    def finish_runs(self, runs: Mapping[str, Sequence[Curve]], run: str | None) -> CurveSet:
+    def finish_runs(self, runs: Mapping[str, Sequence[Curve]]) -> CurveSet:
         """One of several runs whose keys start with its name; or all, with no role taken."""
 
         def only(name: str) -> CurveSet:
@@ -78,8 +80,8 @@ class Reading:
         filled = [name for name, curves in runs.items() if curves]
         if len(filled) == 1:
             return only(filled[0])
-        if run is not None and filled:
-            return only(choose_run(filled, run, self.source))
+        if self.run is not None and filled:
+            return only(choose_run(filled, self.run, self.source))
         each = [only(name) for name in filled]
         possible = {
             role: [key for one in each for key in one.keys_for(role)] for role in NAMED_ROLES

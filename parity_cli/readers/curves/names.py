@@ -50,6 +50,7 @@ _STEP_NAMES = (
     r"\w+ (global )?step",
 )
 LOG_CALLS = "_step"
+RUN_SEPARATOR = " - "  # as in W&B's exports: `<run> - <metric>`
 
 
 @lru_cache(maxsize=4096)

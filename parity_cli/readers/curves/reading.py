@@ -1,7 +1,6 @@
 """Choosing a run, and the reader for its format."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 
 from parity_cli.model.curves import CurveSet
@@ -9,41 +8,14 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.run_curves import LOSS
 from parity_cli.model.source import Location
 from parity_cli.model.wording import some
-from parity_cli.readers.curves import (
-    bare_columns,
-    console,
-    delimited,
-    events,
-    json_table,
-    jsonl,
-    megatron_golden,
-    trainer_state,
-    wandb_run,
-)
 from parity_cli.readers.curves.assembly import matching_runs, several_runs
-from parity_cli.readers.curves.detection import Format, detect, is_binary, unknown_format
-from parity_cli.readers.curves.dialects import Dialect
-from parity_cli.readers.curves.discovery import (
-    METRICS_FILES,
-    TRAINER_STATE,
-    Kind,
-    Source,
-    find_curves,
-    other_files,
-)
+from parity_cli.readers.curves.discovery import METRICS_FILES, Source, find_curves, other_files
+from parity_cli.readers.curves.format import Kind, Sample
+from parity_cli.readers.curves.formats import console
+from parity_cli.readers.curves.header import NUMBER
+from parity_cli.readers.curves.registry import FORMATS, format_of
 from parity_cli.readers.curves.same_run import losses_differ
-
-_READERS: dict[Format, Callable[[Location, str | None], CurveSet]] = {
-    "events": events.read_file,
-    "wandb": wandb_run.read,
-    "trainer_state": trainer_state.read,
-    "golden": megatron_golden.read,
-    "jsonl": jsonl.read,
-    "json": json_table.read,
-    "csv": delimited.read,
-    "loss_text": bare_columns.read_loss_text,
-    "mlflow": bare_columns.read_mlflow_file,
-}
+from parity_cli.readers.curves.tabular import Tabular
 
 
 def read_chosen_run(location: Location, run: str | None, pattern: str | None) -> CurveSet:
@@ -59,29 +31,22 @@ def read_chosen_run(location: Location, run: str | None, pattern: str | None) ->
 
 
 def _read_file(file: Location, run: str | None, regex: re.Pattern[str] | None = None) -> CurveSet:
-    if regex and not is_binary(file) and (matched := console.read_by_pattern(file, run, regex)):
+    sample = Sample(file)
+    if regex and not sample.binary and (matched := _by_pattern(file, run, regex)):
         return matched
     # One pattern serves both sides, and the other side may be in a known format.
-    kind = detect(file) or _named_format(file)
-    if kind is None and regex:
+    known = format_of(sample) if file.size() else None
+    if known is None and regex:
         problem, advice = "no line matches --pattern", "try the pattern on one line of the log"
         raise EvidenceError(file, problem, advice, code="unknown_format")
-    if kind is None:
-        raise unknown_format(file)
-    if isinstance(kind, Dialect):
-        found = console.read(file, run, kind)
-    else:
-        found = _READERS[kind](file, run)
+    if known is None:
+        raise _unknown_format(sample)
+    found = known.read(Tabular(file, known.name, run))
     return _noted(found, f"no line matches --pattern; read as {found.format}") if regex else found
 
 
-def _named_format(file: Location) -> Format | None:
-    """What a file's name promises, so that damage at its start is reported as damage."""
-    if not file.size():
-        return None
-    if "tfevents" in file.name and is_binary(file):
-        return "events"
-    return "trainer_state" if file.name == TRAINER_STATE else None
+def _by_pattern(file: Location, run: str | None, regex: re.Pattern[str]) -> CurveSet | None:
+    return console.read_by_pattern(Tabular(file, "log read by --pattern", run), regex)
 
 
 def _read_matching_log(
@@ -90,14 +55,14 @@ def _read_matching_log(
     logs = {
         source.name: found
         for source in other_files(folder)
-        if (found := console.read_by_pattern(source.location, None, regex))
+        if (found := _by_pattern(source.location, None, regex))
     }
     named = matching_runs(list(logs), run) if run else []
     chosen = named or list(logs)
     if len(chosen) > 1:
         raise several_runs(folder, chosen)
     if chosen and run and not named:  # it may name a rank within the log
-        return console.read_by_pattern(folder / chosen[0], run, regex)
+        return _by_pattern(folder / chosen[0], run, regex)
     return logs[chosen[0]] if chosen else None
 
 
@@ -106,16 +71,15 @@ def _read_preferred(folder: Location, sources: list[Source], run: str | None) ->
     every = sources
     if run is not None and (wanted := matching_runs([source.name for source in every], run)):
         sources, run = [source for source in sources if source.name in wanted], None
-    preferred = [source for source in sources if source.kind is sources[0].kind]
+    preferred = [source for source in sources if source.preference == sources[0].preference]
     if len(preferred) > 1 and run is None and sources[0].kind is Kind.OTHER_FILE:
         preferred = [source for source in preferred if _may_hold_loss(source)] or preferred
     if len(preferred) > 1:
         raise several_runs(folder, [source.name for source in preferred], run)
     source = preferred[0]
     found = _read_source(source, run)
-    if rivals := [
-        s.name for s in sources if s.kind > source.kind and _is_another_run(s, source, found)
-    ]:
+    lesser = (s for s in sources if s.preference > source.preference)
+    if rivals := [s.name for s in lesser if _is_another_run(s, source, found)]:
         raise several_runs(folder, [source.name, *rivals])
     if source.kind is Kind.CHECKPOINT_STATE:
         found = _noted(found, f"read {source.name}; steps after that checkpoint are not in it")
@@ -147,10 +111,8 @@ def _may_hold_loss(source: Source) -> bool:
 
 
 def _read_source(source: Source, run: str | None) -> CurveSet:
-    if source.kind is Kind.EVENTS:
-        return events.read_folder(source.location)
-    if source.kind is Kind.MLFLOW:
-        return bare_columns.read_mlflow_folder(source.location)
+    if source.format and source.location.is_dir():
+        return source.format.read(Tabular(source.location, source.format.name, run))
     return _read_file(source.location, run)
 
 
@@ -163,7 +125,27 @@ def _nothing_found(folder: Location) -> EvidenceError:
     return EvidenceError(
         folder,
         f"holds no curves (it holds {held})",
-        f"name the file itself; in a directory parity looks for {TRAINER_STATE}, "
+        f"name the file itself; in a directory parity looks for trainer_state.json, "
         f"{', '.join(METRICS_FILES)}, TensorBoard events, .wandb files, MLflow metrics and logs",
         code="missing",
+    )
+
+
+def _unknown_format(sample: Sample) -> EvidenceError:
+    if not sample.file.size():
+        seen = "the file is empty"
+    elif sample.binary:
+        seen = f"it is binary, and starts with {sample.start[:12]!r}"
+    else:
+        text = sample.text.strip()
+        what = "text, and starts with" if "\n" in text else "a single line,"
+        seen = f"it is {what} {text[:80]!r}" if text else "the file is blank"
+        if text and all(map(NUMBER.fullmatch, re.split(r"[\s;,]+", text.partition("\n")[0]))):
+            seen += "; columns of numbers need a header row, such as step,loss"
+    return EvidenceError(
+        sample.file,
+        f"holds no curves in a known format: {seen}",
+        f"give one of these: {', '.join(known.name for known in FORMATS)}. For any other log, "
+        r"name its fields with --pattern 'step (?P<step>\d+) loss (?P<loss>\S+)'",
+        code="unknown_format",
     )

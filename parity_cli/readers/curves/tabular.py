@@ -1,7 +1,7 @@
 """From a table to curves: which column counts the steps, and which rows are one run."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.run_curves import Values
+from parity_cli.model.source import Location
 from parity_cli.model.steps import LARGEST_STEP
 from parity_cli.model.wording import count
 from parity_cli.readers.curves import names
-from parity_cli.readers.curves.assembly import RUN_SEPARATOR, Reading, make_curve
+from parity_cli.readers.curves.assembly import Reading, make_curve
 from parity_cli.readers.curves.nulls import due_steps, own_null_rows
 from parity_cli.readers.curves.precision import EXACT, infer_precision
 from parity_cli.readers.curves.table import INPUT_HASH, RANK, Rows, Table
@@ -24,16 +25,19 @@ Runs = dict[str, list[Curve]]
 
 
 @dataclass
-class Tabular:
-    """One table, read as curves."""
+class Tabular(Reading):
+    """A reading whose format may fill a table, and have it made into curves."""
 
-    table: Table
-    reading: Reading
+    table: Table = field(default_factory=Table)
     fixed_format: bool = False  # the writer prints a fixed number of digits
     epochs_as_steps: bool = True  # where no step was logged
     step_key: str | None = None  # where the format settles it
 
-    def __post_init__(self) -> None:
+    def part(self, file: Location) -> "Tabular":
+        """For one file of several: a table of its own, and the same problems and notes."""
+        return replace(self, source=file, table=Table())
+
+    def _survey(self) -> None:
         filled = [key for key, column in self.table.columns.items() if column.parts]
         step_keys = [self.step_key] if self.step_key in filled else names.step_keys(filled)
         self._counters = {key: self._spread(key) for key in step_keys}
@@ -45,15 +49,16 @@ class Tabular:
             self._run_of[rows] = number
         self._flaws: dict[str, EvidenceError] = {}
 
-    def curve_set(self, run: str | None = None) -> CurveSet:
-        runs = self._runs(run)
+    def curve_set(self) -> CurveSet:
+        runs = self._runs()
         if len(runs) == 1:
             (curves,) = runs.values()
-            return replace(self.reading.finish(curves), input_hashes=self._input_hashes())
-        return self.reading.finish_runs({name: _named(name, runs[name]) for name in runs}, run)
+            return replace(self.finish(curves), input_hashes=self._input_hashes())
+        return self.finish_runs({name: _named(name, runs[name]) for name in runs})
 
     def curves(self) -> list[Curve]:
         """Of all the rows. What is wrong with them goes to the reading."""
+        self._survey()
         curves = [self._curve(key, *self.table.columns[key].points()) for key in self._keys]
         self._report()
         return curves
@@ -66,20 +71,19 @@ class Tabular:
         rows = np.flatnonzero(_is_whole(steps)).tolist()
         return {int(steps[row]): self.table.input_hashes.get(row) for row in rows}
 
-    def _runs(self, wanted: str | None) -> Runs:
+    def _runs(self) -> Runs:
         """Ranks that only repeat each other are one run."""
         if len(self.table.runs) < 2:
             return {"": self.curves()}
+        self._survey()
         labels = [*self.table.runs, _UNLABELLED]
         runs = {labels[number]: curves for number, curves in self._split(self._run_of).items()}
         idle = [name for name in runs if _computes_no_loss(name, runs[name])]
         if idle and len(idle) < len(runs):
-            self.reading.notes.append(
-                f"left out {count(len(idle), 'rank')} whose loss is always -1"
-            )
+            self.notes.append(f"left out {count(len(idle), 'rank')} whose loss is always -1")
             runs = {name: runs[name] for name in runs if name not in idle}
         ranks = all(name.startswith(RANK) for name in self.table.runs)
-        if ranks and wanted not in runs and _agree(runs):
+        if ranks and self.run not in runs and _agree(runs):
             kept = np.isin(self._run_of, [labels.index(name) for name in runs])
             merged = self._split(kept.astype(np.int64)).get(1, [])
             # Without steps, a repeat could not be told from a new row.
@@ -155,11 +159,11 @@ class Tabular:
 
     def _remark(self, key: str, text: str) -> None:
         if names.names_a_role(key):
-            self.reading.notes.append(text)
+            self.notes.append(text)
 
     def _flag_unplaced(self, key: str, step_key: str, rows: Rows) -> None:
         if rows.tolist() == [0] and names.role_rank("loss", key) is None:
-            self.reading.notes.append(f"{key} in the first row has no step, and is not a point")
+            self.notes.append(f"{key} in the first row has no step, and is not a point")
             return
         in_all = count(len(rows), "row")
         self._flag(key, int(rows[0]), f"{key} has no whole {step_key} beside it ({in_all} in all)")
@@ -168,7 +172,7 @@ class Tabular:
         line = self.table.line_of(row)
         if line is None:
             problem = f"row {row + 1}: {problem}"
-        flaw = EvidenceError(self.reading.source, problem, "mend or remove that row", line=line)
+        flaw = EvidenceError(self.source, problem, "mend or remove that row", line=line)
         self._flaws.setdefault(key, flaw)
 
     def _report(self) -> None:
@@ -182,13 +186,13 @@ class Tabular:
                 self._remark(key, f"{key}: null or N/A in {count(len(column.nulls), 'cell')}")
         for key, flaw in self._flaws.items():
             if key in self._counters or names.names_a_role(key):
-                self.reading.problems.append(flaw)
+                self.problems.append(flaw)
             else:
-                self.reading.notes.append(str(flaw))
+                self.notes.append(str(flaw))
 
 
 def _named(run: str, curves: list[Curve]) -> list[Curve]:
-    return [replace(curve, key=run + RUN_SEPARATOR + curve.key) for curve in curves]
+    return [replace(curve, key=run + names.RUN_SEPARATOR + curve.key) for curve in curves]
 
 
 def _is_plainly_judged(key: str) -> bool:

@@ -1,18 +1,16 @@
 """Megatron-LM's golden values: `{metric: {start_step, step_interval, values}}`."""
 
+import re
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from parity_cli.model.curves import Curve, CurveSet
-from parity_cli.model.source import Location
 from parity_cli.model.wording import count, some
-from parity_cli.readers.curves.assembly import Reading, make_curve
-from parity_cli.readers.curves.precision import rounded_or_inferred
-from parity_cli.readers.curves.table import to_number
+from parity_cli.readers.curves.format import CurveFormat, Tabular
 from parity_cli.readers.json_text import read_json
 
+_MARKS = (r'"start_step"\s*:', r'"values"\s*:\s*[{\[]')
 _DECIMALS = 5
 _NOT_LOGGED = "nan"  # the string; a bare NaN is a value
 _STEP_DIGITS = 15
@@ -24,10 +22,9 @@ class _Metric(msgspec.Struct):
     step_interval: int = 1
 
 
-def read(file: Location, run: str | None) -> CurveSet:
-    reading = Reading(file, "Megatron-LM golden values")
+def _read(reading: Tabular) -> CurveSet:
     curves, others = [], []
-    for key, entry in read_json(file, dict[str, Any]).items():
+    for key, entry in read_json(reading.source, dict[str, Any]).items():
         if not (isinstance(entry, dict) and "values" in entry):
             others.append(key)
             continue
@@ -40,7 +37,13 @@ def read(file: Location, run: str | None) -> CurveSet:
     return reading.finish(curves)
 
 
-def _curve(key: str, metric: _Metric, reading: Reading) -> Curve:
+def _curve(key: str, metric: _Metric, reading: Tabular) -> Curve:
+    import numpy as np
+
+    from parity_cli.readers.curves.assembly import make_curve
+    from parity_cli.readers.curves.precision import rounded_or_inferred
+    from parity_cli.readers.curves.table import to_number
+
     if isinstance(metric.values, dict):
         points = list(metric.values.items())
     else:
@@ -58,3 +61,8 @@ def _curve(key: str, metric: _Metric, reading: Reading) -> Curve:
             steps.append(int(step))
             values.append(value)
     return make_curve(key, steps, values, rounded_or_inferred(np.array(values), _DECIMALS))
+
+
+FORMAT = CurveFormat(
+    "Megatron-LM golden values", lambda s: all(re.search(mark, s.json) for mark in _MARKS), _read
+)

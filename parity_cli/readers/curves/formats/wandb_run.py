@@ -10,14 +10,12 @@ from parity_cli.model.curves import CurveSet
 from parity_cli.model.errors import EvidenceError, refuse_newer
 from parity_cli.model.source import Location
 from parity_cli.readers.curves import names, protobuf
-from parity_cli.readers.curves.assembly import Reading
-from parity_cli.readers.curves.detection import WANDB_MAGIC
+from parity_cli.readers.curves.format import CurveFormat, Found, Kind, Tabular
 from parity_cli.readers.curves.protobuf import FIXED64, SIZED, VARINT, Field
-from parity_cli.readers.curves.table import Table
-from parity_cli.readers.curves.tabular import Tabular
 from parity_cli.readers.damage import RESTORE
 from parity_cli.readers.text import raw_blocks
 
+_MAGIC = b":W&B\xe1\xbe"
 _VERSION = 0
 _BLOCK = 32_768
 _FRAGMENT = struct.Struct("<IHB")  # checksum, length, kind
@@ -29,8 +27,12 @@ _INTEGER, _NUMBER, _TEXT, _JSON = (5, VARINT), (6, FIXED64), (7, SIZED), ((8, SI
 _ROWS_AT_ONCE = 20_000
 
 
-def read(file: Location, run: str | None) -> CurveSet:
-    reading, table = Reading(file, "W&B run file"), Table()
+def _find(folder: Location, children: dict[str, Location]) -> list[Found]:
+    return [Found(Kind.TRACKER, children[n].name) for n in children if n.endswith(".wandb")]
+
+
+def _read(reading: Tabular) -> CurveSet:
+    file, table = reading.source, reading.table
     rows: list[dict[str, Any]] = []
     try:
         for position, record in _records(file):
@@ -44,7 +46,7 @@ def read(file: Location, run: str | None) -> CurveSet:
     except EvidenceError as error:
         reading.problems.append(error)
     table.add_records(rows)
-    return Tabular(table, reading).curve_set(run)
+    return reading.curve_set()
 
 
 def _row(record: bytes, history: Field) -> dict[str, Any]:
@@ -115,9 +117,9 @@ def _fragments(file: Location) -> Iterator[tuple[int, int, bytes]]:
 
 
 def _after_header(file: Location, block: bytes) -> int:
-    version = block[len(WANDB_MAGIC) : len(WANDB_MAGIC) + 1]
+    version = block[len(_MAGIC) : len(_MAGIC) + 1]
     refuse_newer(file, "a W&B run file", version[0] if version else None, _VERSION)
-    return len(WANDB_MAGIC) + 1
+    return len(_MAGIC) + 1
 
 
 def _blocks(file: Location) -> Iterator[tuple[int, bytes]]:
@@ -133,3 +135,6 @@ def _blocks(file: Location) -> Iterator[tuple[int, bytes]]:
 
 def _damaged(file: Location, position: int, problem: str) -> EvidenceError:
     return EvidenceError(file, f"the record at byte {position:,} {problem}", RESTORE)
+
+
+FORMAT = CurveFormat("W&B run file", lambda sample: sample.start.startswith(_MAGIC), _read, _find)

@@ -11,13 +11,11 @@ import google_crc32c
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from parity_cli.model.curves import Curve, CurveSet, Precision
+from parity_cli.model.curves import Curve, Precision
 from parity_cli.model.errors import EvidenceError
-from parity_cli.model.names import in_natural_order
 from parity_cli.model.source import Location
 from parity_cli.readers import limits
 from parity_cli.readers.curves.assembly import Reading, make_curve
-from parity_cli.readers.curves.discovery import is_event_file
 from parity_cli.readers.curves.event_scalars import Bytes, Integers, Points, read_scalars
 from parity_cli.readers.curves.precision import EXACT
 from parity_cli.readers.text import raw_blocks
@@ -27,18 +25,7 @@ _BLOCK_BYTES = 4 * limits.MIB
 _Checksum = TypeVar("_Checksum", int, Integers)
 
 
-def read_file(file: Location, run: str | None) -> CurveSet:
-    return _read(file, [file], file.parent)
-
-
-def read_folder(folder: Location) -> CurveSet:
-    """The event files of one run. Their names start with the time, so later ones win."""
-    files = [child for child in folder.children() if is_event_file(child) and not child.is_dir()]
-    return _read(folder, sorted(files, key=lambda f: in_natural_order(f.name)), folder)
-
-
-def _read(source: Location, files: list[Location], folder: Location) -> CurveSet:
-    reading = Reading(source, "TensorBoard events")
+def read_event_files(files: list[Location], reading: Reading) -> list[Curve]:
     series: dict[str, list[Points]] = defaultdict(list)
     for file in files:
         try:
@@ -46,11 +33,7 @@ def _read(source: Location, files: list[Location], folder: Location) -> CurveSet
                 series[points.tag].append(points)
         except EvidenceError as error:
             reading.problems.append(error)
-    curves = [_curve(tag, parts) for tag, parts in series.items()]
-    if folder.name == "validation" and "epoch_loss" in series:
-        reading.notes.append("these are Keras's validation curves, so none is the training loss")
-        return reading.finish(curves, lambda key: f"validation/{key}")
-    return reading.finish(curves)
+    return [_curve(tag, parts) for tag, parts in series.items()]
 
 
 def _curve(tag: str, parts: list[Points]) -> Curve:

@@ -10,11 +10,10 @@ from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.source import Location
 from parity_cli.model.wording import count
 from parity_cli.readers.curves import names
-from parity_cli.readers.curves.assembly import RUN_SEPARATOR, Reading
+from parity_cli.readers.curves.dialects import dialect_of
+from parity_cli.readers.curves.format import CurveFormat, Sample, Tabular, plain_name
 from parity_cli.readers.curves.header import Header, find_header
 from parity_cli.readers.curves.lines import CUT_SHORT, RECENT_LINES, looks_cut, opening, text_blocks
-from parity_cli.readers.curves.table import Table
-from parity_cli.readers.curves.tabular import Tabular
 
 _ROWS_AT_ONCE = 20_000
 _GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*")
@@ -25,8 +24,13 @@ _TENSORBOARD_DOWNLOAD = re.compile(r"tag-(.+?)\.csv", re.IGNORECASE)
 Row = tuple[int, list[str]]
 
 
-def read(file: Location, run: str | None) -> CurveSet:
-    reading, table = Reading(file, "CSV"), Table()
+def _holds(sample: Sample) -> bool:
+    header = find_header(sample.text, any_names=plain_name(sample.file).endswith((".csv", ".tsv")))
+    return bool(header and not (header.titles and dialect_of(sample.text)))  # a log may print one
+
+
+def _read(reading: Tabular) -> CurveSet:
+    file, table = reading.source, reading.table
     header = find_header(opening(file), any_names=True)
     if header is None:
         reading.damage("has no header row with numbers below it")
@@ -47,13 +51,12 @@ def read(file: Location, run: str | None) -> CurveSet:
         }
         _check_twins(header, columns, reading)
         table.add_columns(cells, [line for line, _ in batch])
-    tabular = Tabular(table, reading)
     if _is_wandb_export(header):
-        return reading.finish_runs(_runs_of_export(tabular.curves()), run)
-    return tabular.curve_set(run)
+        return reading.finish_runs(_runs_of_export(reading.curves()))
+    return reading.curve_set()
 
 
-def _check_twins(header: Header, columns: Sequence[Sequence[str]], reading: Reading) -> None:
+def _check_twins(header: Header, columns: Sequence[Sequence[str]], reading: Tabular) -> None:
     """Columns that are not read because they should only repeat another."""
     first: dict[str, Sequence[str]] = {}
     for name, column in zip(header.names, columns, strict=False):
@@ -68,7 +71,7 @@ def _check_twins(header: Header, columns: Sequence[Sequence[str]], reading: Read
 
 def _is_wandb_export(header: Header) -> bool:
     """A step, and then columns named `<run> - <metric>`."""
-    parts = [name.rpartition(RUN_SEPARATOR) for name in header.names[1:]]
+    parts = [name.rpartition(names.RUN_SEPARATOR) for name in header.names[1:]]
     telling = (metric.endswith("__MIN") or names.names_a_role(metric) for _, _, metric in parts)
     return all(run for run, _, _ in parts) and any(telling)
 
@@ -88,11 +91,11 @@ def _keys(header: Header, file: Location) -> list[str]:
 def _runs_of_export(curves: list[Curve]) -> dict[str, list[Curve]]:
     runs = defaultdict(list)
     for curve in curves:
-        runs[curve.key.rpartition(RUN_SEPARATOR)[0]].append(curve)
+        runs[curve.key.rpartition(names.RUN_SEPARATOR)[0]].append(curve)
     return runs
 
 
-def _rows(file: Location, header: Header, reading: Reading) -> Iterator[Row]:
+def _rows(file: Location, header: Header, reading: Tabular) -> Iterator[Row]:
     """The rows below the header that are whole."""
     ended = True
 
@@ -121,7 +124,7 @@ def _rows(file: Location, header: Header, reading: Reading) -> Iterator[Row]:
             yield line, cells
 
 
-def _split(lines: Iterator[str], header: Header, reading: Reading) -> Iterator[Row]:
+def _split(lines: Iterator[str], header: Header, reading: Tabular) -> Iterator[Row]:
     below = islice(lines, header.line, None)
     if header.delimiter is None:
         yield from enumerate(map(str.split, below), header.line + 1)
@@ -160,3 +163,6 @@ def _with_points(column: Sequence[str], decimal_comma: bool, whole: bool) -> Seq
         return cell.replace(",", "") if _GROUPED.fullmatch(cell) else cell
 
     return [rewrite(cell) for cell in column]
+
+
+FORMAT = CurveFormat("CSV", _holds, _read)

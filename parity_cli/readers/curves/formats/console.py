@@ -7,15 +7,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from parity_cli.model.curves import Curve, CurveSet, Precision
-from parity_cli.model.errors import UsageError
+from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.source import Location
 from parity_cli.model.wording import count
-from parity_cli.readers.curves.assembly import RUN_SEPARATOR, Reading, as_trainer_loss
-from parity_cli.readers.curves.dialects import MEGATRON, TRAINER, Dialect, Fields
+from parity_cli.readers.curves import names
+from parity_cli.readers.curves.dialects import MEGATRON, TRAINER, Dialect, Fields, dialect_of
+from parity_cli.readers.curves.format import CurveFormat, Sample, Tabular
 from parity_cli.readers.curves.lines import CUT_SHORT, RECENT_LINES, looks_cut, text_blocks
-from parity_cli.readers.curves.precision import has_significant
-from parity_cli.readers.curves.table import Table
-from parity_cli.readers.curves.tabular import Tabular
 
 _RANK = re.compile(r"\[(?:rank|default) ?(\d+)\]|^ *(\d+): ", re.IGNORECASE)
 _NOT_FINITE = re.compile(r"[-+]?\b(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
@@ -34,21 +32,38 @@ class _Record:
     fields: Fields
 
 
-def read(file: Location, run: str | None, dialect: Dialect) -> CurveSet:
-    reading = Reading(file, dialect.name, known=dialect.units)
-    table = _tabulate(file, reading, partial(_in_dialect, dialect))
-    tabular = Tabular(table, reading, fixed_format=dialect is not TRAINER, epochs_as_steps=False)
-    found = tabular.curve_set(run)
+def _dialect(file: Location) -> Dialect | None:
+    """Any amount of other output may precede the first record."""
+    problems: list[EvidenceError] = []
+    for _, text in text_blocks(file, problems):
+        if dialect := dialect_of(text):
+            return dialect
+    if problems:
+        raise problems[0]
+    return None
+
+
+def _holds(sample: Sample) -> bool:
+    return not sample.binary and _dialect(sample.file) is not None
+
+
+def _read(reading: Tabular) -> CurveSet:
+    file = reading.source
+    if (dialect := _dialect(file)) is None:
+        return reading.finish([])
+    reading.format, reading.known = dialect.name, dialect.units
+    reading.fixed_format, reading.epochs_as_steps = dialect is not TRAINER, False
+    _tabulate(reading, partial(_in_dialect, dialect))
+    found = reading.curve_set()
     quoted = dialect is TRAINER and _quotes_numbers(file)
     curves = {key: _as_printed(curve, dialect, quoted) for key, curve in found.curves.items()}
     return replace(found, curves=curves)
 
 
-def read_by_pattern(file: Location, run: str | None, pattern: re.Pattern[str]) -> CurveSet | None:
+def read_by_pattern(reading: Tabular, pattern: re.Pattern[str]) -> CurveSet | None:
     """None if no line matches."""
-    reading = Reading(file, "log read by --pattern")
-    table = _tabulate(file, reading, partial(_by_pattern, pattern))
-    return Tabular(table, reading).curve_set(run) if table.row_count else None
+    _tabulate(reading, partial(_by_pattern, pattern))
+    return reading.curve_set() if reading.table.row_count else None
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
@@ -61,8 +76,8 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
     return compiled
 
 
-def _tabulate(file: Location, reading: Reading, find: Finder) -> Table:
-    table = Table()
+def _tabulate(reading: Tabular, find: Finder) -> None:
+    file, table = reading.source, reading.table
     recent: deque[_Record] = deque(maxlen=RECENT_LINES)
     repeats = 0
     for first, text in text_blocks(file, reading.problems):
@@ -84,7 +99,6 @@ def _tabulate(file: Location, reading: Reading, find: Finder) -> Table:
         table.add_records([record.fields for record in kept], [record.number for record in kept])
     if repeats:
         reading.notes.append(f"{count(repeats, 'line')} repeated the one before, and counted once")
-    return table
 
 
 def _records(number: int, line: str, find: Finder) -> list[_Record]:
@@ -155,7 +169,10 @@ def _quotes_numbers(file: Location) -> bool:
 
 
 def _as_printed(curve: Curve, dialect: Dialect, quoted: bool) -> Curve:
-    key = curve.key.rpartition(RUN_SEPARATOR)[2]
+    from parity_cli.readers.curves.assembly import as_trainer_loss
+    from parity_cli.readers.curves.precision import has_significant
+
+    key = curve.key.rpartition(names.RUN_SEPARATOR)[2]
     if quoted and has_significant(curve.values, _TRAINER_DIGITS):
         curve = replace(curve, precision=Precision("significant", _TRAINER_DIGITS))
     if dialect is TRAINER and key == "loss":
@@ -163,3 +180,7 @@ def _as_printed(curve: Curve, dialect: Dialect, quoted: bool) -> Curve:
     if dialect is MEGATRON and key.endswith(" loss"):
         return replace(curve, interval_mean=True)
     return curve
+
+
+_NAME = "console logs of Megatron-LM, torchtitan, the Hugging Face Trainer, nanoGPT and llm.c"
+FORMAT = CurveFormat(_NAME, _holds, _read)
