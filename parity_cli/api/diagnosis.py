@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from parity_cli.api.job import Job, Outcome
 from parity_cli.model.report import Cause, Divergence
@@ -24,38 +24,36 @@ class Diagnosis:
 
 def diagnose(job: Job, outcomes: dict[str, Outcome]) -> Diagnosis:
     """Where the runs first part, and why. Nothing here can change or lose a verdict."""
-    results = {name: outcome.result for name, outcome in outcomes.items()}
-    if all(result.verdict is Verdict.PASS for result in results.values()):
-        return Diagnosis()
+    diagnosis = Diagnosis()
+    if all(outcome.result.verdict is Verdict.PASS for outcome in outcomes.values()):
+        return diagnosis
     from parity_cli.diagnose.divergence import describe_divergence, in_order_of_time
-    from parity_cli.diagnose.guard import optional
+    from parity_cli.diagnose.guard import noting_faults, optional
+    from parity_cli.diagnose.registry import examiners_of
 
-    differences = in_order_of_time(results)
-    if not differences:
-        return Diagnosis()
-    evidence = _evidence(job, outcomes)
-    causes: list[Cause] = []
-    with optional():
-        from parity_cli.diagnose.causes import find_causes
+    with noting_faults(diagnosis.notes):
+        evidence = _evidence(job, outcomes)
+        examiners = examiners_of(evidence)
+        if differences := in_order_of_time(evidence, examiners):
+            with optional():
+                from parity_cli.diagnose.causes import find_causes
 
-        causes = find_causes(differences, evidence)
-    return Diagnosis(describe_divergence(differences[0], evidence, explained=bool(causes)), causes)
+                diagnosis.causes = find_causes(differences, evidence, examiners.values())
+            diagnosis.first_divergence = describe_divergence(
+                differences[0], evidence, examiners, explained=bool(diagnosis.causes)
+            )
+    return diagnosis
 
 
 def _evidence(job: Job, outcomes: dict[str, Outcome]) -> Evidence:
-    from parity_cli.diagnose.evidence import Evidence
+    from parity_cli.checks.tensors.evidence import TensorEvidence
+    from parity_cli.diagnose.evidence import Checked, Evidence
 
-    seen: dict[str, Any] = {name: outcome.evidence for name, outcome in outcomes.items()}
-    probes = seen.get("probes")
-    tensors = [
-        pair for name in ("tensors", "checkpoints") if seen.get(name) for pair in seen[name].pairs
-    ]
+    checks = [Checked(outcome.result, outcome.evidence) for outcome in outcomes.values()]
+    pairs = (item for _, read in checks if isinstance(read, TensorEvidence) for item in read.pairs)
     return Evidence(
-        results={name: outcome.result for name, outcome in outcomes.items()},
-        curves=seen.get("curves"),
-        probes=probes and (probes.baseline, probes.candidate),
-        tensors=sorted(tensors, key=lambda item: item.pair.place.moment),
-        configs=seen["configs"].pairs if seen.get("configs") else [],
+        checks=checks,
+        tensors=sorted(pairs, key=lambda item: item.pair.place.moment),
         resume=job.terms.resume,
         calibrated=job.noise is not None,
         identities=partial(_identities, job),

@@ -1,75 +1,82 @@
 """The earliest difference across all evidence, and the last agreement before it."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from parity_cli.diagnose.advice import reading_of, record_next, suspect_of
-from parity_cli.diagnose.evidence import (
-    TIMED_CHECKS,
-    UNTIMED_CHECKS,
-    Difference,
-    Evidence,
-    differences,
-    shows_difference,
-)
+from parity_cli.diagnose.batches.data_repeat import baseline_step_of_batch
+from parity_cli.diagnose.evidence import Evidence
+from parity_cli.diagnose.examiner import Difference, Examiner
 from parity_cli.diagnose.guard import optional
-from parity_cli.model.place import Place
-from parity_cli.model.probes import place_of
+from parity_cli.model.finding import Finding
+from parity_cli.model.names import ACT_GRAD, GRAD
+from parity_cli.model.place import Place, Stage
+from parity_cli.model.probes import ACTIVATION_GRAD
 from parity_cli.model.report import CheckResult, Divergence
-from parity_cli.model.run_curves import LR, STAGE_OF_ROLE, role_of
 from parity_cli.model.verdict import Verdict
 
 
-def in_order_of_time(results: dict[str, CheckResult]) -> list[Difference]:
-    """A differing setting has no place in time, so it comes after all that has one."""
-    return sorted(differences(results), key=_time)
+def in_order_of_time(evidence: Evidence, examiners: Mapping[str, Examiner]) -> list[Difference]:
+    ranks = {name: rank for rank, name in enumerate(examiners)}
+
+    def time(difference: Difference) -> tuple[float, ...]:
+        """Each check numbers its own places, so `order` decides only within one check."""
+        found, examiner = difference.finding, difference.examiner
+        step, stage, order = found.moment
+        rank = -1 if examiner.opens_its_stage(found) else ranks[difference.check.result.name]
+        return not examiner.is_timed, step, stage, rank, order
+
+    differences = (
+        Difference(found, check, examiner)
+        for check in evidence.checks
+        if (examiner := examiners[check.result.name]).parts_runs
+        for found in filter(_shows_difference, check.result.findings)
+    )
+    return sorted(differences, key=time)
 
 
-def _time(difference: Difference) -> tuple[float, ...]:
-    """Each check numbers its own places, so `order` decides only within one check."""
-    check, found = difference.check, difference.finding
-    step, stage, order = found.moment
-    rank = TIMED_CHECKS.index(check) if check in TIMED_CHECKS else len(TIMED_CHECKS)
-    if check == "curves" and role_of(found.name or "") == LR:
-        rank = -1  # the optimizer reads it before it changes anything
-    return check in UNTIMED_CHECKS, step, stage, rank, order
+def _shows_difference(finding: Finding) -> bool:
+    """Other batches only block a verdict, but they are where the runs part."""
+    return finding.verdict is Verdict.FAIL or finding.code == "inputs_differ"
 
 
-def describe_divergence(first: Difference, evidence: Evidence, *, explained: bool) -> Divergence:
+def describe_divergence(
+    first: Difference, evidence: Evidence, examiners: Mapping[str, Examiner], *, explained: bool
+) -> Divergence:
     found = first.finding
     place = {field: getattr(found, field) for field in Place.__struct_fields__}
-    divergence = Divergence(check=first.check, message=found.message, **place)
-    if first.check in UNTIMED_CHECKS:
+    divergence = Divergence(check=first.check.result.name, message=found.message, **place)
+    if not first.examiner.is_timed:
         return divergence
     with optional():
-        last = _last_agreed(first, evidence)
+        last = _last_agreed(first, evidence, examiners)
+        timed = (result for result, _ in evidence.checks if examiners[result.name].is_timed)
         divergence = replace(
             divergence,
             last_agreed=last,
-            suspect=suspect_of(found, last),
-            consequences=sum(map(_count_differences, evidence.results.values())) - 1,
+            suspect=_suspect_of(found, last),
+            consequences=sum(map(_count_differences, timed)) - 1,
         )
+        reading = _reading_of(divergence, evidence) or first.examiner.reading(divergence)
         return replace(
             divergence,
-            message="; ".join(filter(None, (found.message, reading_of(divergence, evidence)))),
-            record_next=record_next(divergence, found, evidence, explained=explained),
+            message="; ".join(filter(None, (found.message, reading))),
+            record_next=first.examiner.record_next(divergence, found.code, explained=explained),
         )
     return divergence
 
 
 def _count_differences(result: CheckResult) -> int:
-    if result.name in UNTIMED_CHECKS:
-        return 0
-    listed = sum(shows_difference(f) or f.code == "drift_after_inputs" for f in result.findings)
+    listed = sum(_shows_difference(f) or f.code == "drift_after_inputs" for f in result.findings)
     return listed + result.findings_total - len(result.findings) if listed else 0
 
 
-def _last_agreed(first: Difference, evidence: Evidence) -> Place | None:
-    found, own = first.finding, evidence.results[first.check].last_agreed
-    agreed = [*_agreeing_tensors(evidence), *_agreeing_probes(found, evidence)]
-    agreed += _agreeing_curves(found, evidence)
-    agreed += filter(None, (result.last_agreed for result in evidence.results.values()))
+def _last_agreed(
+    first: Difference, evidence: Evidence, examiners: Mapping[str, Examiner]
+) -> Place | None:
+    found, own = first.finding, first.check.result.last_agreed
+    agreed = [at for kind in dict.fromkeys(examiners.values()) for at in kind.agreements(found)]
+    agreed += filter(None, (result.last_agreed for result, _ in evidence.checks))
     earlier = [place for place in agreed if place.moment[:2] < found.moment[:2]]
     if own is not None and own.moment < found.moment:
         earlier.insert(0, own)
@@ -80,31 +87,29 @@ def _finest_last(place: Place) -> tuple[float, ...]:
     return *place.moment[:2], -1 if place.order is None else place.order
 
 
-def _agreeing_tensors(evidence: Evidence) -> Iterator[Place]:
-    return (item.pair.place for item in evidence.tensors if item.row.verdict is Verdict.PASS)
+def _reading_of(first: Divergence, evidence: Evidence) -> str | None:
+    """What the place implies, whichever check saw it."""
+    if first.stage is Stage.DATA and first.step is not None:
+        step = baseline_step_of_batch(evidence, first.step)
+        return None if step is None else f"the candidate got the baseline's batch of step {step}"
+    if first.suspect:
+        return (
+            f"it is the gradient of this module's output, so check the backward pass of "
+            f"{first.suspect}, which ran just before, and of any code between the two"
+        )
+    return None
 
 
-def _agreeing_probes(first: Place, evidence: Evidence) -> Iterator[Place]:
-    """Those of the last two steps. Before the first difference, all that was judged agrees."""
-    if evidence.probes is None:
-        return
-    baseline, candidate = evidence.probes
-    result = evidence.results["probes"]
-    judged = {(row.probe, row.name) for row in result.tensors if row.verdict is not None}
-    judged -= {(f.probe, f.name) for f in result.findings if f.moment < first.moment}
-    steps = sorted(s for s in baseline.steps & candidate.steps if s <= first.moment[0])[-2:]
-    for key in baseline.probes:
-        if key[0] in steps and key[1:] in judged and evidence.probes_line_up(key):
-            yield place_of(key, baseline, candidate)
+def _suspect_of(first: Place, last: Place | None) -> str | None:
+    """A wrong backward pass gets a sound gradient, and hands a wrong one to the module before."""
+    if last is None or last.name is None or last.moment[:2] != first.moment[:2]:
+        return None
+    if not _is_output_gradient(first):
+        return None
+    if _is_output_gradient(last):
+        return last.name.removeprefix(ACT_GRAD)
+    return last.name.removeprefix(GRAD).rpartition(".")[0] or None
 
 
-def _agreeing_curves(first: Place, evidence: Evidence) -> Iterator[Place]:
-    if evidence.curves is None:
-        return
-    result = evidence.results["curves"]
-    for name in (plot.name for plot in result.curves if plot.name in evidence.curves.aligned):
-        steps = evidence.curves.aligned[name].steps
-        doubts = [f.step for f in result.findings if f.name == name and f.step is not None]
-        steps = steps[steps <= min([first.moment[0], *(step - 1 for step in doubts)])]
-        for step in steps[-2:].tolist():
-            yield Place(step=step, stage=STAGE_OF_ROLE.get(name), name=name)
+def _is_output_gradient(place: Place) -> bool:
+    return place.probe == ACTIVATION_GRAD or (place.name or "").startswith(ACT_GRAD)

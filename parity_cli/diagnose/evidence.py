@@ -1,45 +1,67 @@
 """Everything that diagnosis may look at."""
 
-from __future__ import annotations
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
+from parity_cli.checks.tensors.evidence import ComparedPair
+from parity_cli.model.examined import Examined
 from parity_cli.model.finding import Finding
+from parity_cli.model.place import Stage
+from parity_cli.model.probes import ProbeEvidence, ProbeKey, ProbeSet
+from parity_cli.model.recording import Recording, StepIdentity
 from parity_cli.model.report import CheckResult
-from parity_cli.model.verdict import Verdict
+from parity_cli.model.run_curves import CurveEvidence
 
-if TYPE_CHECKING:
-    from parity_cli.checks.tensors.evidence import ComparedPair
-    from parity_cli.model.configs import Config
-    from parity_cli.model.probes import ProbeKey, ProbeSet
-    from parity_cli.model.recording import Recording, StepIdentity
-    from parity_cli.model.run_curves import CurveEvidence
+SAVED = (None, Stage.CHECKPOINT)  # the stages of tensors that have no place within a step
 
-# Of two checks that see a difference in one stage of one step, the earlier here places it better.
-TIMED_CHECKS = ("batches", "ops", "probes", "tensors", "checkpoints", "curves")
-UNTIMED_CHECKS = ("configs", "performance")
+Record = TypeVar("Record", bound=Examined)
+
+
+class Checked(NamedTuple):
+    result: CheckResult
+    examined: Examined | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
     """The results of the checks, and what they read. A pair is (baseline, candidate)."""
 
-    results: dict[str, CheckResult]
-    curves: CurveEvidence | None = None
-    probes: tuple[ProbeSet, ProbeSet] | None = None
-    tensors: list[ComparedPair] = field(default_factory=list)  # of every check, in order of time
-    configs: list[tuple[Config, Config]] = field(default_factory=list)
-    resume: bool = False
-    calibrated: bool = False  # so a difference that was reported is not rounding
+    checks: Sequence[Checked]
+    tensors: list[ComparedPair]  # of every check, in order of time
+    resume: bool
+    calibrated: bool  # so a difference that was reported is not rounding
     # Reads a step's metrics rows again, for the fields that no check compares.
     identities: Callable[[int], tuple[StepIdentity | None, StepIdentity | None]]
+
+    def find(self, kind: type[Record]) -> Record | None:
+        return next((read for _, read in self.checks if isinstance(read, kind)), None)
+
+    def result_on(self, kind: type[Examined]) -> CheckResult | None:
+        return next((result for result, read in self.checks if isinstance(read, kind)), None)
+
+    @property
+    def findings(self) -> Iterator[Finding]:
+        return (found for result, _ in self.checks for found in result.findings)
+
+    @cached_property
+    def curves(self) -> CurveEvidence | None:
+        return self.find(CurveEvidence)
+
+    @cached_property
+    def probes(self) -> tuple[ProbeSet, ProbeSet] | None:
+        found = self.find(ProbeEvidence)
+        return (found.baseline, found.candidate) if found else None
 
     @property
     def recordings(self) -> tuple[Recording, Recording] | None:
         baseline, candidate = (run.recording for run in self.probes) if self.probes else (None,) * 2
         return (baseline, candidate) if baseline and candidate else None
+
+    def probed(self, step: int | None, stage: str) -> bool:
+        keys = self.probes[0].probes if self.probes else ()
+        return any(self.probes_line_up(key) for key in keys if key[:2] == (step, stage))
 
     def probes_line_up(self, key: ProbeKey) -> bool:
         """Whether both runs have that probe, with elements that could be compared."""
@@ -60,22 +82,3 @@ class Evidence:
         if self.probes and all(run.probes for run in self.probes):
             return min(self.probes[0].steps), min(self.probes[1].steps)
         return None
-
-
-@dataclass(frozen=True)
-class Difference:
-    """A finding which shows that the runs part, and the check that made it."""
-
-    check: str
-    finding: Finding
-
-
-def shows_difference(finding: Finding) -> bool:
-    """Other batches only block a verdict, but they are where the runs part."""
-    return finding.verdict is Verdict.FAIL or finding.code == "inputs_differ"
-
-
-def differences(results: dict[str, CheckResult]) -> Iterator[Difference]:
-    for check, result in results.items():
-        if check != "performance":
-            yield from (Difference(check, f) for f in result.findings if shows_difference(f))

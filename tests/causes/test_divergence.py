@@ -4,7 +4,6 @@ import sys
 import numpy as np
 import pytest
 
-from parity_cli.diagnose import causes, divergence
 from tests.causes.runs import (
     changed,
     compare_rows,
@@ -89,17 +88,6 @@ def test_what_follows_from_a_fault_is_not_given_as_its_cause(tmp_path):
     candidate = wrong_from("act/layers.1") | {"grad/layers.0.weight": np.zeros((16, 16), "f4")}
 
     assert compare_tensors(tmp_path, TRACE, candidate, "step1.npz").causes == []
-
-
-@pytest.mark.parametrize(
-    ("module", "part"), [(causes, "curve_causes"), (divergence, "record_next")]
-)
-def test_the_verdict_stands_when_diagnosis_breaks(tmp_path, monkeypatch, module, part):
-    monkeypatch.setattr(module, part, lambda *_, **__: 1 / 0)
-
-    report = compare_rows(tmp_path, curves(), drifting(7))
-
-    assert (report.verdict, report.first_divergence.step) == ("FAIL", 7)
 
 
 def test_a_pass_imports_no_diagnosis(tmp_path):

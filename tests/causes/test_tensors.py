@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 
 from parity_cli import compare
-from parity_cli.diagnose import rationing, samples, tensors
+from parity_cli.diagnose.tensors import causes as tensors
+from parity_cli.diagnose.tensors import fetch_limit
+from parity_cli.diagnose.values import samples
 from tests.causes.runs import compare_tensors, compared, found, noisy, save, through, weights
 from tests.tensor_files.servers import web_server
 
@@ -268,13 +270,14 @@ def test_outputs_that_are_left_at_their_bias_point_to_zero_weights(tmp_path):
 def test_remote_tensors_are_fetched_again_only_within_a_ration(
     tmp_path, monkeypatch, ration, causes
 ):
-    monkeypatch.setattr(rationing, "LEAST_BYTES", ration)
+    monkeypatch.setattr(fetch_limit, "LEAST_BYTES", ration)
     save(tmp_path / "a", weights())
     save(tmp_path / "b", weights() | {Q: weights()[Q].T})
     with web_server(tmp_path) as server:
         report = compare(tmp_path / "a", f"{server.url}/b/model.safetensors", policy={})
 
     assert (report.verdict, found(report)) == ("FAIL", causes)
+    assert any("fetched all that it may" in note for note in report.notes) == (not causes)
 
 
 def test_one_offset_in_every_layer_is_one_cause(tmp_path):

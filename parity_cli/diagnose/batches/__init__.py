@@ -1,0 +1,1 @@
+"""What the hashes of the batches show."""

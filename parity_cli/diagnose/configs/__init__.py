@@ -1,0 +1,1 @@
+"""What differing settings show."""

@@ -1,0 +1,1 @@
+"""What logged scalars show."""

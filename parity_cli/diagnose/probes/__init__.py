@@ -1,0 +1,1 @@
+"""What probes show, whether they hold values, sketches or only summaries."""

@@ -1,0 +1,1 @@
+"""What whole tensors show, traced or saved."""

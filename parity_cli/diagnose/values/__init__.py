@@ -1,0 +1,1 @@
+"""What two sets of values show, whichever evidence holds them."""
