@@ -2,11 +2,11 @@
 
 import tempfile
 
-from parity_cli.checks.batches import compare_streams
+from parity_cli.checks.batches.compare import compare_streams
 from parity_cli.model.strict_json import dumps
-from parity_cli.policy.terms import Terms
 from parity_cli.readers.batches import read_batch_stream
 from parity_cli.readers.stores.local import MemoryLocation
+from parity_cli.terms.terms import Terms
 from parity_cli.testing import record_batches
 
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from parity_cli.checks.configs import compare_configs, layout_changes
 from parity_cli.model.errors import UsageError
 from parity_cli.model.strict_json import dumps
-from parity_cli.policy.loading import read_policy
-from parity_cli.policy.terms import Terms
 from parity_cli.readers.configs import looks_like_config, read_config
 from parity_cli.readers.stores.local import MemoryLocation
+from parity_cli.terms.loading import read_policy
+from parity_cli.terms.terms import Terms
 from tests.cases.test_configs import FORMATS
 from tests.command import FIXTURES
 

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from parity_cli import UsageError, gates_check
 from parity_cli.model.strict_json import dumps
-from parity_cli.policy.gate_file import FrozenGate, GateFile, gate_file_text
 from parity_cli.readers.stores.local import MemoryLocation
+from parity_cli.terms.gate_file import FrozenGate, GateFile, gate_file_text
 from tests.command import FIXTURES
 
 _GATES = {

@@ -2,11 +2,11 @@
 
 import json
 
-from parity_cli.checks.layouts import compare_layouts
+from parity_cli.checks.checkpoints.layouts import compare_layouts
 from parity_cli.model.strict_json import dumps
-from parity_cli.policy.terms import Terms
 from parity_cli.readers.layouts import read_event
 from parity_cli.readers.stores.local import MemoryLocation
+from parity_cli.terms.terms import Terms
 from tests.cases.evidence import layout
 
 

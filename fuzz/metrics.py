@@ -2,13 +2,13 @@
 
 from parity_cli.checks.curves.compare import compare_curves
 from parity_cli.checks.curves.request import Request
-from parity_cli.checks.performance import compare_performance
+from parity_cli.checks.performance.compare import compare_performance
 from parity_cli.model.steps import StepRange
 from parity_cli.model.strict_json import dumps
-from parity_cli.policy.terms import Terms
 from parity_cli.readers.metrics import read_metrics
 from parity_cli.readers.performance import read_performance
 from parity_cli.readers.stores.local import MemoryLocation
+from parity_cli.terms.terms import Terms
 from tests.curves.runs import case_rows, edited, jsonl
 
 _ROWS = edited(case_rows([1, 2, 3]), [1, 2, 3], step_time_seconds=0.5, accuracy=1)

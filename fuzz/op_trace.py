@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 
-from parity_cli.api.evidence.op_tree import describe_trace
 from parity_cli.checks.ops.compare import compare_traces
+from parity_cli.checks.ops.tree import describe_trace
 from parity_cli.model.errors import EvidenceError
-from parity_cli.policy.ops import OpPolicy
-from parity_cli.policy.policy import Policy
-from parity_cli.policy.terms import Terms
-from parity_cli.policy.tolerance import Tolerance
 from parity_cli.readers.ops import open_trace
 from parity_cli.readers.stores.local import MemoryLocation
+from parity_cli.terms.ops import OpPolicy
+from parity_cli.terms.policy import Policy
+from parity_cli.terms.terms import Terms
+from parity_cli.terms.tolerance import Tolerance
 from tests.command import FIXTURES
 
 _SEED = (FIXTURES / "ops/rank0.jsonl").read_bytes()

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from parity_cli.checks.probes import compare_probes, on_baseline_scale
 from parity_cli.model.recording import Recording
 from parity_cli.numerics.survey import survey
-from parity_cli.policy.terms import Terms
 from parity_cli.readers.probes import read_probes
 from parity_cli.readers.stores.local import MemoryLocation
+from parity_cli.terms.terms import Terms
 
 
 def _row(stage, values, /, **fields):

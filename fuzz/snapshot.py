@@ -4,9 +4,9 @@ from parity_cli import snapshot
 from parity_cli.checks.curves.compare import compare_curves
 from parity_cli.checks.curves.request import Request
 from parity_cli.model.strict_json import dumps
-from parity_cli.policy.terms import Terms
 from parity_cli.readers.snapshot import read_snapshot
 from parity_cli.readers.stores.local import MemoryLocation
+from parity_cli.terms.terms import Terms
 from tests.curves.runs import case_rows, jsonl, log_rows, loss_at, trainer_state
 
 

@@ -10,8 +10,6 @@ from parity_cli.model.calibration import Calibration
 from parity_cli.model.configs import CASE_INVARIANTS
 from parity_cli.model.recording import Recording
 from parity_cli.model.report import Report
-from parity_cli.policy.gate_file import GateFile
-from parity_cli.policy.policy import Policy
 from parity_cli.readers.layouts import LayoutFile
 from parity_cli.readers.matrix import CaseRecord, Results
 from parity_cli.readers.metrics import MetricsRow
@@ -19,6 +17,8 @@ from parity_cli.readers.performance import PerformanceRow
 from parity_cli.readers.probes import ProbeRecord
 from parity_cli.readers.snapshot import Snapshot
 from parity_cli.readers.tensors.npz import GoldenRecord
+from parity_cli.terms.gate_file import GateFile
+from parity_cli.terms.policy import Policy
 
 FOLDER = Path(__file__).parent.parent / "schemas"
 # name: (title, record). In those written as strict JSON, a non-finite number is a string.

@@ -6,10 +6,10 @@ raises UsageError. Bad evidence never raises: it is BLOCKED in the report.
 
 from typing import Any
 
-from parity_cli.api.options import Options
 from parity_cli.api.runner import compare_sides
 from parity_cli.model.report import Report
 from parity_cli.readers.stores.locate import Argument
+from parity_cli.terms.options import Options
 
 
 def compare(baseline: Argument, candidate: Argument, **options: Any) -> Report:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
-from parity_cli.api.job import Job, Outcome
+from parity_cli.checks.job import Job, Outcome
 from parity_cli.model.report import Cause, Divergence
 from parity_cli.model.verdict import Verdict
 

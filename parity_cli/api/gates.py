@@ -1,15 +1,15 @@
 """`parity gates check`: no gate and no policy was loosened."""
 
-from parity_cli.api.options import Options
 from parity_cli.checks.loosening import compare_gates, compare_policies
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.report import Report
 from parity_cli.model.source import Location
-from parity_cli.policy.gate_file import GateFile, parse_gate_file
-from parity_cli.policy.loading import read_policy
-from parity_cli.policy.policy import Policy
 from parity_cli.readers.documents import read_document
 from parity_cli.readers.stores.locate import Argument, locate
+from parity_cli.terms.gate_file import GateFile, parse_gate_file
+from parity_cli.terms.loading import read_policy
+from parity_cli.terms.options import Options
+from parity_cli.terms.policy import Policy
 
 
 def gates_check(old: Argument, new: Argument) -> Report:

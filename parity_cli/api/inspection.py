@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from parity_cli.api.job import Side
-from parity_cli.api.options import CHECK_NAMES, Options
 from parity_cli.api.runner import evidence_kind
+from parity_cli.checks.job import Side
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.report import SCHEMA_VERSION
 from parity_cli.model.strict_json import to_strict
 from parity_cli.readers.stores.locate import Argument, locate
+from parity_cli.terms.options import CHECK_NAMES, Options
 
 
 def inspect(path: Argument, **options: Any) -> dict[str, Any]:

@@ -5,10 +5,9 @@ from typing import Any
 
 from msgspec import structs
 
-from parity_cli.api.job import Side
-from parity_cli.api.options import Options
 from parity_cli.api.runner import run_checks
 from parity_cli.api.terms import load_terms, policy_source
+from parity_cli.checks.job import Side
 from parity_cli.checks.launches import judge_launches
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import Finding, unreadable
@@ -16,11 +15,12 @@ from parity_cli.model.report import Case, NotChecked, Report, conclude
 from parity_cli.model.source import Location
 from parity_cli.model.strict_json import to_strict
 from parity_cli.model.verdict import Verdict, combine
-from parity_cli.policy.acceptance import Topology
-from parity_cli.policy.terms import Terms
 from parity_cli.readers import matrix
 from parity_cli.readers.matrix import BASELINE, CaseRecord, Launch
 from parity_cli.readers.stores.locate import Argument, locate
+from parity_cli.terms.acceptance import Topology
+from parity_cli.terms.options import Options
+from parity_cli.terms.terms import Terms
 
 _TIERS: dict[str | None, Topology] = {"same_topology": "same", "cross_topology": "cross"}
 _TOPOLOGY_DEFAULTS = {"tp": 1, "cp": 1, "ep": 1, "fsdp": 1, "sequence_parallel": False}

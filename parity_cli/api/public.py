@@ -15,7 +15,6 @@ from parity_cli.api.gates import gates_check
 from parity_cli.api.inspection import inspect
 from parity_cli.api.matrix import compare_matrix
 from parity_cli.api.noise.calibration import calibrate
-from parity_cli.api.options import Options
 from parity_cli.api.rendering import report
 from parity_cli.api.schemas import schema
 from parity_cli.api.snapshot import snapshot
@@ -24,6 +23,7 @@ from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import Finding
 from parity_cli.model.report import CheckResult, Report
 from parity_cli.model.verdict import Verdict
+from parity_cli.terms.options import Options
 
 __all__ = [
     "CheckResult",

@@ -6,21 +6,21 @@ from typing import cast
 
 import msgspec
 
-from parity_cli.api.evidence import configs
-from parity_cli.api.job import EvidenceKind, Job, Outcome, Side
 from parity_cli.api.noise.calibration import attach_noise, run_against_noise
-from parity_cli.api.options import CHECK_NAMES, Options
-from parity_cli.api.tensors.matching import nested_paths
 from parity_cli.api.terms import load_terms, policy_source
+from parity_cli.checks.configs import load as configs
+from parity_cli.checks.job import EvidenceKind, Job, Outcome, Side
+from parity_cli.checks.tensors.matching import nested_paths
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import blocked
 from parity_cli.model.report import CheckResult, NotChecked, Report, conclude, could_not_read
 from parity_cli.model.strict_json import to_strict
 from parity_cli.model.verdict import Verdict, combine
 from parity_cli.model.wording import some
-from parity_cli.policy.terms import Terms
 from parity_cli.readers.case import is_case
 from parity_cli.readers.stores.locate import Argument, locate
+from parity_cli.terms.options import CHECK_NAMES, Options
+from parity_cli.terms.terms import Terms
 
 # Evidence on the inputs comes first: it decides what later drift means.
 RUN_ORDER = sorted(CHECK_NAMES, key=lambda name: name not in ("configs", "batches"))
@@ -28,7 +28,7 @@ _FOLLOW_FROM_INPUTS = ("probes", "checkpoints", "tensors", "ops")
 
 
 def evidence_kind(name: str) -> EvidenceKind:
-    return cast(EvidenceKind, import_module(f"parity_cli.api.evidence.{name}"))
+    return cast(EvidenceKind, import_module(f"parity_cli.checks.{name}.load"))
 
 
 def compare_sides(
@@ -65,7 +65,7 @@ def run_checks(
 
     topology, topology_source = configs.topology_of(baseline, candidate, options)
     if terms.resume:
-        from parity_cli.api.evidence.layouts import restored_step
+        from parity_cli.checks.checkpoints.events import restored_step
 
         terms = replace(terms, restored_step=restored_step(candidate))
     job = Job(
@@ -150,7 +150,7 @@ def _run_one(job: Job, name: str, required: str | None, *, curves_ran: bool) -> 
         if not all(present):
             return Outcome(_missing(job, name, present, required))
     if name in _FOLLOW_FROM_INPUTS and not curves_ran:
-        from parity_cli.api.evidence.curves import inputs_part_at
+        from parity_cli.checks.curves.load import inputs_part_at
 
         job = _with_inputs_parting(job, inputs_part_at(job))
     return run_against_noise(kind, job, name)

@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from parity_cli.api.evidence.curves import load_run
-from parity_cli.api.job import Side
-from parity_cli.api.options import Options
+from parity_cli.checks.curves.load import load_run
+from parity_cli.checks.job import Side
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.run_curves import PERFORMANCE_ROLES, RunCurves
 from parity_cli.model.strict_json import dumps
-from parity_cli.policy.rules import matches
 from parity_cli.readers.stores.locate import Argument, locate
 from parity_cli.reports.destinations import write_output
+from parity_cli.terms.options import Options
+from parity_cli.terms.rules import matches
 
 if TYPE_CHECKING:
     from parity_cli.readers.snapshot import Snapshot

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from parity_cli.api.job import Job, Side
-from parity_cli.api.options import CHECK_NAMES, Options
 from parity_cli.api.runner import evidence_kind
+from parity_cli.checks.job import Job, Side
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.source import Location
-from parity_cli.policy.loading import read_policy
-from parity_cli.policy.policy import Policy
-from parity_cli.policy.terms import Terms
 from parity_cli.readers.stores.locate import Argument, locate
+from parity_cli.terms.loading import read_policy
+from parity_cli.terms.options import CHECK_NAMES, Options
+from parity_cli.terms.policy import Policy
+from parity_cli.terms.terms import Terms
 
 DEFAULT_POLICY = "parity.toml"
 _SEARCH_DEPTH = 3

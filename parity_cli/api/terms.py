@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from parity_cli.api.options import Options
 from parity_cli.model.strict_json import to_strict
-from parity_cli.policy.loading import default_policy, parse_policy, read_policy
-from parity_cli.policy.policy import Policy
-from parity_cli.policy.terms import Terms
-from parity_cli.policy.tolerance import Tolerance
+from parity_cli.terms.loading import default_policy, parse_policy, read_policy
+from parity_cli.terms.options import Options
+from parity_cli.terms.policy import Policy
+from parity_cli.terms.terms import Terms
+from parity_cli.terms.tolerance import Tolerance
 
 
 def load_terms(options: Options) -> Terms:

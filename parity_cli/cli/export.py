@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import replace
 
-from parity_cli.api.options import Options
 from parity_cli.cli.flags import (
     BOUNDS,
     IGNORE,
@@ -24,6 +23,7 @@ from parity_cli.cli.output import deliver
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.report import Report, could_not_read
 from parity_cli.model.verdict import Verdict
+from parity_cli.terms.options import Options
 
 _LIMITS = [flag for flag in TENSORS if flag.name in ("preset", "allow_cast", "equal_nan")]
 

@@ -11,8 +11,8 @@ from typing import Any, Self, TypeVar
 import msgspec
 import numpy as np
 
-from parity_cli.api.job import Outcome
-from parity_cli.checks.batches import Fields, compare_streams, differing_paths
+from parity_cli.checks.batches.compare import Fields, compare_streams, differing_paths
+from parity_cli.checks.job import Outcome
 from parity_cli.model.batches import (
     BATCHES_FILE,
     BATCHES_FORMAT,
@@ -28,8 +28,8 @@ from parity_cli.model.report import Report
 from parity_cli.model.wording import clipped
 from parity_cli.numerics.dtypes import decode
 from parity_cli.numerics.loading import load
-from parity_cli.policy.terms import Terms
 from parity_cli.readers.tensors import from_array
+from parity_cli.terms.terms import Terms
 from parity_cli.testing.comparisons import compare_values
 from parity_cli.testing.judging import Judge
 from parity_cli.testing.leaves import flatten, is_plain

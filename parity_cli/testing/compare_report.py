@@ -9,9 +9,9 @@ from typing import Any, SupportsFloat, cast
 
 from msgspec.structs import replace as changed
 
-from parity_cli.api.job import Outcome
-from parity_cli.api.tensors.gated import UNGATED, entry_of, limits_by_gates, require_names
+from parity_cli.checks.job import Outcome
 from parity_cli.checks.tensors.evidence import SetPair, TensorEvidence
+from parity_cli.checks.tensors.gated import UNGATED, entry_of, limits_by_gates, require_names
 from parity_cli.checks.wording import NO_GATE
 from parity_cli.model.atomic import write_atomically
 from parity_cli.model.errors import UsageError
@@ -20,10 +20,10 @@ from parity_cli.model.names import as_names
 from parity_cli.model.report import CheckResult, Divergence, NotChecked, Report, conclude, joined
 from parity_cli.model.strict_json import dumps, to_strict
 from parity_cli.model.verdict import Verdict
-from parity_cli.policy.gates import Gate, GateLike, as_gate, entry_for
-from parity_cli.policy.tensors import TensorLimit
 from parity_cli.reports.terminal import format_report
 from parity_cli.reports.text import printable
+from parity_cli.terms.gates import Gate, GateLike, as_gate, entry_for
+from parity_cli.terms.tensors import TensorLimit
 from parity_cli.testing.comparisons import ParityError
 from parity_cli.testing.entries import (
     Entry,

@@ -7,16 +7,16 @@ from typing import Any
 
 import msgspec
 
-from parity_cli.api.options import Options
-from parity_cli.api.tensors.gated import entry_of, require_names
 from parity_cli.checks.tensors.evidence import Pair
+from parity_cli.checks.tensors.gated import entry_of, require_names
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.report import Report
 from parity_cli.model.verdict import Verdict
-from parity_cli.policy.rules import Rule
-from parity_cli.policy.tensors import TensorLimit, rule_limit
-from parity_cli.policy.tolerance import require_bound
 from parity_cli.reports.terminal import format_report
+from parity_cli.terms.options import Options
+from parity_cli.terms.rules import Rule
+from parity_cli.terms.tensors import TensorLimit, rule_limit
+from parity_cli.terms.tolerance import require_bound
 from parity_cli.testing.judging import OPTIONS, Judge
 from parity_cli.testing.sides import as_sets
 

@@ -10,9 +10,9 @@ from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart
 from parity_cli.numerics.rows import RATIO_METRICS
-from parity_cli.policy.gates import Gate, entry_for
-from parity_cli.policy.tensors import TensorLimit
 from parity_cli.reports.screen import plain, table
+from parity_cli.terms.gates import Gate, entry_for
+from parity_cli.terms.tensors import TensorLimit
 from parity_cli.testing.gate_registry import FREEZE_IT, NEVER_FROZEN, GateResult
 from parity_cli.testing.metrics import ERROR_STATS, measure_pair
 

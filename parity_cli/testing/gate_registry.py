@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from parity_cli.model.atomic import write_atomically
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart, some
-from parity_cli.policy.gate_file import FrozenGate, GateFile, gate_file_text, read_gate_file
-from parity_cli.policy.gates import Gate, GateLike, as_gate, entry_for
 from parity_cli.readers.stores.local import LocalLocation
+from parity_cli.terms.gate_file import FrozenGate, GateFile, gate_file_text, read_gate_file
+from parity_cli.terms.gates import Gate, GateLike, as_gate, entry_for
 
 READ_ONLY_SWITCH = "PARITY_GATES_READONLY"
 NEVER_FROZEN = "the gate was never frozen, and its file is read-only"

@@ -4,17 +4,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from parity_cli.api.diagnosis import diagnose
-from parity_cli.api.job import Job, Outcome, Side
-from parity_cli.api.options import Options
-from parity_cli.api.tensors.engine import compare_sets
 from parity_cli.api.terms import load_terms, policy_source
+from parity_cli.checks.job import Job, Outcome, Side
+from parity_cli.checks.tensors.engine import compare_sets
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.checks.tensors.limits import LimitOf
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.report import Report
 from parity_cli.model.strict_json import to_strict
-from parity_cli.policy.terms import Terms
 from parity_cli.readers.stores.local import MemoryLocation
+from parity_cli.terms.options import Options
+from parity_cli.terms.terms import Terms
 
 OPTIONS = ("policy", "ignore", "rename", "preset", "allow_cast", "equal_nan", "topology", "threads")
 

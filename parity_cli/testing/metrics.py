@@ -13,8 +13,8 @@ from parity_cli.model.place import Place
 from parity_cli.model.tensors import TensorSet
 from parity_cli.numerics.engine import measure_pairs
 from parity_cli.numerics.request import Measured
-from parity_cli.policy.tensors import METRIC_DIRECTIONS, MetricBound, TensorLimit
 from parity_cli.readers.tensors import from_array
+from parity_cli.terms.tensors import METRIC_DIRECTIONS, MetricBound, TensorLimit
 
 ERROR_STATS = ("max_abs", "mean_abs", "rel_l2")
 _NO_FILE = TensorSet(label="", format="memory", tensors={})

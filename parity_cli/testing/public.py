@@ -1,6 +1,6 @@
 """The names that `parity_cli.testing` offers."""
 
-from parity_cli.policy.gates import Gate, as_gate
+from parity_cli.terms.gates import Gate, as_gate
 from parity_cli.testing.batches import BatchRecorder, compare_batch_stream, record_batches
 from parity_cli.testing.compare_report import CompareReport, compare_taps
 from parity_cli.testing.comparisons import (

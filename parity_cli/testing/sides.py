@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from parity_cli.api.tensors.engine import in_memory
+from parity_cli.checks.tensors.engine import in_memory
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import Finding, blocked, fail

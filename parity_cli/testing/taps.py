@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from parity_cli.model.names import as_names
-from parity_cli.policy.rules import matches
+from parity_cli.terms.rules import matches
 from parity_cli.testing.goldens import save_goldens
 from parity_cli.testing.hooks import watching
 from parity_cli.testing.leaves import flatten, host_copy

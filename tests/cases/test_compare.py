@@ -127,7 +127,7 @@ def test_bad_arguments_are_usage_errors(parity, arguments):
 
 
 def test_an_internal_error_is_not_a_fail(parity, monkeypatch):
-    monkeypatch.setattr("parity_cli.api.evidence.configs.run", lambda job: 1 / 0)
+    monkeypatch.setattr("parity_cli.checks.configs.load.run", lambda job: 1 / 0)
     plain, debug = (parity("compare", BASELINE, BASELINE, *flag) for flag in ((), ("--debug",)))
     assert (plain.code, plain.err.count("\n")) == (4, 1)
     assert (debug.code, "Traceback" in debug.err) == (4, True)

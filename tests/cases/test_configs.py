@@ -7,7 +7,7 @@ import pytest
 
 from parity_cli import compare, compare_configs, inspect
 from parity_cli.model.configs import CASE_INVARIANTS
-from parity_cli.policy.config_keys import KEY_GROUPS
+from parity_cli.terms.config_keys import KEY_GROUPS
 from tests.cases.evidence import INVARIANTS, write_case, write_json
 from tests.command import ROOT
 

@@ -1,8 +1,8 @@
 """How a check takes part in diagnosis, and what becomes of a fault in it."""
 
 import pytest
-
 from parity_cli.api.options import CHECK_NAMES
+
 from parity_cli.diagnose import causes, registry
 from parity_cli.diagnose.curves.examiner import CurveExaminer
 from parity_cli.model.report import Cause

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from parity_cli.policy.loading import parse_policy
+from parity_cli.terms.loading import parse_policy
 from tests.command import ROOT
 
 README = (ROOT / "README.md").read_text()

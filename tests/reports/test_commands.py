@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import parity_cli
-from parity_cli.policy.loading import parse_policy, read_policy
-from parity_cli.policy.policy import Policy
 from parity_cli.reports.formats import render
+from parity_cli.terms.loading import parse_policy, read_policy
+from parity_cli.terms.policy import Policy
 from tests.reports import samples
 
 

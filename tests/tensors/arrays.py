@@ -5,9 +5,8 @@ import itertools
 import ml_dtypes
 import numpy as np
 
-from parity_cli.api.options import Options
-from parity_cli.api.tensors.engine import compare_sets, in_memory
 from parity_cli.api.terms import load_terms
+from parity_cli.checks.tensors.engine import compare_sets, in_memory
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.model.tensors import Piece, StoredTensor
 from parity_cli.numerics.engine import Workers, measure_pairs
@@ -15,6 +14,7 @@ from parity_cli.numerics.measurement import Closeness
 from parity_cli.numerics.request import Request
 from parity_cli.readers.stores.local import MemoryLocation
 from parity_cli.readers.tensors import from_array
+from parity_cli.terms.options import Options
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from parity_cli import UsageError
-from parity_cli.policy.tensors import MetricBound, TensorLimit
+from parity_cli.terms.tensors import MetricBound, TensorLimit
 from tests.tensors.arrays import BFLOAT16, check, rule
 
 B, C = np.array([1.0, 2, 3, 4]), np.array([1.0, 2, 3, 5])

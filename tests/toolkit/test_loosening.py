@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from parity_cli.checks.loosening import compare_policies
 from parity_cli.checks.loosening.keys import IS_LOOSER, flattened
 from parity_cli.checks.loosening.limits import is_about_limits
-from parity_cli.policy.loading import parse_policy
-from parity_cli.policy.policy import Policy
-from parity_cli.policy.rules import Rule
+from parity_cli.terms.loading import parse_policy
+from parity_cli.terms.policy import Policy
+from parity_cli.terms.rules import Rule
 from parity_cli.testing import compare_values
 
 

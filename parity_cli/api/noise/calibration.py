@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from parity_cli.api.job import EvidenceKind, Job, Outcome, Side
-from parity_cli.api.options import Options
 from parity_cli.api.terms import load_terms
+from parity_cli.checks.job import EvidenceKind, Job, Outcome, Side
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.source import Location
 from parity_cli.readers.stores.locate import Argument, locate
 from parity_cli.reports.destinations import write_output
+from parity_cli.terms.options import Options
 
 if TYPE_CHECKING:
     from parity_cli.model.calibration import Calibration

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import msgspec
 
-from parity_cli.api.evidence.curves import inputs_part_at
-from parity_cli.api.job import Job, Side
 from parity_cli.api.noise.fingerprints import baseline_fingerprints
 from parity_cli.api.runner import evidence_kind
+from parity_cli.checks.curves.load import inputs_part_at
+from parity_cli.checks.job import Job, Side
 from parity_cli.checks.noise.measuring import Control, NoteTaker
 from parity_cli.checks.noise.screening import screened
 from parity_cli.model.calibration import Calibration

@@ -1,13 +1,13 @@
 """`--envelope`: the runs have different seeds, so only their loss can be compared."""
 
-from parity_cli.api.evidence.curves import loss_curve
-from parity_cli.api.job import Job, Outcome, Side
 from parity_cli.api.noise.controls import control_locations
-from parity_cli.api.options import CHECK_NAMES
+from parity_cli.checks.curves.load import loss_curve
+from parity_cli.checks.job import Job, Outcome, Side
 from parity_cli.checks.noise.envelope import compare_envelope
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import blocked
 from parity_cli.model.report import NotChecked, conclude, could_not_read
+from parity_cli.terms.options import CHECK_NAMES
 
 _WHY_NOT = "--envelope judges the loss alone"
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from parity_cli.api.options import Options
 from parity_cli.api.terms import load_terms, policy_source
 from parity_cli.capture.export import capturing, private, sizes
 from parity_cli.capture.export.capturing import Capture
@@ -18,6 +17,7 @@ from parity_cli.model.finding import Finding
 from parity_cli.model.report import NotChecked, Report
 from parity_cli.model.strict_json import to_strict
 from parity_cli.model.verdict import Verdict
+from parity_cli.terms.options import Options
 
 _MOST_RETRIES = 3
 

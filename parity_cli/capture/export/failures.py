@@ -10,7 +10,7 @@ from parity_cli.capture.export.private import DraftFailure
 from parity_cli.capture.ops.sites import is_user_file, source_line, user_line
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.finding import Finding, fail
-from parity_cli.policy.rules import matches
+from parity_cli.terms.rules import matches
 
 MISSING_KERNEL = "missing_fake_kernel"
 DATA_DEPENDENT = "data_dependent_error"

@@ -6,17 +6,17 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from parity_cli.api.options import Options
-from parity_cli.api.tensors.engine import compare_sets, in_memory
+from parity_cli.checks.tensors.engine import compare_sets, in_memory
 from parity_cli.checks.tensors.evidence import Pair, SetPair
 from parity_cli.model.names import GRAD
 from parity_cli.model.place import Stage
 from parity_cli.model.report import CheckResult
 from parity_cli.model.tensors import dtype_name
-from parity_cli.policy.rules import matches
-from parity_cli.policy.tensors import TensorLimit, each_element
-from parity_cli.policy.terms import Terms
-from parity_cli.policy.tolerance import Tolerance
+from parity_cli.terms.options import Options
+from parity_cli.terms.rules import matches
+from parity_cli.terms.tensors import TensorLimit, each_element
+from parity_cli.terms.terms import Terms
+from parity_cli.terms.tolerance import Tolerance
 
 CHECK = "export"
 DEFAULT_SOURCE = "the default of check-export"

@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import structs
 
-from parity_cli.api.options import Options
 from parity_cli.capture.export import failures, judging, private
 from parity_cli.capture.export.capturing import Capture
 from parity_cli.capture.export.sizes import Dimension
@@ -17,7 +16,8 @@ from parity_cli.model.names import GRAD
 from parity_cli.model.report import CheckResult, Divergence, NotChecked, conclude
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count, some
-from parity_cli.policy.terms import Terms
+from parity_cli.terms.options import Options
+from parity_cli.terms.terms import Terms
 
 Results = tuple[dict[str, Any], set[str]]
 

@@ -20,7 +20,7 @@ from parity_cli.model.ops import Entry, Kind, OpTensor
 from parity_cli.model.place import Stage
 from parity_cli.model.tensors import dtype_name
 from parity_cli.model.wording import some
-from parity_cli.policy.rules import matches
+from parity_cli.terms.rules import matches
 
 _WRITES = (Role.UPDATE, Role.OVERWRITE)
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)

@@ -18,7 +18,7 @@ from parity_cli.capture.recorder.modules import Model, modules_of
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.ops import Kind
 from parity_cli.model.strict_json import to_strict
-from parity_cli.policy.rules import matches
+from parity_cli.terms.rules import matches
 
 Hook = Callable[..., Mapping[str, Any] | None]
 

@@ -4,7 +4,7 @@ from parity_cli.capture.recorder.measure import start_survey
 from parity_cli.capture.recorder.parameters import Watched
 from parity_cli.capture.recorder.ranks import Ranks
 from parity_cli.capture.recorder.shards import box_of, is_distributed, local
-from parity_cli.policy.rules import matches
+from parity_cli.terms.rules import matches
 
 
 def find_plain_shards(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from parity_cli.model import probes
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.names import as_names
-from parity_cli.policy.rules import matches
+from parity_cli.terms.rules import matches
 
 Steps = int | Iterable[int] | Callable[[int], bool]
 STAGES = (

@@ -18,7 +18,7 @@ from parity_cli.model.recording import OptimizerSettings
 from parity_cli.model.urls import without_credentials
 from parity_cli.model.version import VERSION
 from parity_cli.model.wording import without_addresses
-from parity_cli.policy.config_keys import is_secret
+from parity_cli.terms.config_keys import is_secret
 
 _LIBRARIES = ("numpy", "torch", "triton", "transformers", "accelerate", "lightning", "deepspeed")
 # Only variables known to bear on numerics are kept: any other might hold a secret.

@@ -15,9 +15,9 @@ from parity_cli.model.report import CheckResult, NotChecked, conclude
 from parity_cli.model.urls import without_credentials
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import clipped, some
-from parity_cli.policy.config_keys import is_secret
-from parity_cli.policy.rules import matches
-from parity_cli.policy.terms import Terms
+from parity_cli.terms.config_keys import is_secret
+from parity_cli.terms.rules import matches
+from parity_cli.terms.terms import Terms
 
 MAX_LISTED_DIFFERENCES = 1000
 _MAX_SHOWN_LETTERS = 200

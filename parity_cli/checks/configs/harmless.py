@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from parity_cli.policy.config_keys import belongs
+from parity_cli.terms.config_keys import belongs
 
 _ALWAYS = ("output path", "run name", "logging", "saving", "process", "credential", "revision")
 _RELEASE = re.compile(r"v?\d+\.\d+[\w.+-]*")

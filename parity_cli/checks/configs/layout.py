@@ -5,7 +5,7 @@ from typing import Any
 
 from parity_cli.checks.configs.values import ABSENT, differing
 from parity_cli.model.configs import RECORDED_LAYOUT, Config
-from parity_cli.policy.config_keys import belongs
+from parity_cli.terms.config_keys import belongs
 
 _CASE_LAYOUT = (
     *(f"accelerator.{axis}_size" for axis in ("tp", "cp", "ep", "pp")),

@@ -4,7 +4,7 @@ import re
 from typing import Any, Final
 
 from parity_cli.model.configs import Config
-from parity_cli.policy.config_keys import belongs
+from parity_cli.terms.config_keys import belongs
 
 ABSENT: Final = object()
 # YAML 1.1 takes these for strings, and tools that read it pass them on as such.

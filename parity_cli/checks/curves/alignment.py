@@ -7,11 +7,11 @@ import numpy as np
 from parity_cli.checks.curves.means import align_means, needs_averaging
 from parity_cli.checks.curves.request import Pair, Remarks
 from parity_cli.checks.curves.resolution import storage_gap
-from parity_cli.checks.curves.steps import among
 from parity_cli.model.curves import Curve
 from parity_cli.model.finding import blocked
 from parity_cli.model.run_curves import AlignedCurve
 from parity_cli.model.steps import StepRange
+from parity_cli.terms.steps import among
 
 
 def with_steps(pair: Pair, remarks: Remarks) -> Pair | None:

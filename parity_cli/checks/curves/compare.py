@@ -13,7 +13,6 @@ from parity_cli.checks.curves.passing import with_passing_bounds
 from parity_cli.checks.curves.plot import plots
 from parity_cli.checks.curves.request import Pair, Remarks, Request, are_cases
 from parity_cli.checks.curves.selection import select_pairs
-from parity_cli.checks.curves.steps import among, shifted
 from parity_cli.checks.curves.summary import (
     compared_steps,
     last_agreed,
@@ -27,7 +26,8 @@ from parity_cli.model.report import CheckResult, conclude
 from parity_cli.model.run_curves import AlignedCurve, CurveEvidence, RunCurves, Steps
 from parity_cli.model.sides import SIDES
 from parity_cli.model.steps import StepRange
-from parity_cli.policy.terms import Terms
+from parity_cli.terms.steps import among, shifted
+from parity_cli.terms.terms import Terms
 
 
 def compare_curves(

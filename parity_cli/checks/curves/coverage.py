@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 
 from parity_cli.checks.curves.request import Pair
-from parity_cli.checks.curves.steps import among, spell, usual_interval
 from parity_cli.model.curves import Curve
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.run_curves import Steps
 from parity_cli.model.sides import SIDES
 from parity_cli.model.steps import StepRange
 from parity_cli.model.wording import count
+from parity_cli.terms.steps import among, spell, usual_interval
 
 
 @dataclass(frozen=True)

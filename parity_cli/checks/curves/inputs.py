@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from parity_cli.checks.curves.request import Remarks, Request
-from parity_cli.checks.curves.steps import among, spell
 from parity_cli.model.finding import blocked
 from parity_cli.model.place import Stage
 from parity_cli.model.run_curves import CaseRows, Hashes, Mask, RunCurves, Steps
 from parity_cli.model.sides import SIDES
 from parity_cli.model.steps import StepRange
+from parity_cli.terms.steps import among, spell
 
 _SHOWN_DIGITS = 12
 

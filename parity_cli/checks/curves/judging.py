@@ -14,7 +14,7 @@ from parity_cli.model.finding import Finding, fail
 from parity_cli.model.run_curves import LR, AlignedCurve, Mask, Steps
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart, count
-from parity_cli.policy.terms import Terms
+from parity_cli.terms.terms import Terms
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from parity_cli.model.run_curves import (
     Mask,
     Values,
 )
-from parity_cli.policy.terms import Terms
-from parity_cli.policy.tolerance import EXACT, AllOf, Tolerance
+from parity_cli.terms.terms import Terms
+from parity_cli.terms.tolerance import EXACT, AllOf, Tolerance
 
 _SCHEDULE = Tolerance(source="both runs must follow one schedule")
 

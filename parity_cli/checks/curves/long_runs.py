@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from parity_cli.checks.curves.request import Pair
-from parity_cli.checks.curves.steps import spell
 from parity_cli.model.finding import Finding, fail
 from parity_cli.model.run_curves import AlignedCurve, Mask, Values
 from parity_cli.model.wording import apart, round_up
-from parity_cli.policy.terms import Terms
-from parity_cli.policy.tolerance import Tolerance
+from parity_cli.terms.steps import spell
+from parity_cli.terms.terms import Terms
+from parity_cli.terms.tolerance import Tolerance
 
 _FINAL_SHARE = 10
 

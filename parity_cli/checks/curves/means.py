@@ -6,11 +6,11 @@ import numpy as np
 
 from parity_cli.checks.curves.request import Pair, Remarks
 from parity_cli.checks.curves.resolution import half_unit, storage_gap
-from parity_cli.checks.curves.steps import among, spell, usual_interval
 from parity_cli.model.curves import Curve
 from parity_cli.model.finding import blocked
 from parity_cli.model.run_curves import AlignedCurve, Mask, Steps, Values
 from parity_cli.model.steps import StepRange
+from parity_cli.terms.steps import among, spell, usual_interval
 
 # Trainers sum an interval's losses in float32, so a mean of means is not quite the mean.
 _SUMMING_ERROR = 2.0**-22

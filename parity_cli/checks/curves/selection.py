@@ -19,8 +19,8 @@ from parity_cli.model.run_curves import (
 )
 from parity_cli.model.sides import SIDES
 from parity_cli.model.wording import some
-from parity_cli.policy.terms import Terms
 from parity_cli.readers.curves.names import plain
+from parity_cli.terms.terms import Terms
 
 _MOST_LISTED = 20
 

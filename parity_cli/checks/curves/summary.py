@@ -7,7 +7,6 @@ import numpy as np
 from parity_cli.checks.curves.judging import Judged
 from parity_cli.checks.curves.request import Pair, Request
 from parity_cli.checks.curves.resolution import spell_precision
-from parity_cli.checks.curves.steps import among
 from parity_cli.model.curves import Precision
 from parity_cli.model.finding import Finding, first_failure
 from parity_cli.model.place import Place
@@ -15,7 +14,8 @@ from parity_cli.model.run_curves import RunCurves
 from parity_cli.model.sides import SIDES
 from parity_cli.model.steps import StepRange
 from parity_cli.model.wording import count, some
-from parity_cli.policy.terms import Terms
+from parity_cli.terms.steps import among
+from parity_cli.terms.terms import Terms
 
 
 def compared_steps(judged: list[Judged]) -> int:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from parity_cli.checks.curves.request import Pair, are_cases
-from parity_cli.checks.curves.steps import among, spell
 from parity_cli.model.curves import Curve
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.place import Stage
@@ -21,6 +20,7 @@ from parity_cli.model.run_curves import (
 from parity_cli.model.sides import SIDES
 from parity_cli.model.steps import StepRange
 from parity_cli.model.wording import count
+from parity_cli.terms.steps import among, spell
 
 # Case evidence owes these in every row. Others may be null, but then on both sides.
 _ALWAYS_OWED = (LOSS, GRAD_NORM, LR)

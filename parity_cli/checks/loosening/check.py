@@ -6,8 +6,8 @@ from parity_cli.checks.loosening.keys import flattened, loosened_keys
 from parity_cli.checks.loosening.limits import Loosening, loosened_limits
 from parity_cli.model.finding import fail
 from parity_cli.model.report import CheckResult, conclude
-from parity_cli.policy.gates import Gate, entry_for
-from parity_cli.policy.policy import Policy
+from parity_cli.terms.gates import Gate, entry_for
+from parity_cli.terms.policy import Policy
 
 
 def compare_gates(old: Mapping[str, Gate], new: Mapping[str, Gate]) -> CheckResult:

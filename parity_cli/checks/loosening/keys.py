@@ -10,8 +10,8 @@ from parity_cli.checks.loosening.limits import Loosening, is_about_limits
 from parity_cli.checks.loosening.names import at_stage
 from parity_cli.model.probes import PROBE_STAGES
 from parity_cli.model.strict_json import to_strict
-from parity_cli.policy.policy import Policy
-from parity_cli.policy.strictness import glob_covers
+from parity_cli.terms.policy import Policy
+from parity_cli.terms.strictness import glob_covers
 
 IsLooser = Callable[[Any, Any], bool]  # of an old value and a different new one
 

@@ -13,18 +13,18 @@ import msgspec
 
 from parity_cli.checks.loosening.names import Match, View, views
 from parity_cli.model.run_curves import LR
-from parity_cli.policy.acceptance import Topology
-from parity_cli.policy.policy import Policy
-from parity_cli.policy.rules import FULL_TENSOR_CHECKS, Rule
-from parity_cli.policy.strictness import (
+from parity_cli.terms.acceptance import Topology
+from parity_cli.terms.policy import Policy
+from parity_cli.terms.rules import FULL_TENSOR_CHECKS, Rule
+from parity_cli.terms.strictness import (
     glob_covers,
     globs_overlap,
     is_exact,
     limit_is_looser,
     tolerance_is_looser,
 )
-from parity_cli.policy.tensors import METRIC_DIRECTIONS, TensorLimit, rule_limit
-from parity_cli.policy.tolerance import EXACT, Tolerance
+from parity_cli.terms.tensors import METRIC_DIRECTIONS, TensorLimit, rule_limit
+from parity_cli.terms.tolerance import EXACT, Tolerance
 
 _LIMIT_KEY = re.compile(
     r"""rules | tensors\.preset | curves\.final_window

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from parity_cli.model.probes import OPTIMIZER_STATE, PROBE_STAGES
 from parity_cli.model.run_curves import GRAD_NORM, LOSS, LR, TRAINING_ROLES
-from parity_cli.policy.rules import Rule, matches
 from parity_cli.readers.curves.names import role_rank
+from parity_cli.terms.rules import Rule, matches
 
 # Those of torch's usual optimizers.
 _STATES = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer", "square_avg", "step")

@@ -10,11 +10,11 @@ from parity_cli.model.calibration import Calibration, TensorKey
 from parity_cli.model.place import Place
 from parity_cli.model.run_curves import Steps, Values
 from parity_cli.model.wording import apart, count
-from parity_cli.policy.calibration import NoisePolicy
-from parity_cli.policy.noise import Band, Ruling, TensorGap
-from parity_cli.policy.noise_bands import CurveLimit, curve_limit, schedule_band
-from parity_cli.policy.noise_limits import NoiseLimit, tensor_limits
-from parity_cli.policy.rules import FULL_TENSOR_CHECKS
+from parity_cli.terms.calibration import NoisePolicy
+from parity_cli.terms.noise import Band, Ruling, TensorGap
+from parity_cli.terms.noise_bands import CurveLimit, curve_limit, schedule_band
+from parity_cli.terms.noise_limits import NoiseLimit, tensor_limits
+from parity_cli.terms.rules import FULL_TENSOR_CHECKS
 
 # Relative room for another order of summation. Norms are partly summed in float32.
 _SAME_VALUE, _SAME_NORM = 1e-12, 2e-6

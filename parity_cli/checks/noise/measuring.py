@@ -12,8 +12,8 @@ from parity_cli.model.calibration import CurveNoise, TensorKey, TensorNoise
 from parity_cli.model.finding import Finding
 from parity_cli.model.run_curves import Steps, Values
 from parity_cli.model.tensors import dtype_name
-from parity_cli.policy.noise import Band, Ruling, TensorGap
-from parity_cli.policy.noise_bands import schedule_band
+from parity_cli.terms.noise import Band, Ruling, TensorGap
+from parity_cli.terms.noise_bands import schedule_band
 
 _AGREES = Ruling(over_limit=0.0)
 

@@ -14,7 +14,7 @@ from parity_cli.model.numbers import relative_to
 from parity_cli.model.place import Moment, Place, Stage
 from parity_cli.model.run_curves import LOSS, LR
 from parity_cli.model.wording import count
-from parity_cli.policy.noise_context import ONLY_NOISE
+from parity_cli.terms.noise_context import ONLY_NOISE
 
 _EARLY_STEPS = 10
 _BEYOND_ROUNDING = 1e-3  # relative gap of the loss in those steps; bfloat16 gives a tenth of it

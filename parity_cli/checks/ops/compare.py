@@ -19,7 +19,7 @@ from parity_cli.model.place import Place
 from parity_cli.model.report import CheckResult, NotChecked, conclude
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count, some
-from parity_cli.policy.terms import Terms
+from parity_cli.terms.terms import Terms
 
 _SAME_RECORDING = "record both runs in the same way"
 _MOST_CONTEXTS = 24

@@ -8,7 +8,7 @@ from functools import cache
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.ops import Entry, Footer, OpTrace
 from parity_cli.model.place import Stage
-from parity_cli.policy.terms import Terms
+from parity_cli.terms.terms import Terms
 
 Selection = Callable[[Entry], bool]
 _ONLY_SHOWN = ("annotation", "function")

@@ -8,10 +8,10 @@ from enum import IntEnum
 
 from parity_cli.model.ops import SKETCH_LENGTH, Entry, OpTensor, Summary
 from parity_cli.model.wording import apart
-from parity_cli.policy.noise import TensorGap
-from parity_cli.policy.rules import Rule
-from parity_cli.policy.terms import Terms
-from parity_cli.policy.tolerance import EXACT, AllOf, Tolerance
+from parity_cli.terms.noise import TensorGap
+from parity_cli.terms.rules import Rule
+from parity_cli.terms.terms import Terms
+from parity_cli.terms.tolerance import EXACT, AllOf, Tolerance
 
 _ROUNDING = 1e-5  # relative, in L2
 _unpack_sketch = struct.Struct(f"<{SKETCH_LENGTH}d").unpack

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from parity_cli.checks.probes.measure import Gap, Mode
 from parity_cli.model.numbers import relative_to
 from parity_cli.model.probes import Summary
-from parity_cli.policy.terms import Terms
-from parity_cli.policy.tolerance import SMALLEST_SCALE, AllOf, Tolerance
+from parity_cli.terms.terms import Terms
+from parity_cli.terms.tolerance import SMALLEST_SCALE, AllOf, Tolerance
 
 
 @dataclass(frozen=True)

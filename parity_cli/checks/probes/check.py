@@ -17,7 +17,7 @@ from parity_cli.model.probes import (
 )
 from parity_cli.model.report import CheckResult
 from parity_cli.model.wording import count, some
-from parity_cli.policy.terms import Terms
+from parity_cli.terms.terms import Terms
 
 _RECORD_AGAIN = "record the run again, or restore the file"
 

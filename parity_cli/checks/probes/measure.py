@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 
 from parity_cli.model.probes import Summary
-from parity_cli.policy.tolerance import SMALLEST_SCALE
+from parity_cli.terms.tolerance import SMALLEST_SCALE
 
 if TYPE_CHECKING:
     import numpy as np

@@ -8,8 +8,8 @@ from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.probes import ACTIVATION_STAGES, Probe, ProbeKey, ProbeSet, Summary, module_of
 from parity_cli.model.recording import Recording
 from parity_cli.model.wording import count, some
-from parity_cli.policy.rules import matches
-from parity_cli.policy.terms import Terms
+from parity_cli.terms.rules import matches
+from parity_cli.terms.terms import Terms
 
 
 def rank_pairs(ours: tuple[Probe, ...], theirs: tuple[Probe, ...]) -> Iterator[tuple[Probe, Probe]]:

@@ -20,9 +20,9 @@ from parity_cli.model.probes import (
     place_of,
 )
 from parity_cli.model.report import NotChecked
-from parity_cli.policy.noise import Ruling, TensorGap
-from parity_cli.policy.rules import matches
-from parity_cli.policy.terms import Terms
+from parity_cli.terms.noise import Ruling, TensorGap
+from parity_cli.terms.rules import matches
+from parity_cli.terms.terms import Terms
 
 MAP_COLUMNS = 50
 REPLICAS_DIFFER = "replicas_differ"

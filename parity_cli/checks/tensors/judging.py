@@ -11,9 +11,9 @@ from parity_cli.model.exhibits import TensorRow
 from parity_cli.model.verdict import Verdict
 from parity_cli.numerics.measurement import Element, Measurement, Number
 from parity_cli.numerics.request import Measured
-from parity_cli.policy.noise import Ruling, TensorGap
-from parity_cli.policy.tensors import MetricBound, TensorLimit
-from parity_cli.policy.terms import Terms
+from parity_cli.terms.noise import Ruling, TensorGap
+from parity_cli.terms.tensors import MetricBound, TensorLimit
+from parity_cli.terms.terms import Terms
 
 _ALWAYS_LISTED = ("max_abs", "mean_abs", "rel_l2", "pcc", "cosine")
 

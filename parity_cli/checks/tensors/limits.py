@@ -14,8 +14,8 @@ from parity_cli.numerics.measurement import Closeness
 from parity_cli.numerics.request import Request
 from parity_cli.numerics.rows import RATIO_METRICS, ROW_METRICS
 from parity_cli.numerics.views import broadcast
-from parity_cli.policy.rules import Rule, matches
-from parity_cli.policy.tensors import (
+from parity_cli.terms.rules import Rule, matches
+from parity_cli.terms.tensors import (
     EXACT_LIMIT,
     TensorLimit,
     TensorPolicy,
@@ -24,8 +24,8 @@ from parity_cli.policy.tensors import (
     each_element,
     rule_limit,
 )
-from parity_cli.policy.terms import Terms
-from parity_cli.policy.tolerance import EXACT, Tolerance
+from parity_cli.terms.terms import Terms
+from parity_cli.terms.tolerance import EXACT, Tolerance
 
 LimitOf = Callable[[Pair], TensorLimit | None]
 

@@ -9,7 +9,6 @@ from itertools import accumulate
 from typing import Any
 
 from parity_cli.checks.tensors.evidence import Pair, SetPair
-from parity_cli.checks.tensors.names import Names, apply_renames, likely_renames, unwrap_unpaired
 from parity_cli.checks.tensors.order import place_names
 from parity_cli.checks.tensors.transforms import Leaves, apply_transform
 from parity_cli.checks.wording import one_sided_code
@@ -20,9 +19,10 @@ from parity_cli.model.report import NotChecked
 from parity_cli.model.sides import Role
 from parity_cli.model.tensors import StoredTensor, TensorSet
 from parity_cli.model.wording import count, some
-from parity_cli.policy.names import Rename
-from parity_cli.policy.terms import Terms
 from parity_cli.readers.tensors import from_array
+from parity_cli.terms.names import Rename
+from parity_cli.terms.naming import Names, apply_renames, likely_renames, unwrap_unpaired
+from parity_cli.terms.terms import Terms
 
 # Lightning and Megatron record where they saved, which two runs cannot have in common.
 _OUTPUT_PATH = re.compile(

@@ -18,7 +18,7 @@ from parity_cli.model.report import MAX_LISTED_FINDINGS, CheckResult, NotChecked
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count, some
 from parity_cli.numerics.request import Measured
-from parity_cli.policy.terms import Terms
+from parity_cli.terms.terms import Terms
 
 # What the engine gave for a pair. None: its shapes differ, so it was not measured.
 EngineResult = Measured | EvidenceError | None

@@ -2,7 +2,7 @@
 
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.model.finding import Finding, blocked
-from parity_cli.policy.terms import Terms
+from parity_cli.terms.terms import Terms
 
 TRACE_POINTS = "trace_points"
 

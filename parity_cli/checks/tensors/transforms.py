@@ -8,8 +8,8 @@ from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.numerics import views
 from parity_cli.numerics.loading import reshape
-from parity_cli.policy.names import Transform
-from parity_cli.policy.rules import matches
+from parity_cli.terms.names import Transform
+from parity_cli.terms.rules import matches
 
 Leaves = dict[str, object]  # tensors, plain values, and an EvidenceError for what is unreadable
 

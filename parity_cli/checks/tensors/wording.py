@@ -13,8 +13,8 @@ from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart, count
 from parity_cli.numerics.measurement import Element, Measurement
 from parity_cli.numerics.request import Measured
-from parity_cli.policy.tensors import EXACT_LIMIT, MetricBound, TensorLimit
-from parity_cli.policy.tolerance import Tolerance
+from parity_cli.terms.tensors import EXACT_LIMIT, MetricBound, TensorLimit
+from parity_cli.terms.tolerance import Tolerance
 
 
 def finding_on(

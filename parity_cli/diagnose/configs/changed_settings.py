@@ -15,7 +15,7 @@ from parity_cli.model.recording import Recording
 from parity_cli.model.report import Cause
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import clipped
-from parity_cli.policy.config_keys import belongs
+from parity_cli.terms.config_keys import belongs
 
 # Groups of well-known keys, and the earliest stage that each can change.
 _ACTS_FROM = {

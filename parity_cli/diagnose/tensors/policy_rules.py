@@ -9,8 +9,8 @@ import msgspec
 from parity_cli.diagnose.values.suspect import Explanation
 from parity_cli.model.names import pattern_of
 from parity_cli.model.wording import round_up
-from parity_cli.policy.names import Transform
-from parity_cli.policy.rules import matches
+from parity_cli.terms.names import Transform
+from parity_cli.terms.rules import matches
 
 _MOVED = " (moved)"
 

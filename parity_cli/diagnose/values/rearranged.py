@@ -22,7 +22,7 @@ from parity_cli.model.sides import Role
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.model.wording import count
 from parity_cli.numerics.measurement import Index
-from parity_cli.policy.names import Transform
+from parity_cli.terms.names import Transform
 
 _MOST_AXES = 5
 _BAND_WIDTH = 64

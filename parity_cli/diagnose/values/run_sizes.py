@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from parity_cli.diagnose.evidence import Evidence
 from parity_cli.model.configs import ConfigEvidence
-from parity_cli.policy.config_keys import belongs
+from parity_cli.terms.config_keys import belongs
 
 # Scaling by less than this is what a rounded constant does.
 SMALLEST_FACTOR = 2e-4

@@ -11,7 +11,7 @@ from parity_cli.diagnose.values.run_sizes import Size
 from parity_cli.model.run_curves import Values
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.numerics.measurement import Index, Measurement
-from parity_cli.policy.names import Transform
+from parity_cli.terms.names import Transform
 
 Kind = Literal["activation", "activation gradient", "gradient", "tensor"]
 

@@ -1,0 +1,60 @@
+"""The `checkpoints` check: the values of real checkpoints, and the layout records of cases."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+from parity_cli.checks.checkpoints import events, weights
+from parity_cli.checks.job import Job, Outcome, Side
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.report import CheckResult, could_not_read, joined
+from parity_cli.readers.case import is_case
+from parity_cli.terms.options import Options
+
+
+def _wants_layouts(job: Job) -> bool:
+    if not (job.alone or job.options.resume or "checkpoints" in job.options.only):
+        return False
+    sides = (job.baseline, job.candidate)
+    if any(map(events.has_records, sides)):
+        return True
+    # Cases that lack their records are BLOCKED, unless only values can have been meant.
+    values_instead = job.options.values or any(weights.presence(job))
+    of_cases = any(is_case(side.location) for side in sides)
+    return of_cases and (job.options.resume or not values_instead)
+
+
+def presence(job: Job) -> tuple[bool, bool]:
+    if job.options.values or _wants_layouts(job):
+        return True, True  # `run` names what is missing
+    return weights.presence(job)
+
+
+def run(job: Job) -> Outcome:
+    if not _wants_layouts(job):
+        return weights.run(job)
+    records = _attempt(lambda job: Outcome(events.run(job)), job).result
+    if not (job.options.values or any(weights.presence(job))):
+        return Outcome(records)
+    values = _attempt(weights.run, job)
+    return replace(values, result=joined([values.result, _without_values_caveat(records)]))
+
+
+def _attempt(part: Callable[[Job], Outcome], job: Job) -> Outcome:
+    try:
+        return part(job)
+    except EvidenceError as error:
+        return Outcome(could_not_read("checkpoints", error))
+
+
+def _without_values_caveat(result: CheckResult) -> CheckResult:
+    left_out = [item for item in result.not_checked if item.name != "values"]
+    return structs.replace(result, not_checked=left_out)
+
+
+def describe(side: Side, options: Options) -> dict[str, Any]:
+    values, records = weights.describe(side, options), events.describe(side)
+    problems = [*values.get("problems", ()), *records.get("problems", ())]
+    return values | records | {"problems": problems}

@@ -1,0 +1,111 @@
+"""The `configs` check, and the topology that two configs tell."""
+
+from typing import Any
+
+from parity_cli.checks.configs import compare_configs, layout_changes
+from parity_cli.checks.job import Job, Outcome, Side
+from parity_cli.model.configs import RECORDED_LAYOUT, Config, ConfigEvidence
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.finding import unreadable
+from parity_cli.model.source import Location
+from parity_cli.model.wording import some
+from parity_cli.readers.case import RESOLVED_CONFIG
+from parity_cli.readers.configs import CONFIG_NAMES, find_configs, looks_like_config, read_config
+from parity_cli.terms.acceptance import Topology
+from parity_cli.terms.options import Options
+
+Configs = dict[str, Config | EvidenceError]
+
+
+def _read(location: Location) -> Configs:
+    found: Configs = {}
+    for name, file in find_configs(location).items():
+        try:
+            found[name] = read_config(file)
+        except EvidenceError as error:
+            found[name] = error
+    return found
+
+
+def _found(side: Side) -> Configs:
+    """What the side holds unasked: a file may be evidence of another kind."""
+    if side.location.is_dir() or side.load(looks_like_config):
+        return side.load(_read)
+    return {}
+
+
+def _has_settings(config: Config | EvidenceError) -> bool:
+    """A Recorder that was given no config writes only the layout."""
+    if isinstance(config, EvidenceError) or not config.values:
+        return True
+    return not all(key.startswith(f"{RECORDED_LAYOUT}.") for key in config.values)
+
+
+def presence(job: Job) -> tuple[bool, bool]:
+    sides = (job.baseline, job.candidate)
+    ours, theirs = (any(map(_has_settings, _found(side).values())) for side in sides)
+    return ours, theirs
+
+
+def _paired(
+    baseline: Side, ours: Configs, candidate: Side, theirs: Configs
+) -> tuple[dict[str, tuple[Config, Config]], list[EvidenceError]]:
+    """Configs pair by name. Where each side has one, these pair whatever their names."""
+    both_folders = baseline.location.is_dir() and candidate.location.is_dir()
+    if len(ours) == len(theirs) == 1 and not (both_folders and RESOLVED_CONFIG in ours | theirs):
+        theirs = dict(zip(ours, theirs.values(), strict=True))
+    elif not both_folders and (shared := ours.keys() & theirs.keys()):
+        ours, theirs = ({name: side[name] for name in shared} for side in (ours, theirs))
+    pairs, problems = {}, []
+    for name in ours | theirs:
+        mine = ours.get(name) or _absent(baseline, name)
+        other = theirs.get(name) or _absent(candidate, name)
+        if isinstance(mine, Config) and isinstance(other, Config):
+            pairs[name] = (mine, other)
+        problems += [found for found in (mine, other) if isinstance(found, EvidenceError)]
+    return pairs, problems
+
+
+def _absent(side: Side, name: str) -> EvidenceError:
+    problem = f"has no {name}, which the other side has"
+    next_step = "add it, or name the two files to `parity compare-configs`"
+    return EvidenceError(side.location, problem, next_step, code="missing")
+
+
+def run(job: Job) -> Outcome:
+    ours, theirs = job.baseline.load(_read), job.candidate.load(_read)
+    if not ours and not theirs:
+        problem = f"has no config, and neither has {job.candidate.location}"
+        next_step = f"name the files; a directory is searched for {some(CONFIG_NAMES, 20)}"
+        raise EvidenceError(job.baseline.location, problem, next_step, code="missing")
+    pairs, problems = _paired(job.baseline, ours, job.candidate, theirs)
+    result = compare_configs(pairs, job.terms, list(map(unreadable, problems)))
+    return Outcome(result, ConfigEvidence(list(pairs.values())))
+
+
+def topology_of(baseline: Side, candidate: Side, options: Options) -> tuple[Topology, str]:
+    """The tier, and where it came from."""
+    if options.topology is not None:
+        return options.topology, "--topology"
+    try:
+        pairs, _ = _paired(baseline, _found(baseline), candidate, _found(candidate))
+    except EvidenceError:  # the check itself reports it
+        pairs = {}
+    if changes := [key for pair in pairs.values() for key in layout_changes(*pair)]:
+        return "cross", f"the configs differ in {some(changes, 3)}"
+    return "same", "the configs" if pairs else "default"
+
+
+def describe(side: Side, options: Options) -> dict[str, Any]:
+    found = _found(side)
+    configs = {name: config for name, config in found.items() if isinstance(config, Config)}
+    if not found:
+        return {}
+    return {
+        "configs": {
+            name: {"format": config.format, "keys": len(config.values), "case": config.is_case}
+            for name, config in configs.items()
+        },
+        "notes": [f"{config.label} {note}" for config in configs.values() for note in config.notes],
+        "problems": [error for error in found.values() if isinstance(error, EvidenceError)],
+    }

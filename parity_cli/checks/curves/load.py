@@ -1,0 +1,154 @@
+"""The curves check: loss, gradient norms, learning rate, input identity and chosen scalars."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from parity_cli.checks.job import Job, Outcome, Side
+from parity_cli.model.curves import Curve, CurveSet
+from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.run_curves import LOSS, PERFORMANCE_ROLES, TRAINING_ROLES, RunCurves
+from parity_cli.model.steps import LARGEST_STEP
+from parity_cli.readers.runs import case_metrics, has_curves, may_hold_input_hashes, read_run
+from parity_cli.terms.options import Options
+
+if TYPE_CHECKING:
+    from parity_cli.checks.curves.request import Request
+
+
+def presence(job: Job) -> tuple[bool, bool]:
+    return _present(job.baseline, job.options), _present(job.candidate, job.options)
+
+
+def _present(side: Side, options: Options) -> bool:
+    return bool(options.pattern) or side.load(has_curves)
+
+
+def run(job: Job) -> Outcome:
+    from parity_cli.checks.curves.compare import compare_curves
+
+    request = _request(job)
+    runs = [_readable(job, role, request.metrics) for role in ("baseline", "candidate")]
+    result, evidence = compare_curves(runs[0], runs[1], job.terms, request)
+    return Outcome(result, evidence, evidence.inputs_part_at)
+
+
+def inputs_part_at(job: Job) -> int | None:
+    """The first step at which case evidence shows that the two runs saw different batches."""
+    if not all(side.load(may_hold_input_hashes) for side in (job.baseline, job.candidate)):
+        return None
+    from parity_cli.checks.curves.inputs import first_differing_step
+    from parity_cli.terms.steps import shifted
+
+    request = _request(job)
+    baseline = _readable(job, "baseline", request.metrics).rows
+    candidate = shifted(_readable(job, "candidate", request.metrics), request.step_offset).rows
+    return first_differing_step(baseline, candidate) if baseline and candidate else None
+
+
+def load_run(
+    side: Side, options: Options, role: str, metrics: tuple[str, ...] | None = ()
+) -> RunCurves:
+    """One side's curves, as the baseline or the candidate. None for `metrics` reads them all."""
+    wanted = None
+    if metrics is not None and side.load(case_metrics) is not None:
+        wanted = tuple(name for metric in metrics for name in (metric, *metric.split("=", 1)))
+    return side.load(read_run, _run_name(options, role), options.pattern, wanted)
+
+
+def loss_curve(side: Side, options: Options, role: str = "baseline") -> Curve:
+    """The loss, or the first chosen metric, of one undamaged side."""
+    from parity_cli.checks.curves.selection import require_key, split_metric
+    from parity_cli.terms.steps import shifted
+
+    whole = load_run(side, options, role, tuple(options.metric))
+    scalars = shifted(whole, options.step_offset if role == "candidate" else 0).scalars
+    if scalars.problems:
+        raise scalars.problems[0]
+    names = split_metric(options.metric[0] if options.metric else LOSS, scalars)
+    key = require_key(scalars, names[role == "candidate"])
+    return options.step_range.clip(scalars.curves[key])
+
+
+def describe(side: Side, options: Options) -> dict[str, Any]:
+    if not _present(side, options):
+        return {}
+    from parity_cli.checks.curves.selection import several_runs, with_chosen_roles
+
+    scalars = with_chosen_roles(load_run(side, options, "baseline", None).scalars, options.metric)
+    roles = {key: role for role, key in scalars.roles.items() if role in TRAINING_ROLES}
+    # A key that merely spells a role must not hide the scalar that has the role.
+    names = {key: f"{key} (other)" for key in scalars.curves if key in roles.values()} | roles
+    choices = [
+        f"several keys could be the {role}: {', '.join(keys)}; choose with --metric"
+        for role, keys in scalars.ambiguous.items()
+        if role not in PERFORMANCE_ROLES
+    ]
+    if scalars.runs and choices:
+        unchosen = several_runs(scalars)
+        choices = [f"{unchosen}; {unchosen.next_step}"]
+    keys = dict.fromkeys((*roles, *scalars.curves))
+    return {
+        "curves": {names.get(key, key): _facts(scalars.curves[key]) for key in keys},
+        "curves_source": {"file": scalars.label, "format": scalars.format},
+        "notes": [*choices, *scalars.notes],
+        "problems": scalars.problems,
+    }
+
+
+def _facts(curve: Curve) -> dict[str, Any]:
+    import numpy as np
+
+    from parity_cli.checks.curves.resolution import spell_precision
+
+    steps = curve.steps[:: max(len(curve.steps) - 1, 1)].tolist() if curve.has_steps else []
+    values = curve.values[:: max(len(curve.values) - 1, 1)].tolist()
+    return {
+        "source_key": curve.key if curve.named else None,
+        "count": len(curve.values),
+        "first_step": steps[0] if steps else None,
+        "last_step": steps[-1] if steps else None,
+        "first": values[0] if values else None,
+        "last": values[-1] if values else None,
+        "non_finite": int(np.count_nonzero(~np.isfinite(curve.values))),
+        "repeated": curve.repeated,
+        "precision": spell_precision(curve.precision),
+        "interval_mean": curve.interval_mean,
+    }
+
+
+def _readable(job: Job, role: str, metrics: tuple[str, ...]) -> RunCurves:
+    """A side that cannot be read has no curves, so that the other side's faults show too."""
+    side = job.baseline if role == "baseline" else job.candidate
+    try:
+        return load_run(side, job.options, role, metrics)
+    except EvidenceError as error:
+        return RunCurves(CurveSet(str(side.location), "unreadable", {}, problems=[error]))
+
+
+def _request(job: Job) -> Request:
+    from parity_cli.checks.curves.request import Request
+
+    options = job.options
+    metrics = (*options.metric, *job.terms.policy.curves.metrics)
+    if any(not all(metric.split("=", 1)) for metric in metrics):
+        raise UsageError("--metric takes a key, or BASE=CAND with a key on both sides of the =.")
+    if abs(options.step_offset) > LARGEST_STEP:
+        raise UsageError("--step-offset is larger than any step.")
+    return Request(
+        metrics=metrics,
+        steps=options.step_range,
+        step_offset=options.step_offset,
+        require_inputs=options.require_inputs,
+        assume_same_inputs=options.assume_same_inputs,
+    )
+
+
+def _run_name(options: Options, role: str) -> str | None:
+    """From --run NAME, --run BASE=CAND or the flag given twice. An empty name chooses nothing."""
+    names = list(options.run)
+    if len(names) > 2:
+        raise UsageError("--run takes one name for both sides, or BASE=CAND.")
+    if len(names) == 1:
+        names = names[0].split("=", 1)
+    return (names[-1 if role == "candidate" else 0] or None) if names else None

@@ -1,0 +1,217 @@
+"""Step time, throughput and memory side by side. A gate only where the policy sets a budget."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from parity_cli.model.exhibits import Figure
+from parity_cli.model.finding import Finding, blocked, fail, unreadable
+from parity_cli.model.report import CheckResult, conclude
+from parity_cli.model.run_curves import (
+    ALLOCATED,
+    RESERVED,
+    SAMPLE_RATE,
+    STEP_TIME,
+    TOKEN_RATE,
+    Timings,
+    Values,
+)
+from parity_cli.model.sides import SIDES
+from parity_cli.model.steps import StepRange
+from parity_cli.model.verdict import Verdict
+from parity_cli.model.wording import apart, count
+from parity_cli.terms.performance import PerformancePolicy
+from parity_cli.terms.terms import Terms
+
+_NAME = "performance"
+
+
+def _ninetieth(values: Values) -> float:
+    return float(np.sort(values)[-(-9 * len(values) // 10) - 1])
+
+
+@dataclass(frozen=True)
+class _Measure:
+    key: str
+    title: str
+    unit: str
+    role: str
+    summarise: Callable[[Values], float | np.floating]
+    budget: str  # the policy's key
+
+
+_TIME, _P90 = "max_step_time_ratio", "max_step_time_p90_ratio"
+_THROUGHPUT, _MEMORY = "min_throughput_ratio", "max_memory_ratio"
+_MEASURES = (
+    _Measure("step_time_p50_seconds", "step time, median", "s", STEP_TIME, np.median, _TIME),
+    _Measure("step_time_p90_seconds", "step time, p90", "s", STEP_TIME, _ninetieth, _P90),
+    _Measure(f"{TOKEN_RATE}_p50", "tokens, median", "/s", TOKEN_RATE, np.median, _THROUGHPUT),
+    _Measure(f"{SAMPLE_RATE}_p50", "samples, median", "/s", SAMPLE_RATE, np.median, _THROUGHPUT),
+    _Measure(ALLOCATED, "peak memory allocated", "bytes", ALLOCATED, np.max, _MEMORY),
+    _Measure(RESERVED, "peak memory reserved", "bytes", RESERVED, np.max, _MEMORY),
+)
+
+
+@dataclass(frozen=True)
+class _Summary:
+    figures: dict[str, float | None]  # by a measure's key
+    steady_steps: int
+    left_out: int  # rows with no usable step time
+
+    @property
+    def empty(self) -> bool:
+        return all(figure is None for figure in self.figures.values())
+
+
+def _summarise(timings: Timings, warmup: int, span: StepRange) -> _Summary:
+    usable: dict[str, Values] = {}
+    left_out = 0
+    for role, (steps, values) in timings.series.items():
+        steady = slice(None) if role in timings.whole_run else slice(warmup, None)
+        values = values[steady][span.holds(steps[steady])]
+        usable[role] = values[np.isfinite(values) & (values >= 0)]
+        if role == STEP_TIME:
+            left_out = len(values) - len(usable[role])
+    figures = {
+        measure.key: float(measure.summarise(usable[measure.role]))
+        if len(usable.get(measure.role, ()))
+        else None
+        for measure in _MEASURES
+    }
+    counts = {role: len(values) for role, values in usable.items() if role not in timings.whole_run}
+    return _Summary(figures, counts.get(STEP_TIME, max(counts.values(), default=0)), left_out)
+
+
+def compare_performance(
+    baseline: Timings, candidate: Timings, terms: Terms, span: StepRange, *, needed: bool
+) -> CheckResult:
+    """Where it is neither `needed` nor budgeted, faults in the evidence are only notes."""
+    policy = terms.policy.performance
+    runs = dict(zip(SIDES, (baseline, candidate), strict=True))
+    with np.errstate(over="ignore"):
+        summaries = {side: _summarise(run, policy.warmup_steps, span) for side, run in runs.items()}
+    faults = [found for side in SIDES for found in _faults(side, runs[side], summaries[side])]
+    figures, findings = _figures(summaries, terms)
+    notes = list(_notes(runs, summaries, policy))
+    data = {side: {"steady_steps": s.steady_steps, **s.figures} for side, s in summaries.items()}
+    if policy.has_budget:
+        judged = [figure for figure in figures if figure.verdict is not None]
+        return conclude(
+            _NAME,
+            [*findings, *(faults or _unmeasured(summaries, terms))],
+            compared=len(judged),
+            unit="figures",
+            limits=list(dict.fromkeys(f"{f.name}: {f.budget} ({terms.source})" for f in judged)),
+            notes=notes,
+            figures=figures,
+            data=data,
+        )
+    if faults and needed:
+        return conclude(
+            _NAME, faults, compared=0, unit="figures", notes=notes, figures=figures, data=data
+        )
+    return CheckResult(
+        name=_NAME,
+        verdict=Verdict.PASS,
+        compared=0,
+        unit="figures",
+        gated=False,
+        notes=[*(found.message for found in faults), *notes],
+        figures=figures,
+        data=data,
+    )
+
+
+def _faults(side: str, timings: Timings, summary: _Summary) -> Iterator[Finding]:
+    yield from map(unreadable, timings.problems)
+    if timings.problems:
+        return
+    if not timings.series:
+        yield blocked(
+            "missing",
+            f"the {side} has no step times, throughput or memory",
+            "`parity inspect` shows what it logged; parity_cli.capture.Recorder records all three",
+        )
+    elif summary.empty or (not summary.steady_steps and timings.series.keys() - timings.whole_run):
+        yield blocked(
+            "no_steady_steps",
+            f"the {side} has no usable row after the warm-up",
+            "run more steps, or lower performance.warmup_steps",
+        )
+
+
+def _figures(summaries: dict[str, _Summary], terms: Terms) -> tuple[list[Figure], list[Finding]]:
+    figures, findings = [], []
+    for measure in _MEASURES:
+        baseline, candidate = (summaries[side].figures[measure.key] for side in SIDES)
+        bound = getattr(terms.policy.performance, measure.budget)
+        verdict = None
+        if bound is not None and baseline is not None and candidate is not None:
+            found = _over_budget(measure, baseline, candidate, bound, terms.source)
+            findings += [found] if found else []
+            verdict = Verdict.FAIL if found else Verdict.PASS
+        if baseline is not None or candidate is not None:
+            figures.append(
+                Figure(
+                    name=measure.title,
+                    unit=measure.unit,
+                    baseline=baseline,
+                    candidate=candidate,
+                    budget=None if bound is None else f"{measure.budget}={bound:.15g}",
+                    verdict=verdict,
+                )
+            )
+    return figures, findings
+
+
+def _over_budget(
+    measure: _Measure, baseline: float, candidate: float, bound: float, source: str
+) -> Finding | None:
+    ratio = candidate / baseline if baseline else math.inf if candidate else 1.0
+    if ratio >= bound if measure.budget == _THROUGHPUT else ratio <= bound:
+        return None
+    shown, allowed = apart(ratio, bound, 3)
+    first, second = apart(baseline, candidate, 4)
+    return fail(
+        "over_budget",
+        f"{measure.title}: the candidate is at {shown} times the baseline, allowed {allowed}",
+        name=measure.key,
+        details={
+            "worst": f"baseline {first} {measure.unit}  candidate {second} {measure.unit}",
+            "limit": f"{measure.budget}={bound:.15g} ({source})",
+            "next": "profile the candidate, after checking that both ran on like, idle machines",
+        },
+        data={"baseline": baseline, "candidate": candidate, "ratio": ratio},
+    )
+
+
+def _unmeasured(summaries: dict[str, _Summary], terms: Terms) -> Iterator[Finding]:
+    """A budget needs at least one of its figures on both sides."""
+    for budget in dict.fromkeys(measure.budget for measure in _MEASURES):
+        keys = [measure.key for measure in _MEASURES if measure.budget == budget]
+        if getattr(terms.policy.performance, budget) is not None and not any(
+            all(summary.figures[key] is not None for summary in summaries.values()) for key in keys
+        ):
+            yield blocked(
+                "missing",
+                f"{budget} cannot be checked: it needs {' or '.join(keys)} on both sides",
+                f"log that figure in both runs, or remove the budget from {terms.source}",
+            )
+
+
+def _notes(
+    runs: dict[str, Timings], summaries: dict[str, _Summary], policy: PerformancePolicy
+) -> Iterator[str]:
+    steady = [summary.steady_steps for summary in summaries.values()]
+    if any(steady):
+        yield (
+            f"over {steady[0]:,} and {count(steady[1], 'steady step')}, "
+            f"after {count(policy.warmup_steps, 'warm-up row')}"
+        )
+    for side, summary in summaries.items():
+        if summary.left_out:
+            yield f"{side}: {count(summary.left_out, 'row')} with no usable step time left out"
+    if all(run.series for run in runs.values()) and len({r.format for r in runs.values()}) > 1:
+        yield "the sides are in different formats, whose tools may count throughput differently"

@@ -1,0 +1,94 @@
+"""The one path by which whole tensors are compared, be they files or arrays in memory."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from parity_cli.checks.job import Outcome
+from parity_cli.checks.tensors.evidence import SetPair, TensorEvidence
+from parity_cli.checks.tensors.limits import LimitOf, Standards, request_for
+from parity_cli.checks.tensors.pairing import Pairing, pair_sets
+from parity_cli.checks.tensors.result import conclude_tensors
+from parity_cli.checks.tensors.traces import absent_trace_points
+from parity_cli.model.errors import UsageError
+from parity_cli.model.finding import Finding
+from parity_cli.model.report import NotChecked
+from parity_cli.model.tensors import TensorSet
+from parity_cli.numerics.engine import Workers, measure_pairs
+from parity_cli.readers.tensors import from_array
+from parity_cli.terms.names import parse_rename
+from parity_cli.terms.options import Options
+from parity_cli.terms.tensors import TensorPolicy
+from parity_cli.terms.terms import Terms
+
+_PLAIN_VALUES = (str, bytes, int, type(None))
+
+
+def in_memory(leaves: Mapping[str, Any], label: str, *, step: int | None = None) -> TensorSet:
+    """Arrays and plain values under flat names, in execution order, as if read from a file."""
+    values = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, _PLAIN_VALUES)}
+    tensors = {name: from_array(leaf, name) for name, leaf in leaves.items() if name not in values}
+    return TensorSet(
+        label=label, format="memory", tensors=tensors, values=values, ordered=True, step=step
+    )
+
+
+def compare_sets(
+    sets: Sequence[SetPair],
+    terms: Terms,
+    options: Options,
+    *,
+    check: str = "tensors",
+    alone: bool = True,
+    limit_of: LimitOf | None = None,
+    findings: Sequence[Finding] = (),
+    not_checked: Sequence[NotChecked] = (),
+    notes: Sequence[str] = (),
+) -> Outcome:
+    """Pair, measure in one pass, and judge. The outcome's evidence is a TensorEvidence.
+
+    `limit_of` may give a pair its limit, to which --rtol and --atol add. The last three
+    arguments join the result.
+    """
+    pairing = Pairing(findings=[*findings], not_checked=[*not_checked], notes=[*notes])
+    renames = [*map(parse_rename, options.rename), *terms.policy.renames]
+    for item in sets:
+        pairing.add(pair_sets(item, terms, renames, disjoint_fails=item.saved_state))
+        pairing.findings += absent_trace_points(item, terms)
+    standards = Standards(check, terms, _settings(terms.policy.tensors, options), limit_of)
+    _report_unused_rules(standards, pairing, alone)
+    held = [(pair, standards.of(pair)) for pair in pairing.pairs]
+    requests = {
+        at: request_for(pair, standard)
+        for at, (pair, standard) in enumerate(held)
+        if pair.baseline.shape == pair.candidate.shape
+    }
+    workers = Workers(
+        threads=options.threads, scheduler=options.scheduler, progress=options.progress
+    )
+    results = dict(zip(requests, measure_pairs(list(requests.values()), workers), strict=True))
+    outcomes = [(pair, standard, results.get(at)) for at, (pair, standard) in enumerate(held)]
+    result, pairs = conclude_tensors(check, pairing, outcomes, terms)
+    return Outcome(result, TensorEvidence(list(sets), pairs))
+
+
+def _settings(policy: TensorPolicy, options: Options) -> TensorPolicy:
+    return TensorPolicy(
+        preset=options.preset or policy.preset,
+        allow_cast=options.allow_cast or policy.allow_cast,
+        equal_nan=options.equal_nan or policy.equal_nan,
+    )
+
+
+def _report_unused_rules(standards: Standards, pairing: Pairing, alone: bool) -> None:
+    """A rule meant for these tensors that names none is a mistake, which could hide a fault."""
+    for rule in standards.unused_rules(pairing.names) if pairing.pairs else ():
+        source = standards.terms.rule_source(rule)
+        meant = rule.check is not None or (alone and rule.needs_full_tensors)
+        if meant and not pairing.findings:
+            from difflib import get_close_matches
+
+            close = get_close_matches(rule.match, pairing.names, n=1)
+            advice = f"Did you mean {close[0]!r}?" if close else "`parity inspect` lists the names."
+            raise UsageError(f"{source} matches no tensor. {advice}")
+        if alone or rule.needs_full_tensors:
+            pairing.notes.append(f"{source} matches no tensor of this check")

@@ -1,0 +1,150 @@
+"""Reading, comparing and describing the tensor files of the sides."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from parity_cli.checks.job import Job, Outcome, Side
+from parity_cli.checks.tensors.matching import Match, match_sides, presence_of
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.finding import Finding, blocked, unreadable
+from parity_cli.model.report import NotChecked
+from parity_cli.model.source import Location
+from parity_cli.model.tensors import TensorSet
+from parity_cli.model.wording import some
+from parity_cli.readers.tensors import TensorItem, find_tensor_files, read_tensors, step_in_name
+
+if TYPE_CHECKING:
+    from parity_cli.checks.tensors.limits import LimitOf
+
+_TRAINING_STATE = re.compile(r"(.*/)?(optim|sched|scaler|rng_state|random_states)[^/]*")
+
+
+def read_item(_: Location, item: TensorItem) -> TensorSet:
+    """For `Side.load`."""
+    content = item.read()
+    return content if content.step is not None else replace(content, step=step_in_name(item.name))
+
+
+def run_alone(job: Job, check: str, limit_of: "LimitOf | None" = None) -> Outcome:
+    """A check that was asked for by name takes every tensor file, or says why there is none."""
+    matching = match_sides(job)
+    for side, present in zip(
+        (job.baseline, job.candidate), presence_of(matching.matches), strict=True
+    ):
+        if not present and not side.load(find_tensor_files).items:
+            side.load(read_tensors)  # raises, with the reason
+    return compare_matches(job, check, matching.matches, matching.not_checked, limit_of)
+
+
+def compare_matches(
+    job: Job,
+    check: str,
+    matches: Sequence[Match],
+    not_checked: dict[str, str],
+    limit_of: "LimitOf | None" = None,
+) -> Outcome:
+    from parity_cli.checks.tensors.engine import compare_sets
+    from parity_cli.checks.tensors.evidence import SetPair
+
+    sets, findings, notes = [], [], []
+    left_out = _outside_the_steps(job, matches)
+    for match in (match for match in matches if match.name not in left_out):
+        if match.baseline is None or match.candidate is None:
+            findings.append(_one_sided(job, match))
+            continue
+        baseline = _read(job.baseline, match.baseline, findings)
+        candidate = _read(job.candidate, match.candidate, findings)
+        if baseline is not None and candidate is not None:
+            sets.append(
+                SetPair(baseline, candidate, match.name, _is_saved_state(job, check, match))
+            )
+        if match.name and match.baseline.name != match.candidate.name:
+            notes.append(f"{match.baseline.name} was paired with {match.candidate.name}")
+    return compare_sets(
+        sets,
+        job.terms,
+        job.options,
+        check=check,
+        alone=job.alone,
+        limit_of=limit_of,
+        findings=findings,
+        not_checked=[NotChecked(*entry) for entry in (not_checked | left_out).items()],
+        notes=notes,
+    )
+
+
+def _outside_the_steps(job: Job, matches: Sequence[Match]) -> dict[str, str]:
+    """The files of steps that --steps leaves out, or that precede a resumed candidate."""
+    if job.options.steps is None and not job.terms.resume:
+        return {}
+
+    steps = {}
+    for match in matches:
+        side, item = (
+            (job.baseline, match.baseline) if match.baseline else (job.candidate, match.candidate)
+        )
+        content = _read(side, item, []) if item and match.name else None
+        if content is not None and content.step is not None:
+            steps[match] = content.step
+    asked = job.options.step_range
+    resumed = min((step for match, step in steps.items() if match.candidate), default=0)
+    before = [m.name for m, step in steps.items() if job.terms.resume and step < resumed]
+    outside = [m.name for m, step in steps.items() if step not in asked]
+    return dict.fromkeys(before, "before the resume") | dict.fromkeys(outside, "outside --steps")
+
+
+def _is_saved_state(job: Job, check: str, match: Match) -> bool:
+    in_folder = match.weights and job.baseline.location.is_dir()
+    lone = check == "checkpoints" and (match.weights or not match.name)
+    return in_folder or lone or _TRAINING_STATE.fullmatch(match.name) is not None
+
+
+def _read(side: Side, item: TensorItem, findings: list[Finding]) -> TensorSet | None:
+    try:
+        return side.load(read_item, item)
+    except EvidenceError as error:
+        findings.append(unreadable(error))
+        return None
+
+
+def _one_sided(job: Job, match: Match) -> Finding:
+    role, side = ("candidate", job.candidate) if match.baseline else ("baseline", job.baseline)
+    if match.name:
+        message = f"the {role} {side.location} has no {match.name}, but the other side has"
+        advice = f"add it, or leave it out with --ignore {match.name!r}"
+    else:
+        held = [item.name for item in side.load(find_tensor_files).items]
+        message = f"the {role} {side.location} has no weights" + (
+            f", only {some(held)}" if held else ""
+        )
+        advice = "name the file or the checkpoint itself"
+    return blocked("missing", message, advice, file=str(side.location / match.name))
+
+
+def describe_items(side: Side, items: dict[str, TensorItem]) -> dict[str, object]:
+    """The keys of `parity inspect`. `items` maps the prefix of each one's names to it."""
+    tensors, files = {}, {}
+    values: dict[str, str] = {}
+    notes: list[str] = []
+    problems: list[EvidenceError] = []
+    for prefix, item in items.items():
+        try:
+            content = side.load(read_item, item)
+        except EvidenceError as error:
+            problems.append(error)
+            continue
+        for name, tensor in content.tensors.items():
+            tensors[prefix + name] = {"shape": list(tensor.shape), "dtype": tensor.dtype}
+        values |= {prefix + name: type(value).__name__ for name, value in content.values.items()}
+        count = len(content.tensors)
+        files[item.name] = {"format": content.format, "tensors": count, "step": content.step}
+        notes += content.notes
+        problems += [*content.problems, *content.unreadable.values()]
+    found = {"tensors": tensors, "values": values, "tensor_files": files}
+    return {key: part for key, part in found.items() if part} | {
+        "notes": notes,
+        "problems": problems,
+    }

@@ -1,0 +1,173 @@
+"""Which tensor files of two sides stand against each other. It goes by names, so it is cheap."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+
+from parity_cli.checks.job import Job
+from parity_cli.readers.case import PHASE_FOLDERS, STARTING_FOLDERS, is_case
+from parity_cli.readers.tensors import TensorFiles, TensorItem, find_tensor_files
+
+NESTED = "a nested checkpoint, which --values compares"
+_ARRAYS = (".npz", ".npy")
+_FORMAT_SUFFIX = re.compile(r"\.(safetensors|pt|pth|bin|ckpt|npz)(\.index\.json)?$")
+
+
+@dataclass(frozen=True)
+class Match:
+    """One item of each side, or of only one."""
+
+    name: str  # the baseline's path; empty for the weights, or a side that is a file
+    baseline: TensorItem | None
+    candidate: TensorItem | None
+    weights: bool = False
+
+
+@dataclass
+class Matching:
+    matches: list[Match] = field(default_factory=list)
+    not_checked: dict[str, str] = field(default_factory=dict)  # path -> reason
+
+    def select(self, *, weights: bool) -> list[Match]:
+        return [match for match in self.matches if match.weights == weights]
+
+    def include(self, path: str, inner: "Matching") -> None:
+        """Add what was matched in a nested checkpoint, all of which is saved state."""
+
+        def moved(item: TensorItem | None) -> TensorItem | None:
+            return item and replace(item, name=f"{path}/{item.name}".removesuffix("/."))
+
+        self.matches += [
+            Match(f"{path}/{m.name}".rstrip("/"), moved(m.baseline), moved(m.candidate), True)
+            for m in inner.matches
+        ]
+        self.not_checked |= {f"{path}/{name}": why for name, why in inner.not_checked.items()}
+
+
+def presence_of(matches: Sequence[Match]) -> tuple[bool, bool]:
+    return any(m.baseline for m in matches), any(m.candidate for m in matches)
+
+
+def nested_paths(job: Job) -> list[str]:
+    baseline, candidate = (s.load(find_tensor_files).nested for s in (job.baseline, job.candidate))
+    return list(baseline | candidate)
+
+
+def match_sides(job: Job) -> Matching:
+    found = job.baseline.load(find_tensor_files), job.candidate.load(find_tensor_files)
+    is_file = not job.baseline.location.is_dir(), not job.candidate.location.is_dir()
+    if any(is_file):
+        matching = _match_file(job, found, is_file)
+        matching.not_checked |= _not_checked(found, nested="the other side is a single file")
+    else:
+        matching = _match_folders(*found, nested=_wants_nested(job, found))
+    ignored = {m.name for m in matching.matches if m.name and _is_ignored(job, m)}
+    matching.not_checked |= dict.fromkeys(sorted(ignored), "ignored")
+    matching.matches = [match for match in matching.matches if match.name not in ignored]
+    return matching
+
+
+def _wants_nested(job: Job, found: Sequence[TensorFiles]) -> bool:
+    """Also where the command can mean nothing else, as with the root of a Megatron save."""
+    if job.options.values:
+        return True
+    of_cases = is_case(job.baseline.location) or is_case(job.candidate.location)
+    only_nested = all(side.nested and not side.items for side in found)
+    asked_for = job.alone or "checkpoints" in job.options.only
+    return asked_for and only_nested and not of_cases
+
+
+def _not_checked(found: Sequence[TensorFiles], *, nested: str | None) -> dict[str, str]:
+    """`nested` is why the nested checkpoints are left out, if they are."""
+    left_out = {path: reason for side in found for path, reason in side.not_checked.items()}
+    return left_out | {path: nested for side in found for path in side.nested if nested}
+
+
+def _is_ignored(job: Job, match: Match) -> bool:
+    """By its path, or that of a folder above it."""
+    folders = accumulate(match.name.split("/"), "{}/{}".format)
+    files = (item.name for item in (match.baseline, match.candidate) if item)
+    return any(map(job.terms.ignores, (*folders, *files)))
+
+
+def _match_file(job: Job, found: Sequence[TensorFiles], is_file: Sequence[bool]) -> Matching:
+    """A named file stands against the other file, or a folder's namesake, weights or only item."""
+    names = [
+        side.weights.name for side, f in zip(found, is_file, strict=True) if f and side.weights
+    ]
+    if not names:
+        return Matching()
+    chosen, matching = [], Matching()
+    for side in found:
+        items = [*side.items, *side.spare.values()]
+        only = items[0] if len(items) == 1 else None
+        item = next((item for item in items if item.name in names), side.weights or only)
+        chosen.append(item)
+        left = [other.name for other in items if other is not item]
+        matching.not_checked |= dict.fromkeys(left, "the other side is a single file")
+    wanted = (*job.options.only, *(["tensors"] if job.options.gates else []))
+    weights = not all(item.name.endswith(_ARRAYS) for item in chosen if item)
+    if ("tensors" in wanted) != ("checkpoints" in wanted):
+        weights = "checkpoints" in wanted
+    matching.matches.append(Match("", chosen[0], chosen[1], weights))
+    return matching
+
+
+def _match_folders(baseline: TensorFiles, candidate: TensorFiles, *, nested: bool) -> Matching:
+    matching = _match_own(baseline, candidate)
+    reason = None if nested else NESTED
+    matching.not_checked |= _not_checked((baseline, candidate), nested=reason)
+    for path in baseline.nested | candidate.nested if nested else ():
+        folders = baseline.nested.get(path), candidate.nested.get(path)
+        if None in folders and path.partition("/")[0] in (*PHASE_FOLDERS, *STARTING_FOLDERS):
+            matching.not_checked[path] = "a checkpoint that only one side started from"
+            continue
+        found = (find_tensor_files(folder) if folder else TensorFiles() for folder in folders)
+        matching.include(path, _match_folders(*found, nested=True))
+    return matching
+
+
+def _match_own(baseline: TensorFiles, candidate: TensorFiles) -> Matching:
+    matching = Matching()
+    for name, item in (baseline.spare | candidate.spare).items():
+        if name in baseline.spare and name in candidate.spare:
+            matching.matches.append(Match(name, baseline.spare[name], item, weights=True))
+        else:
+            matching.not_checked[name] = "the weights again, on one side only"
+    b, c = baseline.items, candidate.items
+    has_weights = bool(baseline.weights or candidate.weights)
+    if len(b) == len(c) == 1 and (has_weights or not _numbered_apart(b[0].name, c[0].name)):
+        weights = has_weights or bool(baseline.parts or candidate.parts)
+        matching.matches.insert(0, Match("" if has_weights else b[0].name, b[0], c[0], weights))
+        return matching
+    if has_weights:
+        matching.matches.insert(0, Match("", baseline.weights, candidate.weights, weights=True))
+    matching.matches += [
+        Match(path, baseline.parts.get(path), candidate.parts.get(path), weights=True)
+        for path in baseline.parts | candidate.parts
+    ]
+    matching.matches += _match_by_name(baseline.others, candidate.others)
+    return matching
+
+
+def _numbered_apart(*names: str) -> bool:
+    """Whether the names tell of different steps or ranks."""
+    first, second = (re.findall(r"(?:step|rank|iter|epoch)\D?(\d+)", name) for name in names)
+    return first != second
+
+
+def _match_by_name(
+    baseline: dict[str, TensorItem], candidate: dict[str, TensorItem]
+) -> list[Match]:
+    """By the whole name, or else across formats: step1.npz and step1.safetensors."""
+    spare = defaultdict(list)
+    for name in candidate:
+        if name not in baseline:
+            spare[_FORMAT_SUFFIX.sub("", name)].append(name)
+    matches = []
+    for name, item in baseline.items():
+        namesakes = [name] if name in candidate else spare[_FORMAT_SUFFIX.sub("", name)]
+        matches.append(Match(name, item, candidate[namesakes.pop()] if namesakes else None))
+    return matches + [Match(n, None, candidate[n]) for names in spare.values() for n in names]
