@@ -6,7 +6,7 @@ from functools import partial
 from fuzz._tensor_files import parse_file, training_state, written
 from parity_cli.model.errors import EvidenceError
 from parity_cli.readers.stores.local import MemoryLocation
-from parity_cli.readers.tensors import read_inert_object
+from parity_cli.readers.tensors.settings import read_inert_object
 
 
 def seeds():

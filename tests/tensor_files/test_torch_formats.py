@@ -23,7 +23,8 @@ from torch.distributed.checkpoint.filesystem import SerializationFormat
 
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.readers.stores.locate import locate
-from parity_cli.readers.tensors import from_array, read_inert_object
+from parity_cli.readers.tensors import from_array
+from parity_cli.readers.tensors.settings import read_inert_object
 from tests.tensor_files.loading import as_array, content, read, summary, torch_summary
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")

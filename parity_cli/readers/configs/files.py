@@ -11,7 +11,7 @@ from parity_cli.readers.configs.flatten import flatten
 from parity_cli.readers.configs.megatron import has_arguments, read_arguments
 from parity_cli.readers.damage import empty_file
 from parity_cli.readers.documents import document_format, parse_document, read_document
-from parity_cli.readers.tensors import is_tensor_file, read_inert_object
+from parity_cli.readers.tensors import is_tensor_file
 from parity_cli.readers.text import read_text, utf8_blocks
 
 CONFIG_NAMES = (
@@ -78,6 +78,8 @@ def _is_other_evidence(document: dict[str, Any]) -> bool:
 def read_config(file: Location) -> Config:
     notes: list[str] = []
     if file.head(4).startswith(_PICKLE_STARTS):
+        from parity_cli.readers.tensors.settings import read_inert_object
+
         kind, document = "pickled arguments", read_inert_object(file)
     elif has_arguments(file):
         kind, (document, notes) = "Megatron arguments", read_arguments(file)

@@ -11,7 +11,7 @@ from parity_cli.readers.tensors.discovery import (
     find_tensor_files,
     read_tensors,
 )
-from parity_cli.readers.tensors.formats import is_tensor_file, read_inert_object
+from parity_cli.readers.tensors.formats import is_tensor_file
 
 __all__ = [
     "TensorFiles",
@@ -19,7 +19,6 @@ __all__ = [
     "find_tensor_files",
     "from_array",
     "is_tensor_file",
-    "read_inert_object",
     "read_tensors",
     "step_in_name",
 ]

@@ -1,6 +1,7 @@
 """Checkpoints written by `torch.distributed.checkpoint`, whatever their chunking."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 
 from msgspec.structs import replace
@@ -15,15 +16,24 @@ from parity_cli.readers.tensors.contents import LONE_NAME, Contents
 from parity_cli.readers.tensors.dcp_metadata import Chunk, Entry, read_metadata, tile_exactly
 from parity_cli.readers.tensors.pieces import damaged, element_count, unsupported
 from parity_cli.readers.tensors.ranges import Window, attempt_each
-from parity_cli.readers.tensors.safetensors import read_safetensors
-from parity_cli.readers.tensors.sharded import listed_file
+from parity_cli.readers.tensors.safetensors import read as read_safetensors
+from parity_cli.readers.tensors.shard_index import listed_file
 from parity_cli.readers.tensors.torch_save import Saved, open_zip
 from parity_cli.readers.tensors.torch_tensors import PACKED_FLOAT4, unpacked
 
 _METADATA = ".metadata"
 
 
-def read_dcp(folder: Location) -> TensorSet:
+def gather(folder: Location, entries: Sequence[str]) -> dict[str, list[str]]:
+    """The folder itself, and the subfolders in which Accelerate saves under FSDP."""
+    own = [name for name in entries if re.fullmatch(r"(__\d+)?\.metadata|.*\.distcp", name)]
+    saves = [name for name in entries if re.fullmatch(r"(pytorch_model_fsdp|optimizer)_\d+", name)]
+    groups = {name: [name] for name in saves if (folder / name).is_dir()}
+    return groups | ({".": own} if own else {})
+
+
+def read_group(location: Location, members: Sequence[str], _: object) -> TensorSet:
+    folder = location if members else location.parent
     contents = Contents(folder)
     entries = _entries(folder, contents)
     reader = _ChunkReader(folder)

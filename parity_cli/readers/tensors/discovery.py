@@ -2,14 +2,22 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Literal
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.model.tensors import TensorSet
 from parity_cli.model.wording import some
 from parity_cli.readers.case import CHECKPOINT_FOLDERS, PHASE_FOLDERS, is_case
-from parity_cli.readers.tensors.formats import INDEX_SUFFIX, is_tensor_file, read_file
+from parity_cli.readers.tensors.formats import (
+    FORMATS,
+    NPY,
+    TensorFormat,
+    has_tensor_name,
+    is_tensor_file,
+    read_file,
+    read_group,
+)
+from parity_cli.readers.tensors.tied import with_tied_head
 
 NPY_FOLDER = "*.npy"
 _MAX_DEPTH = 6
@@ -23,12 +31,9 @@ _WEIGHT_NAMES = [
     r"(?!optim).*-\*-of-\d+\.\w+",
     r"(adapter_model|diffusion_pytorch_model|consolidated|weights)\.safetensors",
     r"(adapter_model|diffusion_pytorch_model|pytorch_model_fsdp)\.bin",
-    r"(model|weights|checkpoint|ckpt|state_dict)\.(pt|pth|bin|ckpt|safetensors)",
+    r"(model|weights|checkpoint|ckpt|state_dict)\.(?!np[yz]$|\d)\w+",
     r"pytorch_model_fsdp_0",
 ]
-_NUMBERED_SHARD = re.compile(r"-\d{1,9}(-of-\d{1,9}\.\w+)$")
-_DCP_FILE = re.compile(r"(__\d+)?\.metadata|.*\.distcp")
-_DCP_PART_OF_A_SAVE = re.compile(r"pytorch_model_fsdp_\d+|optimizer_\d+")
 _CHECKPOINT_FOLDER = re.compile(r"(tmp-)?(checkpoint|ckpt|global_step|iter_\d).*")
 # Weights in such a folder are those of another time. In any other, they are a part of this model.
 _SAVED_APART = re.compile(
@@ -50,27 +55,13 @@ class TensorItem:
 
     name: str  # its path in the side
     location: Location
-    kind: Literal["file", "dcp", "shards", "npy folder"] = "file"
-    members: tuple[str, ...] = ()  # paths under `location`
+    format: TensorFormat | None = None  # of a group; a single file is known by its content
+    members: tuple[str, ...] = ()
 
     def read(self) -> TensorSet:
-        if self.kind == "dcp":
-            from parity_cli.readers.tensors.dcp import read_dcp
-
-            return read_dcp(self.location)
-        if self.kind == "shards":
-            from parity_cli.readers.tensors.sharded import read_numbered_shards
-
-            return read_numbered_shards(self.location, self.members)
-        if self.kind == "npy folder":
-            from parity_cli.readers.tensors.npy import read_npy_folder
-
-            return read_npy_folder(self.location, self.members)
-        if _is_whole_model(self.location.name):
-            from parity_cli.readers.tensors.tied import with_tied_head
-
-            return with_tied_head(read_file(self.location), self.location.parent)
-        return read_file(self.location)
+        place = self.location
+        content = read_group(self.format, place, self.members) if self.format else read_file(place)
+        return with_tied_head(content, place.parent) if _is_whole_model(place.name) else content
 
 
 @dataclass
@@ -127,57 +118,39 @@ def _scan(
     folder: Location, prefix: str, not_checked: dict[str, str]
 ) -> tuple[dict[str, TensorItem], list[Location]]:
     """The items directly in a folder, by file name, and its other subfolders."""
+    entries = {
+        child.name: child for child in folder.children() if _is_entry(child, prefix, not_checked)
+    }
     items: dict[str, TensorItem] = {}
-    folders = []
-    for child in folder.children():
-        name = child.name
-        if _DCP_FILE.fullmatch(name) and child.is_file():
-            items["."] = TensorItem(prefix.rstrip("/") or ".", folder, "dcp")
-        elif name.startswith(".") or name == "training_args.bin":
-            continue
-        elif _TOKENIZER_FILE.fullmatch(name):
-            not_checked[prefix + name] = "a tokenizer file"
-        elif name.endswith(_OTHER_WEIGHT_FORMATS):
-            not_checked[prefix + name] = "in a format that parity does not read"
-        elif name.endswith(_TEXT_SUFFIXES) and not name.endswith(INDEX_SUFFIX):
-            continue
-        elif not child.is_dir():
-            try:
-                if is_tensor_file(child):
-                    items[name] = TensorItem(prefix + name, child)
-            except EvidenceError as error:
-                if error.code != "missing":
-                    raise
-                not_checked[prefix + name] = "a broken link"
-        elif _DCP_PART_OF_A_SAVE.fullmatch(name):
-            items[name] = TensorItem(prefix + name, child, "dcp")
-        else:
-            folders.append(child)
-    _gather_shards(folder, prefix, items)
-    return items, folders
+    for known in FORMATS:
+        if any(re.fullmatch(known.marks, name) for name in entries):
+            for name, members in known.reader.gather(folder, list(entries)).items():
+                path = (prefix + name).removesuffix("/.")
+                items[name] = TensorItem(path, entries.get(name, folder), known, tuple(members))
+            gathered = {member for item in items.values() for member in item.members}
+            entries = {name: child for name, child in entries.items() if name not in gathered}
+    folders = [child for child in entries.values() if child.is_dir()]
+    items |= {n: TensorItem(prefix + n, file) for n, file in entries.items() if not file.is_dir()}
+    return dict(sorted(items.items())), folders
 
 
-def _gather_shards(folder: Location, prefix: str, items: dict[str, TensorItem]) -> None:
-    """Shards belong to their index, or where they have none, to each other."""
-    for index in [item for name, item in items.items() if name.endswith(INDEX_SUFFIX)]:
-        for name in _shards_of(index.location, list(items)):
-            if not name.endswith(INDEX_SUFFIX):
-                items.pop(name, None)
-    groups: dict[str, list[str]] = {}
-    for name in [name for name in items if _NUMBERED_SHARD.search(name)]:
-        groups.setdefault(_NUMBERED_SHARD.sub(r"-*\1", name), []).append(name)
-        del items[name]
-    for pattern, names in groups.items():
-        items[pattern] = TensorItem(prefix + pattern, folder, "shards", tuple(names))
-
-
-def _shards_of(index: Location, names: list[str]) -> set[str]:
-    from parity_cli.readers.tensors.sharded import parse_index
-
-    try:
-        return set(parse_index(index).weight_map.values())
-    except EvidenceError:  # reading the index will report it
-        return {name for name in names if _NUMBERED_SHARD.search(name)}
+def _is_entry(child: Location, prefix: str, not_checked: dict[str, str]) -> bool:
+    """Whether it is a tensor file, or a folder that may hold some."""
+    name = child.name
+    if name.startswith(".") or name == "training_args.bin":
+        return any(re.fullmatch(known.marks, name) for known in FORMATS)
+    if _TOKENIZER_FILE.fullmatch(name):
+        not_checked[prefix + name] = "a tokenizer file"
+    elif name.endswith(_OTHER_WEIGHT_FORMATS) and not has_tensor_name(name):
+        not_checked[prefix + name] = "in a format that parity does not read"
+    elif has_tensor_name(name) or not name.endswith(_TEXT_SUFFIXES):
+        try:
+            return child.is_dir() or is_tensor_file(child)
+        except EvidenceError as error:
+            if error.code != "missing":
+                raise
+            not_checked[prefix + name] = "a broken link"
+    return False
 
 
 def _weights_among(items: dict[str, TensorItem]) -> list[str]:
@@ -231,4 +204,4 @@ def _gather_npy(side: Location, items: dict[str, TensorItem]) -> None:
     if paths := tuple(path for path in items if path.endswith(".npy")):
         for path in paths:
             del items[path]
-        items[NPY_FOLDER] = TensorItem(NPY_FOLDER, side, "npy folder", paths)
+        items[NPY_FOLDER] = TensorItem(NPY_FOLDER, side, NPY, paths)

@@ -14,13 +14,13 @@ from parity_cli.readers import limits
 from parity_cli.readers.damage import ended_early
 from parity_cli.readers.tensors.archive import Extent
 from parity_cli.readers.tensors.contents import LONE_NAME, Contents
-from parity_cli.readers.tensors.formats import NPY_MAGIC, unknown_format
 from parity_cli.readers.tensors.pieces import (
     Shape,
     as_shape,
     damaged,
     element_count,
     one_piece,
+    unknown_format,
     unsupported,
 )
 from parity_cli.readers.tensors.ranges import attempt_each
@@ -95,7 +95,7 @@ class Array(NamedTuple):
 def read_array(extent: Extent) -> Array:
     source = extent.source
     start = extent.read(0, _USUAL_HEADER_BYTES)
-    if not start.startswith(NPY_MAGIC) or len(start) < 12:
+    if not start.startswith(b"\x93NUMPY") or len(start) < 12:
         raise unknown_format(source, start)
     if start[6] not in (1, 2, 3):
         raise unsupported(source, f"version {start[6]} of the .npy format is unknown")
@@ -142,13 +142,13 @@ def _whole(file: ByteSource) -> Array:
     return read_array(Extent(file, 0, file.size()))
 
 
-def read_npy(file: Location) -> TensorSet:
+def read(file: Location) -> TensorSet:
     contents = Contents(file)
     add_array(contents, LONE_NAME, _whole(file))
     return contents.finish("npy")
 
 
-def read_npy_folder(folder: Location, paths: Sequence[str]) -> TensorSet:
+def read_group(folder: Location, paths: Sequence[str], _: object) -> TensorSet:
     """Each file is a tensor, named by its path in the folder."""
     contents = Contents(folder)
     arrays = attempt_each(_whole, [folder / path for path in paths], folder)

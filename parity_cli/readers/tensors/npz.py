@@ -11,8 +11,8 @@ from parity_cli.readers.json_text import as_record, parse_json
 from parity_cli.readers.tensors.archive import Archive, Member
 from parity_cli.readers.tensors.contents import Contents
 from parity_cli.readers.tensors.npy import Array, add_array, read_array
-from parity_cli.readers.tensors.pieces import damaged
-from parity_cli.readers.tensors.ranges import attempt_each
+from parity_cli.readers.tensors.pieces import damaged, unknown_format
+from parity_cli.readers.tensors.ranges import Window, attempt_each
 
 META_NAME = "__meta__"
 GOLDEN_VERSION = 1
@@ -25,7 +25,11 @@ class GoldenRecord(msgspec.Struct):
     dtypes: dict[str, str] = {}
 
 
-def read_npz(file: Location, archive: Archive) -> TensorSet:
+def read(file: Location) -> TensorSet:
+    archive = Archive(Window(file))
+    if archive.members and not any(member.name.endswith(".npy") for member in archive.members):
+        raise archive.problem or unknown_format(file, b"PK")
+
     def header(member: Member) -> Array:
         array = read_array(archive.extent(member))
         if not array.data.source.sequential:

@@ -6,8 +6,10 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import ByteSource
 from parity_cli.model.tensors import DTYPE_BITS, Piece, StoredTensor, row_major, span
 from parity_cli.readers import limits
+from parity_cli.readers.damage import empty_file
 
 Shape = tuple[int, ...]
+LFS_POINTER = b"version https://git-lfs"
 _MOST_ELEMENTS = 1 << 58  # so that any count of bytes fits in 63 bits
 
 
@@ -21,6 +23,22 @@ def unsupported(file: object, problem: str) -> EvidenceError:
         problem,
         "save it as a plain tensor, or leave it out with --ignore",
         code="unsupported",
+    )
+
+
+def unknown_format(file: object, head: bytes) -> EvidenceError:
+    if head.startswith(LFS_POINTER):
+        problem = "is a Git LFS pointer, not the file that it stands for"
+        return EvidenceError(file, problem, "run `git lfs pull`", code="lfs_pointer")
+    if not head:
+        return empty_file(file)
+    return EvidenceError(
+        file,
+        "is a GGUF file, which parity does not read"
+        if head.startswith(b"GGUF")
+        else "is not a tensor file, or its first bytes are damaged",
+        "give safetensors, torch.save, a distributed checkpoint, .npy or .npz",
+        code="unknown_format",
     )
 
 

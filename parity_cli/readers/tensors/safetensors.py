@@ -37,7 +37,7 @@ class _Entry(msgspec.Struct, gc=False):
     data_offsets: tuple[int, int]
 
 
-def read_safetensors(file: Location, start: int = 0) -> TensorSet:
+def read(file: Location, start: int = 0) -> TensorSet:
     """`start` is where the format begins, in a file that holds more."""
     header_length = int.from_bytes(file.read(start, 8), "little")
     limits.HEADER_BYTES.enforce(header_length, file)

@@ -6,19 +6,17 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.readers import limits
-from parity_cli.readers.tensors.archive import Archive
 from parity_cli.readers.tensors.objects import fields_of, interpret
-from parity_cli.readers.tensors.ranges import Window
-from parity_cli.readers.tensors.torch_save import Saved, open_legacy, open_zip
+from parity_cli.readers.tensors.torch_save import Saved, open_saved
 from parity_cli.readers.tensors.tree import Budget
 from parity_cli.readers.tensors.unpickle import Call, Global
 
 CLASS_KEY = "!class"
 
 
-def read_settings(file: Location, *, zipped: bool) -> dict[str, Any]:
+def read_inert_object(file: Location) -> dict[str, Any]:
     limits.CONFIG_BYTES.enforce(file.size(), file)
-    saved = open_zip(Archive(Window(file)), file) if zipped else open_legacy(file)
+    saved = open_saved(file)
     if saved.problem:
         raise saved.problem
     settings = _Plain(saved, file).of(saved.value, 0)

@@ -11,7 +11,7 @@ from parity_cli.readers.damage import ended_early
 from parity_cli.readers.tensors.archive import Archive, Extent
 from parity_cli.readers.tensors.contents import Contents
 from parity_cli.readers.tensors.pieces import damaged
-from parity_cli.readers.tensors.ranges import attempt_each
+from parity_cli.readers.tensors.ranges import Window, attempt_each
 from parity_cli.readers.tensors.torch_tensors import TorchTensors, storage_dtype
 from parity_cli.readers.tensors.tree import Flattener
 from parity_cli.readers.tensors.unpickle import PERSISTENT_ID, Call, Global, unpickle
@@ -35,16 +35,14 @@ class Saved(NamedTuple):
             contents.problems.append(self.problem)
 
 
-def read_torch_zip(file: Location, archive: Archive) -> TensorSet:
+def read(file: Location) -> TensorSet:
     contents = Contents(file)
-    open_zip(archive, file).flatten_into(contents)
-    return contents.finish("torch.save")
+    open_saved(file).flatten_into(contents)
+    return contents.finish("torch.save" if file.head(2) == b"PK" else "torch.save (legacy)")
 
 
-def read_torch_legacy(file: Location) -> TensorSet:
-    contents = Contents(file)
-    open_legacy(file).flatten_into(contents)
-    return contents.finish("torch.save (legacy)")
+def open_saved(file: Location) -> Saved:
+    return open_zip(Archive(Window(file)), file) if file.head(2) == b"PK" else _open_legacy(file)
 
 
 def open_zip(archive: Archive, file: ByteSource) -> Saved:
@@ -82,7 +80,7 @@ def _lookup(
     return storage
 
 
-def open_legacy(file: ByteSource) -> Saved:
+def _open_legacy(file: ByteSource) -> Saved:
     """Five pickles, then each storage as a count of elements and the elements."""
     (_, version, _, value, keys), position = _leading_pickles(file, 5)
     if version != _LEGACY_VERSION or type(keys) is not list:

@@ -1,8 +1,6 @@
-"""Weights in several files: an index with its shards, or numbered shards alone."""
+"""Weights in several files, with an index that says which holds each tensor."""
 
-import re
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -15,7 +13,6 @@ from parity_cli.model.wording import some
 from parity_cli.readers import limits
 from parity_cli.readers.json_text import as_record, parse_json
 from parity_cli.readers.tensors.contents import Contents
-from parity_cli.readers.tensors.formats import read_file
 from parity_cli.readers.tensors.pieces import damaged
 from parity_cli.readers.tensors.ranges import attempt_each
 from parity_cli.readers.text import read_text
@@ -43,20 +40,31 @@ def listed_file(folder: Location, path: str, lister: Location) -> Location:
     return file
 
 
-def parse_index(file: Location) -> ShardIndex:
+def _parse_index(file: Location) -> ShardIndex:
     index = as_record(parse_json(read_text(file, limits.HEADER_BYTES), file), ShardIndex, file)
     limits.TENSOR_COUNT.enforce(len(index.weight_map), file)
     return index
 
 
-def read_index(file: Location) -> TensorSet:
-    index = parse_index(file)
+def gather(folder: Location, entries: Sequence[str]) -> dict[str, list[str]]:
+    groups = {}
+    for index in (name for name in entries if name.endswith(".index.json")):
+        try:
+            shards = set(_parse_index(folder / index).weight_map.values())
+        except EvidenceError:  # reading the index will report it
+            shards = {name for name in entries if "-of-" in name}
+        groups[index] = [index, *(name for name in entries if name in shards)]
+    return groups
+
+
+def read_group(file: Location, _: object, read_part: Callable[[Location], TensorSet]) -> TensorSet:
+    index = _parse_index(file)
     listed: dict[str, list[str]] = {}
     for name, path in index.weight_map.items():
         listed.setdefault(path, []).append(name)
 
     def read_shard(path: str) -> TensorSet:
-        return read_file(listed_file(file.parent, path, file), as_shard=True)
+        return read_part(listed_file(file.parent, path, file))
 
     contents = Contents(file, metadata=index.metadata or {})
     shards = attempt_each(read_shard, listed, file)
@@ -89,19 +97,3 @@ def _hold_to_index(contents: Contents, names: list[str], shard: TensorSet | Evid
     if unlisted := sorted(held.difference(names)):
         problem = f"holds {some(unlisted)}, which {index_name} does not list for it"
         contents.problems.append(damaged(shard.label, problem))
-
-
-def read_numbered_shards(folder: Location, names: Sequence[str]) -> TensorSet:
-    """Files such as `model-00001-of-00004.safetensors` that came without their index."""
-    contents = Contents(folder)
-    files = [folder / name for name in names]
-    for shard in attempt_each(partial(read_file, as_shard=True), files, folder):
-        if isinstance(shard, TensorSet):
-            contents.include(shard)
-        else:
-            contents.problems.append(shard)
-    expected = int(re.findall(r"-of-(\d+)", names[0])[-1])
-    if len(names) < expected:  # some writers count from 0, and so have one more
-        problem = f"has {len(names)} of the {expected} shards named like {names[0]}"
-        contents.problems.append(EvidenceError(folder, problem, "copy every shard", code="missing"))
-    return contents.finish("shards")
