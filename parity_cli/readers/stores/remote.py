@@ -21,6 +21,7 @@ from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.source import Location
 from parity_cli.model.urls import Url
 from parity_cli.readers.damage import ended_early
+from parity_cli.readers.stores.connecting import connect
 from parity_cli.readers.stores.drivers import (
     ABSENT,
     FOLDER,
@@ -28,7 +29,6 @@ from parity_cli.readers.stores.drivers import (
     Driver,
     Entry,
     Refusal,
-    connect,
     explain,
 )
 from parity_cli.readers.stores.recent import RecentRanges
