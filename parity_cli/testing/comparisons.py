@@ -130,7 +130,8 @@ def assert_parity(baseline: object, candidate: object, **options: Any) -> Report
         known = [field.name for field in fields(Options)]
         if (key := next((key for key in options if key not in known), None)) is not None:
             raise UsageError(f"Two paths take no option {key!r}. {suggest(key, known)}")
-        return assert_passed(compare(baseline, candidate, **options))
+        policy = options.pop("policy", None) or {}  # never that of the working directory
+        return assert_passed(compare(baseline, candidate, policy=policy, **options))
     return assert_passed(compare_values(baseline, candidate, **options))
 
 

@@ -247,3 +247,20 @@ def test_a_masked_array_is_its_mask_and_what_that_leaves():
 def test_two_paths_refuse_an_option_that_only_values_take(tmp_path):
     with pytest.raises(UsageError, match="no option 'rel_l2'"):
         assert_parity(tmp_path, tmp_path, rel_l2=0.1)
+
+
+def test_no_comparison_takes_the_policy_of_the_working_directory(tmp_path, monkeypatch):
+    from parity_cli import testing
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "parity.toml").write_text('ignore = ["y"]\n[[rules]]\nmatch = "*"\nrtol = 0.1\n')
+    a, b = ({"x": np.array([1.0, value])} for value in (2.0, 2.1))
+    testing.save_goldens("a.npz", a)
+    testing.save_goldens("b.npz", b)
+    for sides in ((a, b), ("a.npz", b), ("a.npz", "b.npz")):
+        for options in ({}, {"policy": None}):
+            with pytest.raises(testing.ParityError):
+                testing.assert_parity(*sides, **options)
+        assert testing.assert_parity(*sides, policy="parity.toml").passed
+    assert not testing.compare_taps(a, b, {"x": (0.01, "max", "max_abs")}).passed
+    assert not testing.compare_batch_stream([{"x": 1, "y": 1}], [{"x": 1, "y": 2}], steps=1)
