@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import msgspec
+import orjson
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 
@@ -33,8 +34,8 @@ def to_strict(value: object) -> Any:
 
 def dumps(value: object, *, indent: int = 1) -> bytes:
     """Indented JSON with a final newline."""
+    plain = to_strict(value)
     try:
-        plain = to_strict(value)
-        return msgspec.json.format(msgspec.json.encode(plain), indent=indent) + b"\n"
-    except UnicodeEncodeError:  # a file name that is not valid Unicode
-        return json.dumps(to_strict(value), indent=indent).encode() + b"\n"
+        return msgspec.json.format(orjson.dumps(plain), indent=indent) + b"\n"
+    except orjson.JSONEncodeError:  # an integer beyond 64 bits, or a name that is not Unicode
+        return json.dumps(plain, indent=indent).encode() + b"\n"

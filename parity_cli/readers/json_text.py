@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
+import orjson
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
@@ -16,9 +18,40 @@ Row = TypeVar("Row")
 MAX_DAMAGED_LINES = 20
 # Small enough to stay in cache, and for the allocator to reuse without asking the system.
 _ROW_BLOCK_BYTES = 1 << 18
+_DIGITS = bytes(ord("0" if n in b"0123456789" else "." if n in b"." else " ") for n in range(256))
+_LONG_INTEGER = b"0" * 19
+_NOT_PLAIN = (msgspec.MsgspecError, ValueError, RecursionError)
+
+
+def _require_short_integers(content: bytes) -> None:
+    """orjson would round an integer beyond 64 bits, and two seeds could then be equal."""
+    digits = content.translate(_DIGITS)
+    # From the right, this search is three times as fast.
+    if digits.startswith(_LONG_INTEGER) or digits.rfind(b" " + _LONG_INTEGER) >= 0:
+        raise ValueError("an integer may be too long for orjson")
+
+
+class _FreeFormRows:
+    """Reads tables of any keys, as a msgspec decoder reads records."""
+
+    def decode_lines(self, block: bytes) -> list[Any]:
+        _require_short_integers(block)
+        rows: list[Any] = orjson.loads(b"[%b]" % block.removesuffix(b"\n").replace(b"\n", b",\n"))
+        if set(map(type, rows)) != {dict}:
+            raise ValueError("a row is not a table")
+        return rows
+
+    def decode(self, line: bytes) -> Any:
+        (row,) = self.decode_lines(line)
+        return row
 
 
 def parse_json(text: str, file: object, line: int | None = None, **options: Any) -> Any:
+    """`options` are those of `json.loads`, which also takes NaN and says where damage is."""
+    if not options:
+        with suppress(ValueError):
+            _require_short_integers(content := text.encode())
+            return orjson.loads(content)
     try:
         return json.loads(text, **options)
     except json.JSONDecodeError as error:
@@ -48,7 +81,7 @@ def read_rows(
     file: Location, kind: type[Row], problems: list[EvidenceError]
 ) -> Iterator[tuple[Sequence[int], list[Row]]]:
     """Yield (line numbers, rows) block by block. Damage is appended to `problems`."""
-    decoder = msgspec.json.Decoder(kind)
+    decoder: Any = _FreeFormRows() if kind == dict[str, Any] else msgspec.json.Decoder(kind)
     first_line = 1
     damaged = 0
     try:
@@ -57,7 +90,7 @@ def read_rows(
             line_count = len(block) - len(block.replace(b"\n", b""))
             try:
                 rows = decoder.decode_lines(block)
-            except (msgspec.MsgspecError, RecursionError, UnicodeError):
+            except _NOT_PLAIN:
                 rows = []
             if rows and len(rows) == line_count:
                 yield range(first_line, first_line + line_count), rows
@@ -86,7 +119,7 @@ def _read_line(
 ) -> Row | None:
     try:
         return decoder.decode(line)
-    except (msgspec.MsgspecError, RecursionError, UnicodeError):
+    except _NOT_PLAIN:
         text = decode(line).strip().lstrip("\ufeff")  # joined files keep their marks
     if not text:
         return None

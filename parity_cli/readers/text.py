@@ -4,6 +4,9 @@ import codecs
 import gzip
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from json import detect_encoding
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
@@ -12,12 +15,22 @@ from parity_cli.readers.limits import Limit
 
 BLOCK_BYTES = 1 << 20
 _GZIP_MAGIC = b"\x1f\x8b"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# As browsers read it: the five bytes that it leaves undefined keep their numbers.
+_WINDOWS_1252 = "".join(bytes([n]).decode("cp1252", "ignore") or chr(n) for n in range(256))
+_LOSSLESS = "parity.lossless"
+
+
+def _keep_stray_bytes(error: UnicodeError) -> tuple[str | bytes, int]:
+    """Python's own handlers merge different bytes, or read a spreadsheet's é as no letter."""
+    assert isinstance(error, UnicodeDecodeError)
+    with suppress(UnicodeDecodeError):
+        return codecs.lookup_error("surrogatepass")(error)
+    line_end = error.object.find(b"\n", error.end)
+    end = len(error.object) if line_end < 0 else line_end
+    return error.object[error.start : end].decode("latin-1").translate(_WINDOWS_1252), end
+
+
+codecs.register_error(_LOSSLESS, _keep_stray_bytes)
 
 
 def raw_blocks(file: Location, size: int = BLOCK_BYTES) -> Iterator[bytes]:
@@ -46,32 +59,18 @@ def raw_blocks(file: Location, size: int = BLOCK_BYTES) -> Iterator[bytes]:
             ) from error
 
 
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    sample = start[:16]
-    if len(sample) >= 4 and all(sample[0::2]) and not any(sample[1::2]):
-        return "utf-16-le"
-    if len(sample) >= 4 and all(sample[1::2]) and not any(sample[0::2]):
-        return "utf-16-be"
-    return None
-
-
 def utf8_blocks(file: Location, size: int = BLOCK_BYTES) -> Iterator[bytes]:
     """The file's text as UTF-8 without a byte-order mark. 8-bit text passes unchanged."""
     blocks = raw_blocks(file, size)
     first = next(blocks, b"")
-    encoding = _wide_encoding(first)
-    if encoding is None:
+    encoding = detect_encoding(first)
+    if encoding.startswith("utf-8"):
         yield first.removeprefix(codecs.BOM_UTF8)
         yield from blocks
         return
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-    yield decoder.decode(first).encode()
-    for block in blocks:
-        yield decoder.decode(block).encode()
-    yield decoder.decode(b"", final=True).encode()
+    texts = codecs.iterdecode(chain([first], blocks), encoding, _LOSSLESS)
+    yield next(texts, "").encode(errors="surrogatepass")  # even where the mark is all there is
+    yield from (text.encode(errors="surrogatepass") for text in texts)
 
 
 def line_blocks(file: Location, size: int = BLOCK_BYTES) -> Iterator[bytes]:
@@ -90,14 +89,8 @@ def line_blocks(file: Location, size: int = BLOCK_BYTES) -> Iterator[bytes]:
 
 
 def decode(content: bytes) -> str:
-    """UTF-8, or else Windows-1252. Distinct bytes never become the same character."""
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        try:
-            return content.decode("cp1252")
-        except UnicodeDecodeError:
-            return content.decode("latin-1")
+    """UTF-8, in which stray bytes are Windows-1252. No two of them become the same character."""
+    return content.decode(errors=_LOSSLESS)
 
 
 def read_text(file: Location, limit: Limit = limits.DOCUMENT_BYTES) -> str:
