@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from parity_cli.model.errors import EvidenceError
 
@@ -22,9 +22,16 @@ class Precision:
     inferred: bool = False
 
 
+class Pass(NamedTuple):
+    """One climb of the step counter, sorted by step and value. A step may have several values."""
+
+    steps: NDArray[np.int64]
+    values: NDArray[np.float64]
+
+
 @dataclass(frozen=True)
 class Curve:
-    """One scalar. Steps are sorted and unique: the last value of a repeated step counts."""
+    """One scalar. Steps are sorted and unique, each with the last value that was logged for it."""
 
     key: str  # as the source spells it
     steps: NDArray[np.int64]
@@ -36,6 +43,18 @@ class Curve:
     step_key: str | None = None  # the column that gave the steps, where the source has columns
     null_steps: tuple[int, ...] = ()  # a value was due, and null was stored: it may have been NaN
     named: bool = True  # False: the source has no names, and `key` is only what the format implies
+    # Where steps repeat: what each return of the counter replaced, and last the run as it stands.
+    passes: tuple[Pass, ...] = ()
+    reached: int | None = None  # the run's last step, where its source declares one
+
+    def moved(self, offset: int) -> Curve:
+        return replace(
+            self,
+            steps=self.steps + offset,
+            null_steps=tuple(step + offset for step in self.null_steps),
+            passes=tuple(Pass(steps + offset, values) for steps, values in self.passes),
+            reached=None if self.reached is None else self.reached + offset,
+        )
 
 
 @dataclass(frozen=True)
@@ -55,6 +74,10 @@ class CurveSet:
     notes: list[str] = field(default_factory=list)
     # Set where one file holds several runs and none was chosen; its roles are then ambiguous.
     runs: list[str] = field(default_factory=list)
+    ranks: dict[str, CurveSet] = field(default_factory=dict)  # where those runs are ranks
+    asked_run: str | None = None  # what --run said of this side
+    run: str | None = None  # the name that answered to it
+    blank: dict[str, str] = field(default_factory=dict)  # role -> its key, which holds no number
     # Step -> the identity of its batch, where a table holds the rows of case evidence.
     input_hashes: dict[int, object] = field(default_factory=dict)
 

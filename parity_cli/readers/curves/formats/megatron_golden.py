@@ -7,7 +7,7 @@ import msgspec
 
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.wording import count, some
-from parity_cli.readers.curves.format import CurveFormat, Tabular
+from parity_cli.readers.curves.format import CurveFormat, Sample, Tabular
 from parity_cli.readers.json_text import read_json
 
 _MARKS = (r'"start_step"\s*:', r'"values"\s*:\s*[{\[]')
@@ -63,6 +63,8 @@ def _curve(key: str, metric: _Metric, reading: Tabular) -> Curve:
     return make_curve(key, steps, values, rounded_or_inferred(np.array(values), _DECIMALS))
 
 
-FORMAT = CurveFormat(
-    "Megatron-LM golden values", lambda s: all(re.search(mark, s.json) for mark in _MARKS), _read
-)
+def _holds(sample: Sample) -> bool:
+    return all(re.search(mark, sample.json) for mark in _MARKS)
+
+
+FORMAT = CurveFormat("Megatron-LM golden values", _holds, _read)
