@@ -75,6 +75,7 @@ class Calibration(Struct, frozen=True, kw_only=True):
     baseline: str  # for people: the recorded values are what identifies the baseline
     controls: list[ControlRun]
     fingerprints: dict[str, str] = {}  # of the baseline's tensor files
+    cross_checked: bool = False  # whether the controls' tensors were held against one another
     curves: list[CurveNoise] = []
     tensors: list[TensorNoise] = []
 

@@ -9,13 +9,12 @@ from parity_cli.model.calibration import CurveNoise
 from parity_cli.model.run_curves import LR, Steps, Values
 from parity_cli.terms.calibration import NoisePolicy
 from parity_cli.terms.noise import Band
+from parity_cli.terms.noise_blips import so_far, without_blips
 from parity_cli.terms.noise_margins import margin_for
 
-# A candidate's rounding errors may grow sooner than any control's did, so each step also takes
-# the noise of some later ones.
-_POINTS_AHEAD = 4
-_SHARE_AHEAD = 0.5
+_BLIP = 10.0  # times the gap that the controls sustain
 _SCALAR_MARGIN = 1.25  # one number scatters more than a norm over many
+_DIGITS = 10.5  # a last digit is worth this much more in a larger value of one curve
 _SCHEDULE_RTOL = 1e-6
 
 
@@ -24,7 +23,6 @@ class CurveLimit:
     steps: Steps
     baseline: Values
     allowed: Values
-    multiplier: float
 
     @property
     def relative(self) -> Values:
@@ -47,22 +45,33 @@ def schedule_band(name: str, baseline: Values) -> Band | None:
 
 def curve_limit(noise: CurveNoise, controls: int, policy: NoisePolicy) -> CurveLimit:
     steps, baseline, gaps = (np.array(column) for column in zip(*noise.points, strict=True))
-    size = np.abs(baseline)
-    relative = _envelope(np.divide(gaps, size, out=np.zeros_like(gaps), where=size > 0))
-    # The first bound suits a curve that crosses zero, the second one that falls a long way.
-    envelope = np.minimum(_envelope(gaps), np.where(size > 0, relative * size, np.inf))
-    # Coarsely stored values hide the noise until it first moves their last digit.
-    resolution = gaps[gaps > 0].min() if gaps.any() else 0.0
-    margin = margin_for(float(relative[0]), controls, policy)
+    size, resolution = np.abs(baseline), resolution_of(baseline, gaps)
+    level = so_far(_relative(gaps, size, resolution))[0]
+    margin = margin_for(float(level), controls, policy)
     multiplier = policy.multiplier or margin.multiplier * _SCALAR_MARGIN
     counts = not gaps.any() and np.array_equal(baseline, baseline.round())
     floor = 0.0 if counts else np.maximum(margin.floor * size, 2 * resolution)
-    return CurveLimit(steps, baseline, np.maximum(multiplier * envelope, floor), multiplier)
+    band = np.maximum(band_of(baseline, gaps, resolution), gaps)
+    return CurveLimit(steps, baseline, np.maximum(multiplier * band, floor))
 
 
-def _envelope(gaps: Values) -> Values:
-    """The running maximum, since a control's gap can pass through zero at any step."""
-    position = np.arange(len(gaps))
-    ahead = np.maximum(_POINTS_AHEAD, (position * _SHARE_AHEAD).astype(np.int64))
-    envelope: Values = np.maximum.accumulate(gaps)[np.minimum(position + ahead, len(gaps) - 1)]
-    return envelope
+def band_of(baseline: Values, gaps: Values, resolution: float) -> Values:
+    """The noise that `gaps` show up to each step."""
+    size = np.abs(baseline)
+    absolute = so_far(without_blips(gaps, _BLIP, resolution))
+    relative = so_far(_relative(gaps, size, resolution))
+    # The first bound suits a curve that crosses zero, the second one that falls a long way.
+    return np.minimum(absolute, np.where(size > 0, relative * size, np.inf))
+
+
+def resolution_of(baseline: Values, gaps: Values) -> float:
+    """Coarsely stored values hide the noise until it first moves their last digit."""
+    smallest = float(gaps[gaps > 0].min()) if gaps.any() else 0.0
+    # A gap is no last digit if the baseline's own values lie much closer together.
+    closest = np.diff(np.unique(baseline)).min(initial=np.inf)
+    return smallest if smallest <= _DIGITS * closest else 0.0
+
+
+def _relative(gaps: Values, size: Values, resolution: float) -> Values:
+    relative = np.divide(gaps, size, out=np.zeros_like(gaps), where=size > 0)
+    return without_blips(relative, _BLIP, resolution / (float(np.median(size)) or np.inf))

@@ -8,13 +8,16 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from statistics import median
 
+import numpy as np
 from msgspec.structs import replace
 
 from parity_cli.model.calibration import TensorNoise
 from parity_cli.model.place import Stage
 from parity_cli.model.probes import BUFFER, OPTIMIZER_STATE, UPDATE, WEIGHT_AFTER
+from parity_cli.terms.noise_blips import credited, without_blips
 
 ONLY_NOISE = 0.25  # relative error from which a tensor says nothing about its peers
 WEIGHT_STAGES = (Stage.START, Stage.OPTIMIZER, Stage.CHECKPOINT)
@@ -23,6 +26,8 @@ _SHARE_AHEAD = 0.25
 _MOST_AHEAD = 8
 _ALL_JUMPS = 0.75  # relative error of a tensor whose true gradient is zero throughout
 _SAME_UNIT = 4  # a jump of more typical elements than this belongs to another kind of tensor
+_BLIP = 30.0  # times what other steps, or other peers, show
+_STRETCHED, _MANY_ELEMENTS = 2.0**-6, 64  # a slope this far from 1, over so many elements
 _SPACING = {"float64": 2.0**-52, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
@@ -65,6 +70,19 @@ def in_context(tensors: Sequence[TensorNoise]) -> Iterator[InContext]:
             yield InContext(noise, peers, rounding)
 
 
+def without_stretch(noise: TensorNoise) -> TensorNoise:
+    """Noise turns a large tensor. An error that only stretches one is a bias, even in one run."""
+    stretch, relative = noise.bias or 0.0, noise.relative
+    if stretch < max(_STRETCHED, 0.95 * relative) or noise.elements < _MANY_ELEMENTS:
+        return noise
+    if (noise.max_abs or 0.0) > noise.error / 3:  # a few elements hold it, so it is one draw
+        return noise
+    rest = math.sqrt(max((relative - stretch) * (relative + stretch), 0.0))
+    share = rest / relative if relative else 0.0
+    largest = noise.max_abs and noise.max_abs * share
+    return replace(noise, error=noise.error * share, bias=0.0, max_abs=largest)
+
+
 def _over_nearby_steps(tensors: Iterable[TensorNoise]) -> Iterator[TensorNoise]:
     histories = defaultdict(list)
     for noise in tensors:
@@ -74,18 +92,32 @@ def _over_nearby_steps(tensors: Iterable[TensorNoise]) -> Iterator[TensorNoise]:
             histories[noise.group, noise.name].append(noise)
     for history in histories.values():
         history.sort(key=lambda noise: noise.step or 0)
-        errors = [noise.relative for noise in history]
-        biases = [noise.bias or 0.0 for noise in history]
-        gaps = [(noise.max_abs or 0.0) / noise.norm for noise in history]
+        errors = _lasting([noise.relative for noise in history])
+        biases = _lasting([noise.bias or 0.0 for noise in history])
+        gaps = _lasting([(noise.max_abs or 0.0) / noise.norm for noise in history])
         for index, noise in enumerate(history):
             ahead = min(int((index + 1) * _SHARE_AHEAD), _MOST_AHEAD)
             nearby = slice(max(index - _STEPS_BACK, 0), index + ahead + 1)
             yield replace(
                 noise,
-                error=max(errors[nearby]) * noise.norm,
-                bias=None if noise.bias is None else max(biases[nearby]),
-                max_abs=None if noise.max_abs is None else max(gaps[nearby]) * noise.norm,
+                error=max(max(errors[nearby]), noise.relative) * noise.norm,
+                bias=None if noise.bias is None else max(*biases[nearby], noise.bias),
+                max_abs=None
+                if noise.max_abs is None
+                else max(max(gaps[nearby]) * noise.norm, noise.max_abs),
             )
+
+
+def _lasting(series: list[float]) -> list[float]:
+    if max(series) <= _BLIP * min(series):
+        return series
+    return list(without_blips(np.array(series), _BLIP).tolist())
+
+
+def _largest_shared(jumps: Iterable[float]) -> float:
+    """A jump that dwarfs every other is a blip of one tensor, which says nothing of its peers."""
+    *_, second, largest = sorted([0.0, 0.0, *jumps])
+    return largest if largest <= _BLIP * second else float(credited(largest, second, _BLIP))
 
 
 def _can_jump(noise: TensorNoise) -> bool:
@@ -103,10 +135,12 @@ def _jump(noise: TensorNoise) -> float:
 
 def _update_jumps(updates: Iterable[TensorNoise]) -> dict[int, float]:
     """The largest jump up to each step."""
-    largest, jumps = 0.0, {}
-    for update in sorted(updates, key=lambda update: update.step or 0):
-        jumps[update.step or 0] = largest = max(largest, _jump(update))
-    return jumps
+    by_step = defaultdict(list)
+    for update in updates:
+        by_step[update.step or 0].append(_jump(update))
+    steps = sorted(by_step)
+    largest = accumulate((_largest_shared(by_step[step]) for step in steps), max)
+    return dict(zip(steps, largest, strict=True))
 
 
 def _peers(family: Sequence[TensorNoise], inherited_jump: float) -> Peers:
@@ -117,6 +151,6 @@ def _peers(family: Sequence[TensorNoise], inherited_jump: float) -> Peers:
         level=median([noise.relative for noise in noisy] or [0.0]),
         rms=median(noise.rms for noise in noisy or family),
         coherence=max(median(coherences or [1.0]), 1.0),
-        largest_jump=max([inherited_jump, *(jump for jump, _ in jumps)]),
+        largest_jump=max(inherited_jump, _largest_shared(jump for jump, _ in jumps)),
         relative_jump=max((jump / rms for jump, rms in jumps), default=0.0),
     )

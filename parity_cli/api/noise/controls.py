@@ -29,7 +29,15 @@ def measure_controls(job: Job, check: str | None) -> Calibration:
     controls = [_measure(_control_job(job, Side(place)), checks) for place in locations]
     if failures := [failure for place in locations for failure in place.failures()]:
         raise failures[0]  # what was not fetched may have shown that the control is unfit
-    return screened(str(job.baseline.location), controls, _candidate(job, checks, controls))
+    by_path = {str(place): place for place in locations}
+
+    def between(first: str, second: str) -> Control:
+        pair = replace(_control_job(job, Side(by_path[second])), baseline=Side(by_path[first]))
+        return _measure(pair, [name for name in checks if name != "curves"])
+
+    return screened(
+        str(job.baseline.location), controls, _candidate(job, checks, controls), between
+    )
 
 
 def _candidate(job: Job, checks: Sequence[str], controls: Sequence[Control]) -> Control | None:

@@ -13,6 +13,7 @@ from parity_cli.model.wording import apart, count
 from parity_cli.terms.calibration import NoisePolicy
 from parity_cli.terms.noise import Band, Ruling, TensorGap
 from parity_cli.terms.noise_bands import CurveLimit, curve_limit, schedule_band
+from parity_cli.terms.noise_context import without_stretch
 from parity_cli.terms.noise_limits import NoiseLimit, tensor_limits
 from parity_cli.terms.rules import FULL_TENSOR_CHECKS
 
@@ -46,6 +47,8 @@ class Judge:
         # Which of the two checks reads a tensor file depends on the command.
         checks = FULL_TENSOR_CHECKS if self.check in FULL_TENSOR_CHECKS else (self.check,)
         own = [noise for noise in self.calibration.tensors if noise.check in checks]
+        if not self.calibration.cross_checked:
+            own = [without_stretch(noise) for noise in own]
         return tensor_limits(own, self.calibration.usable_controls, self.policy)
 
     def verify(self, fingerprints: dict[str, str]) -> None:

@@ -2,18 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import pairwise, takewhile
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, pairwise, takewhile
 from statistics import median
 
 import numpy as np
 
-from parity_cli.checks.noise.measuring import Control, worst_curves, worst_tensors
+from parity_cli.checks.noise.measuring import Control, CurveGaps, short
+from parity_cli.checks.noise.merging import merged_curves, merged_tensors
 from parity_cli.model.calibration import Calibration, ControlRun, TensorNoise
 from parity_cli.model.numbers import relative_to
 from parity_cli.model.place import Moment, Place, Stage
 from parity_cli.model.run_curves import LOSS, LR
-from parity_cli.model.wording import count
+from parity_cli.model.wording import count, some
 from parity_cli.terms.noise_context import ONLY_NOISE
 
 _EARLY_STEPS = 10
@@ -23,16 +24,31 @@ _OTHER_DATA = 0.25  # of the change of the loss in one step
 _SCALED, _MANY_ELEMENTS = 0.1, 64  # a slope this far from 1, over so many elements
 _OUTLIER = 100  # times the distance of every other control
 _FLOAT32_STEP = 2.0**-23
+_ALL_ALIKE = (
+    "it equals every other control, so it adds nothing to tell their gap from a bias: "
+    "give each control its own number"
+)
 
 
 def screened(
-    baseline: str, controls: Sequence[Control], candidate: Control | None = None
+    baseline: str,
+    controls: Sequence[Control],
+    candidate: Control | None,
+    measure_between: Callable[[str, str], Control],
 ) -> Calibration:
     """The noise of the fit controls, with the reason for each one that is left out."""
     reasons = {control.path: next(_objections(control, candidate), None) for control in controls}
     starts = {c.path: _first_distance(c) for c in controls if reasons[c.path] is None}
     reasons |= _outliers(starts)
     used = [control for control in controls if reasons[control.path] is None]
+    distinct = [c for n, c in enumerate(used) if not any(map(c.repeats, used[:n]))]
+    if len(distinct) == 1 < len(used) and _differs_widely(used[0]):
+        reasons |= {each.path: _ALL_ALIKE for each in used}
+        used = distinct = []
+    ring = [each.path for each in distinct if each.tensors]
+    links = pairwise(ring + ring[:1] if len(ring) > 2 else ring)
+    tensors = merged_tensors(distinct, {link: measure_between(*link) for link in links})
+    curves = list(merged_curves(distinct))
     warnings = {each.path: [*_warnings(each), *_repeats(each, used)] for each in controls}
     return Calibration(
         baseline=baseline,
@@ -41,8 +57,9 @@ def screened(
             for each in controls
         ],
         fingerprints={file: mark for each in used for file, mark in each.fingerprints.items()},
-        curves=worst_curves(used),
-        tensors=worst_tensors(used),
+        curves=curves,
+        tensors=tensors,
+        cross_checked=len(ring) > 1,
     )
 
 
@@ -63,11 +80,22 @@ def _objections(control: Control, candidate: Control | None) -> Iterator[str]:
         yield f"it has so much spread that unrelated data would pass ({sign})"
     if scaled := _scaled_tensors(control):
         yield f"{count(len(scaled), 'tensor')} of its first step, such as {scaled[0]}, are scaled"
-    if candidate and (control.curves, control.tensors) == (candidate.curves, candidate.tensors):
+    if candidate and control.repeats(candidate):
         yield "it is a copy of the candidate, which could then only pass"
 
 
+def _differs_widely(control: Control) -> bool:
+    """Controls whose logs are coarse may well agree in a few changed digits."""
+    moved = (np.count_nonzero(curve.gaps) / len(curve.gaps) for curve in control.curves.values())
+    return any(noise.error for noise in control.tensors) or max(moved, default=0) > 0.1
+
+
 def _warnings(control: Control) -> Iterator[str]:
+    if control.uncounted:
+        yield (
+            f"differs in {some(list(dict.fromkeys(control.uncounted)), 3)} by far more than the "
+            "runs scatter, which is a bias or a blip and was not counted as noise"
+        )
     if control.findings:
         yield f"has a defect: {control.findings[0].message}"
     if _starts_beyond_rounding(control):
@@ -80,7 +108,7 @@ def _warnings(control: Control) -> Iterator[str]:
 def _repeats(control: Control, used: Sequence[Control]) -> Iterator[str]:
     """Rounding moves each control its own way."""
     for earlier in takewhile(lambda other: other is not control, used):
-        if (earlier.curves, earlier.tensors) == (control.curves, control.tensors):
+        if control.repeats(earlier):
             yield f"repeats {earlier.path}, so it adds nothing: give each control its own number"
             return
         if _same_gaps(earlier, control):
@@ -94,7 +122,7 @@ def _repeats(control: Control, used: Sequence[Control]) -> Iterator[str]:
 def _same_gaps(first: Control, second: Control) -> bool:
     points = zip(_first_losses(first), _first_losses(second), strict=False)
     gaps = [(ours[2], theirs[2]) for ours, theirs in points if ours[2]]
-    alike = {ours for ours, theirs in gaps if math.isclose(ours, theirs, rel_tol=0.02)}
+    alike = {short(ours) for ours, theirs in gaps if math.isclose(ours, theirs, rel_tol=0.02)}
     return len(alike) >= max(5, 0.7 * len(gaps))
 
 
@@ -134,7 +162,7 @@ def _scatters_like_other_data(control: Control) -> bool:
 
 
 def _at_first_step(control: Control) -> list[TensorNoise]:
-    steps = [curve.points[0][0] for curve in control.curves]
+    steps = [curve.steps[0] for curve in control.curves.values()]
     steps += [noise.step for noise in control.tensors if noise.step is not None]
     first = min(steps, default=None)
     return [noise for noise in control.tensors if noise.step == first]
@@ -157,7 +185,13 @@ def _typical_error(tensors: Sequence[TensorNoise]) -> float:
 
 
 def _first_losses(control: Control) -> list[tuple[int, float, float]]:
-    return next((curve.points[:_EARLY_STEPS] for curve in control.curves if curve.name == LOSS), [])
+    return (
+        list(islice(_points(control.curves[LOSS]), _EARLY_STEPS)) if LOSS in control.curves else []
+    )
+
+
+def _points(curve: CurveGaps) -> Iterator[tuple[int, float, float]]:
+    return zip(curve.steps, curve.baseline, map(abs, curve.gaps), strict=True)
 
 
 def _first_loss_gap(control: Control) -> float:
@@ -175,8 +209,8 @@ def _first_distance(control: Control) -> float:
     for noise in control.tensors:
         if noise.error:
             errors[Place(step=noise.step, stage=noise.stage).moment].append(noise.relative)
-    for curve in control.curves:
-        if point := next((point for point in curve.points if point[2]), None):
+    for curve in control.curves.values():
+        if point := next((point for point in _points(curve) if point[2]), None):
             step, value, gap = point
             errors[Place(step=step).moment].append(relative_to(gap, abs(value)))
     return median(errors[min(errors)]) if errors else 0.0

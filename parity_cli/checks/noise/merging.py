@@ -1,0 +1,148 @@
+"""The noise of several controls: their largest gap, as far as the runs' scatter confirms it.
+
+Rounding scatters the baseline and the controls about one another. Link the runs by their shortest
+distances. Where the longest link dwarfs the second longest, it parts them into two tight groups:
+all controls share a bias, or some had a blip. The second longest link is the noise then.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
+
+import numpy as np
+from msgspec.structs import replace
+
+from parity_cli.checks.noise.measuring import Control, short
+from parity_cli.model.calibration import CurveNoise, TensorKey, TensorNoise
+from parity_cli.model.run_curves import Values
+from parity_cli.terms.noise_bands import band_of, resolution_of
+from parity_cli.terms.noise_blips import credited, without_blips
+
+BASELINE = ""  # in place of a control's path
+Link = tuple[str, str]
+
+# The longest link over the second longest that chance gives.
+_CURVE_CHANCE, _NORM_CHANCE, _SLOPE_CHANCE, _ELEMENT_CHANCE = 4.0, 3.0, 6.0, 10.0
+_TWO_CONTROLS = 2.0  # two runs fall close together more easily than three
+_FEW_DRAWS = 128
+# A ReLU or a top-k within rounding of a tie switches in some runs only. Up to these relative
+# sizes, the gap of some controls is taken for that.
+_CURVE_SWITCH, _TENSOR_SWITCH = 1e-3, 2.0**-6
+_WORTH_A_NOTE = 4  # times less noise than the gap
+
+
+def merged_curves(controls: Sequence[Control]) -> Iterator[CurveNoise]:
+    for name in dict.fromkeys(name for control in controls for name in control.curves):
+        having = [control for control in controls if name in control.curves]
+        curves = [control.curves[name] for control in having]
+        steps = np.unique(np.concatenate([curve.steps for curve in curves]))
+        baseline, gaps = np.zeros(len(steps)), np.full((len(curves), len(steps)), np.nan)
+        for row, curve in zip(gaps, curves, strict=True):
+            at = np.searchsorted(steps, curve.steps)
+            baseline[at], row[at] = curve.baseline, curve.gaps
+        distances = np.abs(gaps)
+        noise = _curve_noise(baseline, gaps) if len(gaps) > 1 else distances[0]
+        for at in np.flatnonzero(noise * _WORTH_A_NOTE < np.nanmax(distances, axis=0))[:1]:
+            for control, distance in zip(having, distances[:, at], strict=True):
+                if distance > noise[at] * _WORTH_A_NOTE:
+                    control.uncounted.append(f"{name} at step {steps[at]}")
+        columns = steps.tolist(), baseline.tolist(), map(short, noise.tolist())
+        yield CurveNoise(name=name, points=list(zip(*columns, strict=True)))
+
+
+def _curve_noise(baseline: Values, gaps: Values) -> Values:
+    furthest, nearest = np.nanmax(np.abs(gaps), axis=0), np.nanmin(np.abs(gaps), axis=0)
+    runs = np.sort(np.vstack([gaps, np.zeros(len(baseline))]), axis=0)
+    links = np.sort(np.nan_to_num(np.diff(runs, axis=0)), axis=0)
+    resolution = resolution_of(baseline, links.ravel())
+    chance = _CURVE_CHANCE * (_TWO_CONTROLS if len(gaps) == 2 else 1)
+    second = np.maximum(links[-2], band_of(baseline, links[-2], resolution))
+    confirmed = np.maximum(second, resolution)
+    # A switch leaves some control with the baseline, and its effect stays to the end.
+    lasting = np.median(furthest[-max(len(furthest) // 10, 3) :])
+    switch = (nearest <= chance * confirmed) & (furthest <= _CURVE_SWITCH * np.abs(baseline))
+    switch &= without_blips(furthest, chance**2) <= chance**2 * lasting
+    alone = np.isfinite(gaps).sum(axis=0) < 2
+    return np.where(switch | alone, furthest, credited(furthest, confirmed, chance))
+
+
+def merged_tensors(
+    controls: Sequence[Control], between: Mapping[Link, Control]
+) -> list[TensorNoise]:
+    """`between` holds some controls measured against one another."""
+    by_path = {control.path: control for control in controls}
+    seen: dict[tuple[str, TensorKey], dict[Link, TensorNoise]] = defaultdict(dict)
+    for link, control in (
+        {(BASELINE, path): c for path, c in by_path.items()} | {**between}
+    ).items():
+        for noise in control.tensors:
+            if link[0] == BASELINE or (noise.check, noise.key) in seen:
+                seen[noise.check, noise.key][link] = noise
+    merged = [(links, _worst(links), _second_link(links, "error")) for links in seen.values()]
+    families = defaultdict(list)
+    for _, worst, second in merged:
+        if worst.norm and second:
+            families[worst.check, worst.group, worst.stage, worst.step].append(second / worst.norm)
+    levels = {family: median(errors) for family, errors in families.items()}
+    tensors = []
+    for links, worst, second in merged:
+        noise = worst
+        if second is not None:
+            level = levels.get((worst.check, worst.group, worst.stage, worst.step), 0.0)
+            noise = _confirmed(links, worst, max(second, level * worst.norm))
+        for (start, path), own in links.items() if noise is not worst else ():
+            if start == BASELINE and (
+                own.error > noise.error * _WORTH_A_NOTE
+                or (own.bias or 0) > (noise.bias or math.inf) * _WORTH_A_NOTE
+            ):
+                by_path[path].uncounted.append(own.name)
+        tensors.append(noise)
+    return tensors
+
+
+def _worst(links: Mapping[Link, TensorNoise]) -> TensorNoise:
+    draws = [noise for (start, _), noise in links.items() if start == BASELINE]
+    return replace(
+        draws[0],
+        error=max(noise.error for noise in draws),
+        bias=max((noise.bias for noise in draws if noise.bias is not None), default=None),
+        max_abs=max((noise.max_abs for noise in draws if noise.max_abs is not None), default=None),
+    )
+
+
+def _second_link(links: Mapping[Link, TensorNoise], figure: str) -> float | None:
+    """Of the minimum spanning tree. None unless controls were measured against one another."""
+    known = {link: size for link, n in links.items() if (size := getattr(n, figure)) is not None}
+    if all(start == BASELINE for start, _ in known):
+        return None
+    groups = {run: run for link in known for run in link}
+    tree: list[float] = []
+    for start, end in sorted(known, key=known.__getitem__):
+        if (ours := groups[start]) != (theirs := groups[end]):
+            groups = {run: ours if group == theirs else group for run, group in groups.items()}
+            tree.append(known[start, end])
+    return tree[-2] if len(tree) > 1 else None
+
+
+def _confirmed(links: Mapping[Link, TensorNoise], worst: TensorNoise, error: float) -> TensorNoise:
+    """`error` is the L2 error that the runs' scatter shows."""
+    distances = [noise.error for (start, _), noise in links.items() if start == BASELINE]
+    luck = _TWO_CONTROLS if len(distances) == 2 else 1
+    luck *= math.sqrt(1 + _FEW_DRAWS / min(worst.elements, worst.samples or worst.elements))
+    is_switch = min(distances) * _NORM_CHANCE < worst.error <= _TENSOR_SWITCH * worst.norm
+    if is_switch or worst.integer:
+        return worst
+    figures = {"error": (error, luck * _NORM_CHANCE)}
+    if (largest := _second_link(links, "max_abs")) is not None:
+        figures["max_abs"] = max(largest, error / math.sqrt(worst.elements)), luck * _ELEMENT_CHANCE
+    if worst.norm and (slope := _second_link(links, "bias")) is not None:
+        relative = error / worst.norm  # which moves a slope by chance, and lowers it
+        least = max(relative / math.sqrt(worst.elements), relative * relative)
+        figures["bias"] = max(slope, least), luck * _SLOPE_CHANCE
+    lowered = {
+        figure: short(float(credited(size, confirmed, chance)))
+        for figure, (confirmed, chance) in figures.items()
+        if ((size := getattr(worst, figure)) or 0) > chance * confirmed
+    }
+    return replace(worst, **lowered) if lowered else worst
