@@ -27,15 +27,15 @@ class Runs:
         return self.root / str(self.setting) / self.evidence
 
     def baseline(self):
-        return self._run("baseline", Trainer)
+        return self.train("baseline", Trainer)
 
     def controls(self):
-        return [self._run(f"control{n}", Trainer, control=n) for n in range(1, CONTROLS + 1)]
+        return [self.train(f"control{n}", Trainer, control=n) for n in range(1, CONTROLS + 1)]
 
     def candidate(self, name):
-        return self._run(name, VARIANTS[name].trainer)
+        return self.train(name, VARIANTS[name].trainer)
 
-    def _run(self, name, trainer_class, control=None):
+    def train(self, name, trainer_class, control=None):
         target = self.folder / name
         if not target.exists():
             draft = target.with_name(f".{name}")

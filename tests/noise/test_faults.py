@@ -70,6 +70,20 @@ def test_op_traces_take_limits_from_controls(tmp_path):
 
     assert (benign.verdict, faulty.verdict) == ("PASS", "FAIL")
     assert faulty.first_divergence.name.startswith("blocks.0.norm")
+    biased = [trace(f"biased{n}", n, eps=1e-3) for n in (1, 2, 3)]
+    shared = parity_cli.compare_ops(baseline, trace("shared", 4, eps=1e-3), control=biased)
+    assert (shared.verdict, shared.first_divergence.name) == ("FAIL", faulty.first_divergence.name)
+
+
+def test_recorded_controls_that_share_the_fault_do_not_hide_it(tmp_path):
+    runs = Runs(tmp_path, Setting("convnet", "fp32", 0, steps=3), "recorder")
+    faulty = VARIANTS["wrong_norm_epsilon"].trainer
+    candidate, *controls = (runs.train(f"faulty{n}", faulty, control=n) for n in (4, 1, 2, 3))
+
+    report = parity_cli.compare_probes(runs.baseline(), candidate, control=controls)
+
+    assert (report.verdict, report.first_divergence.step) == ("FAIL", 1)
+    assert report.first_divergence.name.startswith("blocks.0.norm")
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

@@ -144,7 +144,8 @@ def _obstacles(
 
 
 def _caveats(seeds: int, steps: Steps) -> Iterator[str]:
-    yield f"only medians of the loss of steps {steps[0]} to {steps[-1]} were judged; inputs not verified"
+    yield f"only the median loss of steps {steps[0]} to {steps[-1]} was judged; inputs not verified"
+    yield "each tenth of the run, and its end, was held to a wider envelope"
     if seeds == _LEAST_SEEDS:
         yield "three seeds make a narrow envelope by chance: a sound run can fail it"
     if steps[-1] - steps[0] + 1 < _LEAST_STEPS:
