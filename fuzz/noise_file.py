@@ -2,14 +2,14 @@
 
 from contextlib import suppress
 
-from parity_cli.model.calibration import Calibration, ControlRun, CurveNoise, TensorNoise
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.place import Stage
-from parity_cli.readers.noise_file import noise_file_text, read_noise_file
+from parity_cli.noise.bands import curve_limit
+from parity_cli.noise.file import noise_file_text, read_noise_file
+from parity_cli.noise.limits import tensor_limits
+from parity_cli.noise.record import Calibration, ControlRun, CurveNoise, TensorNoise
 from parity_cli.readers.stores.local import MemoryLocation
-from parity_cli.terms.calibration import NoisePolicy
-from parity_cli.terms.noise_bands import curve_limit
-from parity_cli.terms.noise_limits import tensor_limits
+from parity_cli.terms.noise import NoisePolicy
 
 
 def seeds():

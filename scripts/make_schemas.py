@@ -6,10 +6,10 @@ from pathlib import Path
 import msgspec
 
 from parity_cli.model import batches, ops
-from parity_cli.model.calibration import Calibration
 from parity_cli.model.configs import CASE_INVARIANTS
 from parity_cli.model.recording import Recording
 from parity_cli.model.report import Report
+from parity_cli.noise.record import Calibration
 from parity_cli.readers.layouts import LayoutFile
 from parity_cli.readers.matrix import CaseRecord, Results
 from parity_cli.readers.metrics import MetricsRow

@@ -1,5 +1,6 @@
 """The names that `import parity_cli` offers."""
 
+from parity_cli.api.calibrate import calibrate
 from parity_cli.api.commands import (
     compare,
     compare_batches,
@@ -14,7 +15,6 @@ from parity_cli.api.commands import (
 from parity_cli.api.gates import gates_check
 from parity_cli.api.inspection import inspect
 from parity_cli.api.matrix import compare_matrix
-from parity_cli.api.noise.calibration import calibrate
 from parity_cli.api.rendering import report
 from parity_cli.api.schemas import schema
 from parity_cli.api.snapshot import snapshot

@@ -6,9 +6,9 @@ from typing import cast
 
 import msgspec
 
-from parity_cli.api.noise.calibration import attach_noise, run_against_noise
 from parity_cli.api.terms import load_terms, policy_source
 from parity_cli.checks.configs import load as configs
+from parity_cli.checks.controls import attach_noise, run_against_noise
 from parity_cli.checks.job import EvidenceKind, Job, Outcome, Side
 from parity_cli.checks.tensors.matching import nested_paths
 from parity_cli.model.errors import EvidenceError, UsageError
@@ -77,7 +77,7 @@ def run_checks(
     )
     try:
         if options.envelope:
-            from parity_cli.api.noise.envelope import run_envelope
+            from parity_cli.checks.curves.seeds import run_envelope
 
             outcomes, not_checked = run_envelope(job, check)
         else:

@@ -11,7 +11,7 @@ from parity_cli.terms.options import Options
 from parity_cli.terms.terms import Terms
 
 if TYPE_CHECKING:
-    from parity_cli.model.calibration import Calibration
+    from parity_cli.noise.record import Calibration
 
 Loaded = TypeVar("Loaded")
 

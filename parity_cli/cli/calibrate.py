@@ -24,7 +24,7 @@ from parity_cli.reports.destinations import is_standard_output, require_writable
 from parity_cli.reports.text import printable
 
 if TYPE_CHECKING:
-    from parity_cli.model.calibration import Calibration
+    from parity_cli.noise.record import Calibration
 
 _READING = ("steps", "values", "equal_nan", "threads", "scheduler")
 Controls = Annotated[
@@ -42,7 +42,7 @@ def _calibrate(
     baseline: Baseline, controls: Controls, output: Output = "noise.json", **flags: Any
 ) -> int:
     """Turn control runs into a noise file, from which --noise takes its limits."""
-    from parity_cli.api.noise.calibration import calibrate
+    from parity_cli.api.calibrate import calibrate
 
     require_writable("--output", output, baseline, *controls, *filter(None, [flags["policy"]]))
     piped = is_standard_output(output)

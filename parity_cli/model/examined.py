@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from parity_cli.model.finding import Finding
     from parity_cli.model.report import Cause
+    from parity_cli.model.tensors import TensorSet
 
 
 class Examined:
@@ -16,3 +17,7 @@ class Examined:
     def causes_of(self, finding: Finding) -> Iterable[Cause]:
         """What the check itself can say of one of its findings, where the runs first part."""
         return ()
+
+    def baseline_files(self) -> dict[str, TensorSet]:
+        """The baseline's tensor files, which tie a noise file to it."""
+        return {}

@@ -1,4 +1,4 @@
-"""What a check hands to measured noise, and what it gets back.
+"""The policy's `[noise]` table, and what a check hands to measured noise and gets back.
 
 A check calls `terms.noise` for every curve and tensor that neither a flag nor a rule bounds.
 Calibration runs the same checks between the baseline and each control, with a `Noise` that only
@@ -8,15 +8,23 @@ takes notes, so a control is always paired and measured exactly as a candidate i
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Annotated, Protocol
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from parity_cli.model.place import Stage
+from parity_cli.terms.section import Bound, Section
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+
+
+class NoisePolicy(Section, frozen=True):
+    """Either key replaces the value that would follow from the measured noise."""
+
+    multiplier: Annotated[float, Meta(ge=1, le=1e6)] | None = None  # limit / noise
+    floor: Bound | None = None  # a relative error that always passes
 
 
 class TensorGap(Struct, frozen=True, kw_only=True):

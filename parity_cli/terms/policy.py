@@ -3,10 +3,10 @@
 from typing import Literal
 
 from parity_cli.terms.acceptance import Acceptance
-from parity_cli.terms.calibration import NoisePolicy
 from parity_cli.terms.configs import ConfigPolicy
 from parity_cli.terms.curves import CurvePolicy
 from parity_cli.terms.names import Rename, Transform
+from parity_cli.terms.noise import NoisePolicy
 from parity_cli.terms.ops import OpPolicy
 from parity_cli.terms.performance import PerformancePolicy
 from parity_cli.terms.rules import Rule

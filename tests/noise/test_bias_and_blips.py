@@ -7,9 +7,9 @@ import pytest
 
 import parity_cli
 from parity_cli import Verdict
-from parity_cli.model.calibration import TensorNoise
-from parity_cli.policy.calibration import NoisePolicy
-from parity_cli.policy.noise_limits import tensor_limits
+from parity_cli.noise.limits import tensor_limits
+from parity_cli.noise.record import TensorNoise
+from parity_cli.terms.noise import NoisePolicy
 from tests.noise.runs import COARSE, FINE, Study, notes_of
 
 WEIGHT, OTHER_WEIGHT, TAP = "layers.2.weight", "layers.0.weight", "grad/layers.1"

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 from parity_cli import Verdict
-from parity_cli.model.calibration import TensorNoise
 from parity_cli.model.place import Stage
 from parity_cli.model.probes import UPDATE, WEIGHT_AFTER
-from parity_cli.terms.calibration import NoisePolicy
-from parity_cli.terms.noise import TensorGap
-from parity_cli.terms.noise_limits import tensor_limits
+from parity_cli.noise.limits import tensor_limits
+from parity_cli.noise.record import TensorNoise
+from parity_cli.terms.noise import NoisePolicy, TensorGap
 from tests.noise.runs import COARSE, FINE, STEPS, Study, codes_of, notes_of
 
 WEIGHT = "layers.2.weight"

@@ -51,3 +51,6 @@ class TensorEvidence(Examined):
 
     sets: list[SetPair] = field(default_factory=list)
     pairs: list[ComparedPair] = field(default_factory=list)
+
+    def baseline_files(self) -> dict[str, TensorSet]:
+        return {pair.file: pair.baseline for pair in self.sets}

@@ -4,14 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from parity_cli.model.calibration import TensorKey, TensorNoise
 from parity_cli.model.numbers import relative_to
 from parity_cli.model.place import Stage
 from parity_cli.model.probes import OPTIMIZER_STATE
-from parity_cli.terms.calibration import NoisePolicy
-from parity_cli.terms.noise import TensorGap
-from parity_cli.terms.noise_context import WEIGHT_STAGES, InContext, in_context
-from parity_cli.terms.noise_margins import FLOAT32_FLOOR, margin_for
+from parity_cli.noise.margins import FLOAT32_FLOOR, margin_for
+from parity_cli.noise.peers import WEIGHT_STAGES, InContext, in_context
+from parity_cli.noise.record import TensorKey, TensorNoise
+from parity_cli.terms.noise import NoisePolicy, TensorGap
 
 _FEW_ELEMENTS = 32  # a norm over so few numbers scatters widely
 _MANY_ELEMENTS = 64  # so many do not all agree by chance

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from parity_cli.terms.calibration import NoisePolicy
+from parity_cli.terms.noise import NoisePolicy
 
 FLOAT32_FLOOR = 1e-5
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from parity_cli.checks.noise.judge import Judge
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked
 from parity_cli.model.report import CheckResult, NotChecked, conclude, could_not_read, joined
 from parity_cli.model.wording import count, round_up, some
-from parity_cli.terms.noise_limits import NoiseLimit
+from parity_cli.noise.judge import Judge
+from parity_cli.noise.limits import NoiseLimit
 
 ENOUGH_CONTROLS = 3
 MAKE_CONTROLS = (

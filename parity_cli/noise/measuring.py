@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from parity_cli.model.calibration import TensorNoise
 from parity_cli.model.finding import Finding
 from parity_cli.model.run_curves import Steps, Values
 from parity_cli.model.tensors import dtype_name
+from parity_cli.noise.bands import schedule_band
+from parity_cli.noise.record import TensorNoise
 from parity_cli.terms.noise import Band, Ruling, TensorGap
-from parity_cli.terms.noise_bands import schedule_band
 
 _AGREES = Ruling(over_limit=0.0)
 

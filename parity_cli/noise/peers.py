@@ -14,10 +14,10 @@ from statistics import median
 import numpy as np
 from msgspec.structs import replace
 
-from parity_cli.model.calibration import TensorNoise
 from parity_cli.model.place import Stage
 from parity_cli.model.probes import BUFFER, OPTIMIZER_STATE, UPDATE, WEIGHT_AFTER
-from parity_cli.terms.noise_blips import credited, without_blips
+from parity_cli.noise.blips import credited, without_blips
+from parity_cli.noise.record import TensorNoise
 
 ONLY_NOISE = 0.25  # relative error from which a tensor says nothing about its peers
 WEIGHT_STAGES = (Stage.START, Stage.OPTIMIZER, Stage.CHECKPOINT)

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parity_cli.model.calibration import CurveNoise
 from parity_cli.model.run_curves import LR, Steps, Values
-from parity_cli.terms.calibration import NoisePolicy
-from parity_cli.terms.noise import Band
-from parity_cli.terms.noise_blips import so_far, without_blips
-from parity_cli.terms.noise_margins import margin_for
+from parity_cli.noise.blips import so_far, without_blips
+from parity_cli.noise.margins import margin_for
+from parity_cli.noise.record import CurveNoise
+from parity_cli.terms.noise import Band, NoisePolicy
 
 _BLIP = 10.0  # times the gap that the controls sustain
 _SCALAR_MARGIN = 1.25  # one number scatters more than a norm over many

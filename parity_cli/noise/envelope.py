@@ -22,24 +22,26 @@ _STRAY = 20  # times as far from the other seeds as they are from one another
 _MORE_SEEDS = "rerun the baseline with other seeds, and give each run with --control"
 
 
-def compare_envelope(seeds: Mapping[str, Curve], candidates: Mapping[str, Curve]) -> CheckResult:
+def compare_envelope(
+    check: str, seeds: Mapping[str, Curve], candidates: Mapping[str, Curve]
+) -> CheckResult:
     """With a and b the lowest and highest median loss of the seeds, and w = b - a, the median of
     the candidates' medians must lie in [a - w, b + w]. Both mappings are keyed by path.
     """
     steps = reduce(np.intersect1d, (curve.steps for curve in seeds.values()))
     if findings := list(_obstacles(seeds, candidates, steps)):
-        return conclude("curves", findings, compared=0, unit="steps")
+        return conclude(check, findings, compared=0, unit="steps")
     medians = [_median(curve, steps) for curve in seeds.values()]
     width = max(medians) - min(medians)
     if not width:
         message = "the seeds have no spread: their median losses are equal"
-        return conclude("curves", [blocked("no_noise", message, _MORE_SEEDS)], compared=0)
+        return conclude(check, [blocked("no_noise", message, _MORE_SEEDS)], compared=0)
     *_, second, longest = sorted(np.diff(sorted(medians)))
     if longest > max(_STRAY * second, 0.1 * abs(float(np.median(medians)))):
         listed = ", ".join(f"{median:.6g}" for median in medians)
         message = f"the seeds' median losses ({listed}) form two groups: a bias, not a spread"
         next_step = "leave out the seeds that diverged or had other settings"
-        return conclude("curves", [blocked("no_noise", message, next_step)], compared=0)
+        return conclude(check, [blocked("no_noise", message, next_step)], compared=0)
     low, high = min(medians) - width, max(medians) + width
     value = float(np.median([_median(curve, steps) for curve in candidates.values()]))
     limit = f"median loss from {low:.6g} to {high:.6g} (the envelope of {len(seeds)} seeds)"
@@ -54,7 +56,7 @@ def compare_envelope(seeds: Mapping[str, Curve], candidates: Mapping[str, Curve]
     for path, curve in candidates.items():
         findings += islice(_departures(path, curve, list(seeds.values()), steps, width), 1)
     return conclude(
-        "curves",
+        check,
         findings,
         compared=len(steps),
         unit="steps",

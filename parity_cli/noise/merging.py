@@ -13,11 +13,11 @@ from statistics import median
 import numpy as np
 from msgspec.structs import replace
 
-from parity_cli.checks.noise.measuring import Control, short
-from parity_cli.model.calibration import CurveNoise, TensorKey, TensorNoise
 from parity_cli.model.run_curves import Values
-from parity_cli.terms.noise_bands import band_of, resolution_of
-from parity_cli.terms.noise_blips import credited, without_blips
+from parity_cli.noise.bands import band_of, resolution_of
+from parity_cli.noise.blips import credited, without_blips
+from parity_cli.noise.measuring import Control, short
+from parity_cli.noise.record import CurveNoise, TensorKey, TensorNoise
 
 BASELINE = ""  # in place of a control's path
 Link = tuple[str, str]

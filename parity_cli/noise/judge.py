@@ -6,15 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from parity_cli.model.calibration import Calibration, TensorKey
+from parity_cli.model.examined import Examined
 from parity_cli.model.place import Place
 from parity_cli.model.run_curves import Steps, Values
 from parity_cli.model.wording import apart, count
-from parity_cli.terms.calibration import NoisePolicy
-from parity_cli.terms.noise import Band, Ruling, TensorGap
-from parity_cli.terms.noise_bands import CurveLimit, curve_limit, schedule_band
-from parity_cli.terms.noise_context import without_stretch
-from parity_cli.terms.noise_limits import NoiseLimit, tensor_limits
+from parity_cli.noise.bands import CurveLimit, curve_limit, schedule_band
+from parity_cli.noise.fingerprints import baseline_fingerprints
+from parity_cli.noise.limits import NoiseLimit, tensor_limits
+from parity_cli.noise.peers import without_stretch
+from parity_cli.noise.record import Calibration, TensorKey
+from parity_cli.terms.noise import Band, NoisePolicy, Ruling, TensorGap
 from parity_cli.terms.rules import FULL_TENSOR_CHECKS
 
 # Relative room for another order of summation. Norms are partly summed in float32.
@@ -51,8 +52,8 @@ class Judge:
             own = [without_stretch(noise) for noise in own]
         return tensor_limits(own, self.calibration.usable_controls, self.policy)
 
-    def verify(self, fingerprints: dict[str, str]) -> None:
-        known = self.calibration.fingerprints
+    def verify(self, evidence: Examined | None) -> None:
+        known, fingerprints = self.calibration.fingerprints, baseline_fingerprints(evidence)
         self.changed += [
             file for file, mark in fingerprints.items() if known.get(file, mark) != mark
         ]

@@ -2,7 +2,7 @@
 
 from hashlib import sha256
 
-from parity_cli.checks.tensors.evidence import TensorEvidence
+from parity_cli.model.examined import Examined
 from parity_cli.model.tensors import TensorSet
 
 WEIGHTS = "weights"
@@ -10,11 +10,9 @@ _TENSORS = 16
 _BYTES = 4096
 
 
-def baseline_fingerprints(evidence: object) -> dict[str, str]:
-    """By file, for the evidence of a check on whole tensors."""
-    if not isinstance(evidence, TensorEvidence):
-        return {}
-    return {pair.file or WEIGHTS: _fingerprint(pair.baseline) for pair in evidence.sets}
+def baseline_fingerprints(evidence: Examined | None) -> dict[str, str]:
+    files = evidence.baseline_files() if evidence else {}
+    return {file or WEIGHTS: _fingerprint(content) for file, content in files.items()}
 
 
 def _fingerprint(content: TensorSet) -> str:

@@ -1,12 +1,12 @@
 """`--envelope`: the runs have different seeds, so only their loss can be compared."""
 
-from parity_cli.api.noise.controls import control_locations
+from parity_cli.checks.controls import control_locations
 from parity_cli.checks.curves.load import loss_curve
 from parity_cli.checks.job import Job, Outcome, Side
-from parity_cli.checks.noise.envelope import compare_envelope
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import blocked
 from parity_cli.model.report import NotChecked, conclude, could_not_read
+from parity_cli.noise.envelope import compare_envelope
 from parity_cli.terms.options import CHECK_NAMES
 
 _WHY_NOT = "--envelope judges the loss alone"
@@ -26,7 +26,7 @@ def run_envelope(job: Job, check: str | None) -> tuple[dict[str, Outcome], list[
     try:
         seeds = {str(side.location): loss_curve(side, options) for side in sides}
         candidate = {str(job.candidate.location): loss_curve(job.candidate, options, "candidate")}
-        result = compare_envelope(seeds, candidate)
+        result = compare_envelope("curves", seeds, candidate)
     except EvidenceError as error:
         result = could_not_read("curves", error)
     outcomes = {"curves": Outcome(result)}

@@ -2,20 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise, takewhile
 from statistics import median
 
 import numpy as np
 
-from parity_cli.checks.noise.measuring import Control, CurveGaps, short
-from parity_cli.checks.noise.merging import merged_curves, merged_tensors
-from parity_cli.model.calibration import Calibration, ControlRun, TensorNoise
 from parity_cli.model.numbers import relative_to
 from parity_cli.model.place import Moment, Place, Stage
 from parity_cli.model.run_curves import LOSS, LR
 from parity_cli.model.wording import count, some
-from parity_cli.terms.noise_context import ONLY_NOISE
+from parity_cli.noise.measuring import Control, CurveGaps, short
+from parity_cli.noise.peers import ONLY_NOISE
+from parity_cli.noise.record import TensorNoise
 
 _EARLY_STEPS = 10
 _BEYOND_ROUNDING = 1e-3  # relative gap of the loss in those steps; bfloat16 gives a tenth of it
@@ -30,37 +29,22 @@ _ALL_ALIKE = (
 )
 
 
-def screened(
-    baseline: str,
-    controls: Sequence[Control],
-    candidate: Control | None,
-    measure_between: Callable[[str, str], Control],
-) -> Calibration:
-    """The noise of the fit controls, with the reason for each one that is left out."""
-    reasons = {control.path: next(_objections(control, candidate), None) for control in controls}
-    starts = {c.path: _first_distance(c) for c in controls if reasons[c.path] is None}
-    reasons |= _outliers(starts)
-    used = [control for control in controls if reasons[control.path] is None]
-    distinct = [c for n, c in enumerate(used) if not any(map(c.repeats, used[:n]))]
-    if len(distinct) == 1 < len(used) and _differs_widely(used[0]):
-        reasons |= {each.path: _ALL_ALIKE for each in used}
-        used = distinct = []
-    ring = [each.path for each in distinct if each.tensors]
-    links = pairwise(ring + ring[:1] if len(ring) > 2 else ring)
-    tensors = merged_tensors(distinct, {link: measure_between(*link) for link in links})
-    curves = list(merged_curves(distinct))
-    warnings = {each.path: [*_warnings(each), *_repeats(each, used)] for each in controls}
-    return Calibration(
-        baseline=baseline,
-        controls=[
-            ControlRun(path=each.path, rejected=reasons[each.path], warnings=warnings[each.path])
-            for each in controls
-        ],
-        fingerprints={file: mark for each in used for file, mark in each.fingerprints.items()},
-        curves=curves,
-        tensors=tensors,
-        cross_checked=len(ring) > 1,
-    )
+def rejections(controls: Sequence[Control], candidate: Control | None) -> dict[str, str]:
+    """By path, why a control is left out."""
+    reasons = {c.path: why for c in controls for why in islice(_objections(c, candidate), 1)}
+    reasons |= _outliers({c.path: _first_distance(c) for c in controls if c.path not in reasons})
+    used = [control for control in controls if control.path not in reasons]
+    if len(distinct(used)) == 1 < len(used) and _differs_widely(used[0]):
+        reasons |= {control.path: _ALL_ALIKE for control in used}
+    return reasons
+
+
+def distinct(controls: Sequence[Control]) -> list[Control]:
+    return [c for n, c in enumerate(controls) if not any(map(c.repeats, controls[:n]))]
+
+
+def warnings_on(control: Control, used: Sequence[Control]) -> list[str]:
+    return [*_warnings(control), *_repeats(control, used)]
 
 
 def _objections(control: Control, candidate: Control | None) -> Iterator[str]:

@@ -2,21 +2,27 @@
 
 import json
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from parity_cli.model.calibration import NOISE_FORMAT, NOISE_VERSION, Calibration
-from parity_cli.model.errors import EvidenceError, refuse_newer
+from parity_cli.model.errors import EvidenceError, UsageError, refuse_newer
 from parity_cli.model.source import Location
+from parity_cli.noise.record import NOISE_FORMAT, NOISE_VERSION, Calibration
 from parity_cli.readers.json_text import as_record, parse_json
+from parity_cli.readers.stores.locate import locate
 from parity_cli.readers.text import read_text
 
 CALIBRATE = "parity calibrate BASELINE CONTROL... -o FILE"
 
 
-def is_noise_file(file: Location) -> bool:
-    return f'"{NOISE_FORMAT}"'.encode() in file.head(200)
+def refuse_evidence(output: Path, runs: Iterable[Location]) -> None:
+    """A noise file may stand inside a run, but it never replaces one of the run's own files."""
+    folders = [run.local_path.resolve() for run in runs if run.local_path is not None]
+    inside = any(output.resolve().is_relative_to(folder) for folder in folders)
+    if inside and output.is_file() and f'"{NOISE_FORMAT}"'.encode() not in locate(output).head(200):
+        raise UsageError(f"{output} is evidence, which is never changed. Choose another output.")
 
 
 def read_noise_file(file: Location) -> Calibration:

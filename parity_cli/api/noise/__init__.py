@@ -1,1 +1,0 @@
-"""Control runs: measuring them, and running a check against their noise."""

@@ -1,1 +1,0 @@
-"""Measuring control runs, and holding a candidate against their noise."""

@@ -1,0 +1,1 @@
+"""Measured noise: control runs, the noise file, the limits that follow, and seed envelopes."""
