@@ -30,6 +30,7 @@ STAGE_OF_ROLE = {
     POST_CLIP_NORM: Stage.CLIP,
     LR: Stage.OPTIMIZER,
 }
+SKIPPED = "number of skipped iterations"  # as Megatron-LM prints it
 STEP_TIME = "step_time_seconds"
 TOKEN_RATE, SAMPLE_RATE = "tokens_per_second", "samples_per_second"
 ALLOCATED, RESERVED = "peak_memory_allocated_bytes", "peak_memory_reserved_bytes"

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from parity_cli.model.curves import Curve
+from parity_cli.model.curves import Curve, Pass
 from parity_cli.model.run_curves import CaseRows, Mask, Steps
 
 LARGEST_STEP = 2**53  # beyond it, a float no longer tells neighbours apart
@@ -25,7 +25,12 @@ class StepRange:
     def clip(self, curve: Curve) -> Curve:
         kept = self.of(curve.steps)
         nulls = tuple(step for step in curve.null_steps if step in self)
-        return replace(curve, steps=curve.steps[kept], values=curve.values[kept], null_steps=nulls)
+        passes = tuple(Pass(at[self.of(at)], values[self.of(at)]) for at, values in curve.passes)
+        steps, values = curve.steps[kept], curve.values[kept]
+        reached = curve.reached if (curve.reached or 0) in self else None
+        return replace(
+            curve, steps=steps, values=values, null_steps=nulls, passes=passes, reached=reached
+        )
 
     def clip_rows(self, rows: CaseRows) -> CaseRows:
         kept = self.of(rows.steps)

@@ -21,11 +21,12 @@ from parity_cli.model.run_curves import (
     CaseRows,
     Hashes,
     RunCurves,
+    Steps,
     role_of,
 )
 from parity_cli.model.source import Location
 from parity_cli.readers.rates import rates_by_group
-from parity_cli.readers.step_rows import Cell, StepRow, Table, step_blocks
+from parity_cli.readers.step_rows import Cell, StepRow, Table, last_rows, step_blocks
 from parity_cli.readers.text import decode, line_blocks
 
 FORMAT = "case evidence"
@@ -65,13 +66,27 @@ def read_metrics(file: Location, wanted: Sequence[str] | None = ()) -> RunCurves
     if not len(table.steps) and not problems:
         next_step = "check that the run took a step, or restore the file"
         problems.append(EvidenceError(file, "the file has no rows", next_step, code="empty"))
-    last = table.last_rows()
-    steps, curves = table.steps[last], table.curves(last)
+    passes = table.passes()
+    last = last_rows(table.steps, passes)
+    steps, curves, batches = table.steps[last], table.curves(passes), np.concatenate(hashes)
+    if passes:
+        batches = _every_batch(table.steps, batches, passes[-1])
     return RunCurves(
         CurveSet(str(file), FORMAT, curves, _roles(curves), problems=problems),
-        CaseRows(steps, np.concatenate(hashes)[last], steps[np.concatenate(skipped)[last]]),
+        CaseRows(steps, batches[last], steps[np.concatenate(skipped)[last]]),
         unread=tuple(key for key in others if key not in (*curves, *PERFORMANCE_ROLES)),
     )
+
+
+def _every_batch(steps: Steps, hashes: Hashes, rows: Steps) -> Hashes:
+    """Gives a step whose `rows` name several batches one hash for them all."""
+    hashes, steps = hashes.astype(f"S{_HASH_LENGTH}"), steps[rows]
+    differs = (steps[1:] == steps[:-1]) & (hashes[rows[1:]] != hashes[rows[:-1]])
+    for step in np.unique(steps[1:][differs]).tolist():
+        own = rows[steps.searchsorted(step) : steps.searchsorted(step, "right")]
+        named = sorted(set(hashes[own].tolist()))
+        hashes[own] = hashlib.sha256(b" ".join(named)).hexdigest() if all(named) else ""
+    return hashes
 
 
 def as_case(scalars: CurveSet) -> RunCurves:

@@ -4,9 +4,16 @@ import re
 
 import numpy as np
 
-from parity_cli.model.curves import CurveSet
+from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError
-from parity_cli.model.run_curves import MEMORY_ROLES, PERFORMANCE_ROLES, Steps, Timings, Values
+from parity_cli.model.run_curves import (
+    LOSS,
+    MEMORY_ROLES,
+    PERFORMANCE_ROLES,
+    Steps,
+    Timings,
+    Values,
+)
 from parity_cli.model.source import Location
 from parity_cli.readers.metrics import FORMAT
 from parity_cli.readers.step_rows import Cell, StepRow, Table, step_blocks
@@ -48,11 +55,29 @@ def _series(
 
 def timings_of(scalars: CurveSet) -> Timings:
     """The timing and memory columns of another tool's log."""
-    series = {}
+    series, whole_run = {}, list(MEMORY_ROLES)
+    loss = scalars.curves.get(scalars.roles.get(LOSS, ""))
     for role in PERFORMANCE_ROLES:
         if role in scalars.roles:
             curve = scalars.curves[scalars.roles[role]]
+            passes = curve.passes or [(curve.steps, curve.values)]
+            steps, values = (np.concatenate(part) for part in zip(*passes, strict=True))
+            lost = _lost_steps(curve, loss) if role not in MEMORY_ROLES else steps[:0]
+            if len(steps) == 1 and not len(lost):
+                whole_run.append(role)
             with np.errstate(over="ignore"):
-                series[role] = curve.steps, curve.values * scalars.scales.get(role, 1.0)
-    whole_run = [role for role, (steps, _) in series.items() if len(steps) == 1]
-    return Timings(scalars.format, series, scalars.problems, (*whole_run, *MEMORY_ROLES))
+                values = values * scalars.scales.get(role, 1.0)
+            series[role] = np.append(steps, lost), np.append(values, np.full(len(lost), np.nan))
+    return Timings(scalars.format, series, scalars.problems, tuple(whole_run))
+
+
+def _lost_steps(curve: Curve, loss: Curve | None) -> Steps:
+    """Where the figure is null, and where it had ceased while the loss went on."""
+    lost = np.array(curve.null_steps, np.int64)
+    lost = lost[lost >= curve.steps[0]]
+    if loss is None or not (loss.has_steps and curve.has_steps) or loss.step_key != curve.step_key:
+        return lost
+    interval = max(int(np.diff(curve.steps, prepend=0)[-1]), 1)
+    later = loss.steps[loss.steps >= curve.steps[-1] + interval]
+    _, due = np.unique((later - curve.steps[-1]) // interval, return_index=True)
+    return np.union1d(lost, later[due])

@@ -76,6 +76,17 @@ def read_run(
     location: Location, run: str | None, pattern: str | None, wanted: tuple[str, ...] | None
 ) -> RunCurves:
     """`wanted` names further scalars, for sources that skip the rest. None wants them all."""
+    found = _read_run(location, run, pattern, wanted)
+    if run is None:
+        return found
+    by_name = run in (location.name, location.name.partition(".")[0])
+    answered = found.scalars.run or (location.name if by_name else None)
+    return replace(found, scalars=replace(found.scalars, asked_run=run, run=answered))
+
+
+def _read_run(
+    location: Location, run: str | None, pattern: str | None, wanted: tuple[str, ...] | None
+) -> RunCurves:
     if is_snapshot(location):
         from parity_cli.readers.snapshot import read_snapshot
 
@@ -92,7 +103,8 @@ def read_run(
     # A search may end at case evidence, deeper down or gzipped, whose hashes must still count.
     for source in find_curves(location) if location.is_dir() else ():
         if str(source.location) == scalars.label and _has_case_rows(source.location):
-            return _read_case(source.location, wanted)
+            case = _read_case(source.location, wanted)
+            return replace(case, scalars=replace(case.scalars, run=scalars.run))
     if scalars.input_hashes:
         from parity_cli.readers.metrics import as_case
 

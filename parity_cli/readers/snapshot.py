@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
-from parity_cli.model.curves import Curve, CurveSet, Precision
+from parity_cli.model.curves import Curve, CurveSet, Pass, Precision
 from parity_cli.model.errors import EvidenceError, refuse_newer
 from parity_cli.model.run_curves import CaseRows, RunCurves, Steps
 from parity_cli.model.source import Location
@@ -13,12 +13,14 @@ from parity_cli.model.steps import LARGEST_STEP
 from parity_cli.readers.documents import parse_document
 from parity_cli.readers.json_text import as_record
 from parity_cli.readers.metrics import as_hashes
+from parity_cli.readers.passes import as_pass
 from parity_cli.readers.text import read_text
 
 SNAPSHOT_VERSION = 1
 _TAKE_AGAIN = "restore the file, or run `parity snapshot` again"
 
 Step = Annotated[int, Meta(ge=-LARGEST_STEP, le=LARGEST_STEP)]
+Value = float | Literal["nan", "inf", "-inf"]
 StepKey = Annotated[str, Meta(pattern=r"^(0|-?[1-9][0-9]{0,15})$")]
 
 
@@ -28,8 +30,10 @@ class StoredCurve(Struct, frozen=True, kw_only=True, omit_defaults=True):
     precision_inferred: bool = False
     has_steps: bool = True
     interval_mean: bool = False
-    values: dict[StepKey, float | Literal["nan", "inf", "-inf"]]
+    values: dict[StepKey, Value]
     null_steps: list[Step] = []
+    passes: list[list[tuple[Step, Value]]] = []  # every value, where steps repeat
+    reached: Step | None = None
 
 
 class StoredRows(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -47,6 +51,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     source_format: str
     roles: dict[str, str]  # loss, grad_norm, lr -> key in `curves`
     ambiguous: dict[str, list[str]] = {}
+    blank: dict[str, str] = {}  # role -> a key that held no number
     curves: dict[str, StoredCurve]
     rows: StoredRows | None = None
 
@@ -63,6 +68,7 @@ def as_snapshot(run: RunCurves, keys: list[str]) -> Snapshot:
         source_format=scalars.format.removeprefix("snapshot of "),
         roles={role: key for role, key in sorted(scalars.roles.items()) if key in keys},
         ambiguous={role: many for role, many in ambiguous.items() if many},
+        blank=scalars.blank,
         curves={key: _stored(scalars.curves[key]) for key in sorted(keys)},
         rows=None
         if rows is None
@@ -86,6 +92,8 @@ def _stored(curve: Curve) -> StoredCurve:
         interval_mean=curve.interval_mean,
         values=_by_step(curve.steps, curve.values.tolist()),
         null_steps=list(curve.null_steps),
+        passes=[list(zip(at.tolist(), v.tolist(), strict=True)) for at, v in curve.passes],
+        reached=curve.reached,
     )
 
 
@@ -100,7 +108,9 @@ def read_snapshot(file: Location) -> RunCurves:
     if not curves:
         raise EvidenceError(file, "the snapshot holds no curves", _TAKE_AGAIN, code="empty")
     format_ = f"snapshot of {stored.source_format}"
-    scalars = CurveSet(str(file), format_, curves, stored.roles, stored.ambiguous)
+    scalars = CurveSet(
+        str(file), format_, curves, stored.roles, stored.ambiguous, blank=stored.blank
+    )
     if stored.rows is None:
         return RunCurves(scalars)
     steps, hashes = _in_order(stored.rows.input_sha256)
@@ -115,6 +125,11 @@ def _in_order(by_step: dict[str, Any]) -> tuple[Steps, list[Any]]:
     return np.array([int(key) for key in keys], np.int64), [by_step[key] for key in keys]
 
 
+def _pass(points: list[tuple[int, Value]]) -> Pass:
+    steps = np.array([step for step, _ in points], np.int64)
+    return as_pass(steps, np.array([float(value) for _, value in points]))
+
+
 def _curve(key: str, stored: StoredCurve) -> Curve:
     steps, values = _in_order(stored.values)
     return Curve(
@@ -125,4 +140,6 @@ def _curve(key: str, stored: StoredCurve) -> Curve:
         has_steps=stored.has_steps,
         interval_mean=stored.interval_mean,
         null_steps=tuple(sorted(set(stored.null_steps))),
+        passes=tuple(map(_pass, stored.passes)),
+        reached=stored.reached,
     )

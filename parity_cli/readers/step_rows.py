@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,6 +15,7 @@ from parity_cli.model.source import Location
 from parity_cli.model.steps import LARGEST_STEP
 from parity_cli.model.wording import count
 from parity_cli.readers.json_text import read_rows
+from parity_cli.readers.passes import as_pass, pass_rows, worth_keeping
 
 # A value of the wrong type is missing. It must not take the rest of its row with it.
 Cell = float | bool | str | list[Any] | dict[str, Any] | None
@@ -46,6 +47,14 @@ def step_blocks(
         problems.append(
             EvidenceError(file, problem, "give every row its optimizer step", line=stepless[0])
         )
+
+
+def last_rows(steps: Steps, passes: list[Steps]) -> Steps | slice:
+    """Selects the last row of each step that stands, in the order of the steps."""
+    if not passes:
+        return slice(None)
+    last: Steps = passes[-1][np.append(np.diff(steps[passes[-1]]) != 0, True)]
+    return last
 
 
 def _absent(rows: int) -> tuple[Values, Mask]:
@@ -86,26 +95,27 @@ class Table:
         """Of every row, in the file's order."""
         return np.concatenate([np.empty(0, np.int64), *self._steps])
 
-    def last_rows(self) -> Steps | slice:
-        """Selects the last row of each step, in the order of the steps."""
+    def passes(self) -> list[Steps]:
+        """As `pass_rows`. Empty where the steps only rise."""
         steps = self.steps
-        if (steps[1:] > steps[:-1]).all():
-            return slice(None)
-        _, from_the_end = np.unique(steps[::-1], return_index=True)
-        return len(steps) - 1 - from_the_end
+        return [] if (steps[1:] > steps[:-1]).all() else pass_rows(steps)
 
-    def curves(self, rows: Steps | slice) -> dict[str, Curve]:
-        """Each column at those of `rows` where it holds a number."""
-        every_step = self.steps
-        steps = every_step[rows]
-        replaced = len(every_step) - len(steps)
-        curves = {}
+    def curves(self, passes: list[Steps]) -> dict[str, Curve]:
+        """Each column at the steps that stand, where all their rows hold a number."""
+        steps, curves = self.steps, {}
+        last = last_rows(steps, passes)
         for key in self._columns:
             values, present = self.column(key)
-            kept = present[rows]
+            kept, filled = present[last], [rows[present[rows]] for rows in passes]
+            if passes:
+                kept = ~np.isin(steps[last], steps[passes[-1][~present[passes[-1]]]])
             if kept.any():
                 chosen = slice(None) if kept.all() else kept  # a slice copies nothing
-                curves[key] = Curve(key, steps[chosen], values[rows][chosen], repeated=replaced)
+                curves[key] = Curve(key, steps[last][chosen], values[last][chosen])
+            if kept.any() and passes:
+                filled[-1] = filled[-1][np.isin(steps[filled[-1]], curves[key].steps)]
+                every = worth_keeping(as_pass(steps[rows], values[rows]) for rows in filled)
+                curves[key] = replace(curves[key], passes=every, repeated=len(steps) - len(kept))
         return curves
 
     def column(self, key: str) -> tuple[Values, Mask]:

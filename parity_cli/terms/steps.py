@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from parity_cli.model.curves import Curve
 from parity_cli.model.run_curves import CaseRows, Mask, RunCurves, Steps
 from parity_cli.model.wording import count
 
@@ -38,15 +37,10 @@ def spell(steps: Steps) -> str:
     return f"{count(len(steps), 'step')} from {steps[0]} to {steps[-1]}"
 
 
-def _moved(curve: Curve, offset: int) -> Curve:
-    nulls = tuple(step + offset for step in curve.null_steps)
-    return replace(curve, steps=curve.steps + offset, null_steps=nulls)
-
-
 def shifted(run: RunCurves, offset: int) -> RunCurves:
     if not offset:
         return run
-    curves = {key: _moved(curve, offset) for key, curve in run.scalars.curves.items()}
+    curves = {key: curve.moved(offset) for key, curve in run.scalars.curves.items()}
     rows = run.rows and CaseRows(
         run.rows.steps + offset, run.rows.hashes, run.rows.skipped + offset
     )

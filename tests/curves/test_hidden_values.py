@@ -5,7 +5,7 @@ import json
 import pytest
 
 import parity_cli
-from tests.curves.runs import edited, log_rows, outline, write
+from tests.curves.runs import as_csv, edited, log_rows, outline, write
 
 ROWS = log_rows()
 
@@ -22,13 +22,16 @@ def test_a_null_loss_may_be_a_nan_even_where_the_other_side_logged_nothing(curve
 
 def test_two_runs_that_end_in_null_do_not_pass(curves):
     diverged = edited(ROWS, range(21, 41), loss=None, grad_norm=None)
-    assert outline(curves(diverged, diverged)) == [blocked_at("loss", 21)] * 2
+    assert outline(curves(diverged, diverged)) == [
+        blocked_at(name, 21) for name in ("loss", "loss", "grad_norm", "grad_norm")
+    ]
 
 
-def test_a_null_norm_blocks_only_against_a_number(curves):
+def test_a_null_norm_blocks_where_the_other_side_logs_one_too(curves):
     lost = edited(ROWS, 7, grad_norm=None)
     assert outline(curves(ROWS, lost)) == [blocked_at("grad_norm", 7)]
-    assert curves(lost, lost).verdict == "PASS"
+    assert curves(lost, lost).verdict == "BLOCKED"
+    assert curves(ROWS[9::10], lost).verdict == "PASS"
 
 
 def test_a_null_does_not_excuse_an_early_end(curves):
@@ -53,6 +56,74 @@ def test_a_snapshot_keeps_its_nulls(tmp_path):
     assert parity_cli.compare_curves(golden, golden).verdict == "BLOCKED"
 
 
+def as_pandas_saves(rows):
+    return as_csv(rows).replace("None", "")
+
+
+EVERY_STEP = range(41)
+WRITERS = pytest.mark.parametrize("saved", [list, as_pandas_saves], ids=["null", "empty"])
+
+
+@WRITERS
+@pytest.mark.parametrize("key", ["loss", "grad_norm"])
+@pytest.mark.parametrize("steps", [[7], [1, 2], range(21, 41), EVERY_STEP])
+def test_a_lost_value_blocks_wherever_it_is(curves, saved, key, steps):
+    result = curves(ROWS, saved(edited(ROWS, steps, **{key: None})))
+    assert outline(result) == [blocked_at(key, None if steps is EVERY_STEP else steps[0])]
+
+
+@WRITERS
+@pytest.mark.parametrize("steps", [range(21, 41), EVERY_STEP])
+def test_another_loss_does_not_stand_in_for_a_lost_one(curves, saved, steps):
+    lost = saved(edited(edited(ROWS, EVERY_STEP, kl_loss=0.5), steps, loss=None))
+    assert {found.code for found in curves(lost, lost).findings} == {"missing_value"}
+
+
+def test_an_auxiliary_loss_is_compared_only_when_asked_for(curves):
+    rows = edited(ROWS, EVERY_STEP, loss=..., router_aux_loss=0.5)
+    assert curves(rows, rows).verdict == "BLOCKED"
+    assert curves(rows, rows, metric=["router_aux_loss"]).verdict == "PASS"
+
+
+@WRITERS
+def test_ordinary_gaps_in_a_table_pass(curves, saved):
+    rows = edited(edited(ROWS, EVERY_STEP, val_loss=None), [10, 20], val_loss=1.5)
+    evaluated = {"step": 41, "loss": None, "grad_norm": None, "lr": None, "val_loss": 1.0}
+    sparse = edited(rows, [step for step in EVERY_STEP if step % 5], grad_norm=None)
+    unnormed = saved(edited(ROWS, EVERY_STEP, grad_norm=None))
+    assert curves(ROWS, saved(sparse)).verdict == "PASS"
+    assert curves(ROWS, saved([{**evaluated, "step": 0}, *rows])).verdict == "PASS"
+    assert curves(ROWS, as_pandas_saves([*rows, evaluated])).verdict == "PASS"
+    assert curves(unnormed, unnormed).verdict == "PASS"
+
+
+@WRITERS
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize("bad", [0, 1])
+def test_a_lost_value_does_not_hide_behind_another_ranks(curves, saved, labelled, bad):
+    ranks = [edited(ROWS, EVERY_STEP, rank=rank if labelled else ...) for rank in (0, 1)]
+    ranks[bad] = edited(ranks[bad], 7, loss=None)
+    rows = [row for both in zip(*ranks, strict=True) for row in both]
+    assert outline(curves(ROWS, saved(rows))) == [blocked_at("loss", 7)]
+
+
+def test_a_rank_of_nulls_does_not_hide_behind_the_others(curves):
+    rows = [*edited(ROWS, EVERY_STEP, rank=0, loss=None), *edited(ROWS, EVERY_STEP, rank=1)]
+    assert outline(curves(ROWS, rows)) == [blocked_at("loss", 1)]
+
+
+def test_a_restart_replaces_a_null_but_a_null_also_replaces_a_number(curves):
+    lost = edited(ROWS, 7, grad_norm=None)
+    assert curves(ROWS, lost[:9] + ROWS[5:]).verdict == "PASS"
+    assert outline(curves(ROWS, ROWS[:9] + lost[5:])) == [blocked_at("grad_norm", 7)]
+
+
+def test_a_null_blocks_in_rows_without_steps(curves):
+    rows = edited(edited(ROWS, [39, 40], loss=None), EVERY_STEP, step=...)
+    assert curves(rows[:38], rows[:38]).verdict == "PASS"
+    assert curves(rows, rows).verdict == "BLOCKED"
+
+
 def megatron(*rest):
     """Each of `rest` is (the loss field, skipped iterations, nan iterations)."""
     return "".join(
@@ -68,10 +139,20 @@ def megatron(*rest):
         (("", 0, 0), [("FAIL", "non_finite", "loss", 2)]),
         (("", 1, 1), [("FAIL", "non_finite", "loss", 2)]),
         (("", 1, 0), []),
+        ((" load_balancing_loss: 1.0E+00 |", 0, 0), [("FAIL", "non_finite", "loss", 2)]),
+        ((" distillation loss: 1.0E+00 |", 0, 0), [("FAIL", "non_finite", "loss", 2)]),
     ],
 )
 def test_megatron_leaves_a_nan_loss_out_of_its_line(curves, line, found):
     assert outline(curves(megatron(line), megatron(line))) == found
+
+
+def test_megatron_must_skip_the_same_iterations(curves):
+    loss = " lm loss: 2.000000E+00 |"
+    steady, skipping = (megatron((loss, 0, 0), (loss, skips, 0)) for skips in (0, 1))
+    assert outline(curves(steady, skipping)) == [("FAIL", "step_skipped", "grad_norm", 3)]
+    assert curves(steady, skipping, steps=":2").verdict == "PASS"
+    assert curves(skipping, skipping).verdict == "PASS"
 
 
 @pytest.mark.parametrize(

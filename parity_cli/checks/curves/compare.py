@@ -11,6 +11,8 @@ from parity_cli.checks.curves.inputs import InputDoubt, check_inputs
 from parity_cli.checks.curves.judging import Judged, judge
 from parity_cli.checks.curves.passing import with_passing_bounds
 from parity_cli.checks.curves.plot import plots
+from parity_cli.checks.curves.progress import ends_early, skipped_in_one_log
+from parity_cli.checks.curves.repeats import judge_repeats
 from parity_cli.checks.curves.request import Pair, Remarks, Request, are_cases
 from parity_cli.checks.curves.selection import select_pairs
 from parity_cli.checks.curves.summary import (
@@ -23,7 +25,7 @@ from parity_cli.checks.curves.summary import (
 from parity_cli.checks.curves.values import missing_values, non_finite, skipped_by_one
 from parity_cli.model.finding import blocked, unreadable
 from parity_cli.model.report import CheckResult, conclude
-from parity_cli.model.run_curves import AlignedCurve, CurveEvidence, RunCurves, Steps
+from parity_cli.model.run_curves import SKIPPED, AlignedCurve, CurveEvidence, RunCurves, Steps
 from parity_cli.model.sides import SIDES
 from parity_cli.model.steps import StepRange
 from parity_cli.terms.steps import among, shifted
@@ -63,6 +65,8 @@ class _Comparison:
         pairs = select_pairs(self.runs, self.request.metrics, self.terms, remarks)
         for pair in pairs:
             self._compare(pair, doubt)
+        if not self.terms.ignores(SKIPPED):
+            remarks.findings += skipped_in_one_log(self.runs, self.request.steps)
         return self._conclude(pairs, doubt), CurveEvidence(*self.runs, self.aligned, doubt.parts_at)
 
     def _conclude(self, pairs: list[Pair], doubt: InputDoubt) -> CheckResult:
@@ -141,6 +145,8 @@ class _Comparison:
             message = f"no step of {pair.name} was held against a limit"
             next_step = "shorten curves.warmup_steps, or bound it with --rtol or a rule"
             remarks.findings.append(blocked("nothing_compared", message, next_step, name=pair.name))
+        if more := judge_repeats(pair, span, self.terms, doubt, remarks, strict=self.strict):
+            self.judged[f"{pair.name}, repeated"] = more
 
     def _overlaps(self, pair: Pair, span: StepRange) -> bool:
         baseline, candidate = (span.clip(curve).steps for curve in pair.sides.values())
@@ -165,3 +171,4 @@ class _Comparison:
             self.remarks.notes += coverage.shift_notes(pair, self.request.step_offset)
         else:
             self.remarks.notes += coverage.interval_notes(pair, span)
+            self.remarks.findings += ends_early(pair, span, resume=self.terms.resume)

@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from parity_cli.checks.curves.repeats import as_it_stands
 from parity_cli.checks.curves.request import Pair, Remarks, are_cases
+from parity_cli.checks.curves.values import blank_roles, with_due_nulls
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError, suggest
-from parity_cli.model.finding import blocked, unreadable
+from parity_cli.model.finding import Finding, blocked, unreadable
 from parity_cli.model.run_curves import (
     LOSS,
     LR,
@@ -19,7 +21,7 @@ from parity_cli.model.run_curves import (
 )
 from parity_cli.model.sides import SIDES
 from parity_cli.model.wording import some
-from parity_cli.readers.curves.names import plain
+from parity_cli.readers.curves.names import RUN_SEPARATOR, plain
 from parity_cli.terms.terms import Terms
 
 _MOST_LISTED = 20
@@ -85,11 +87,49 @@ def select_pairs(
 ) -> list[Pair]:
     """The chosen metrics, and the loss, gradient norms and learning rates that both sides have."""
     sources = (runs[0].scalars, runs[1].scalars)
+    remarks.findings += map(unreadable, unmet_runs(*sources))
+    whole_keys = any(split_metric(m, *sources)[0] in sources[0].curves for m in metrics)
+    if whole_keys or not sources[0].ranks or sources[0].ranks.keys() != sources[1].ranks.keys():
+        pairs = _select(runs, metrics, terms, remarks)
+    else:
+        pairs = []
+        for rank in sources[0].ranks:
+            first, second = (RunCurves(scalars.ranks[rank]) for scalars in sources)
+            own = _select((first, second), metrics, terms, remarks)
+            pairs += [replace(pair, name=rank + RUN_SEPARATOR + pair.name) for pair in own]
+        remarks.not_checked[:] = {(n.name, n.reason): n for n in remarks.not_checked}.values()
+    return [with_due_nulls(as_it_stands(pair, remarks, strict=are_cases(runs))) for pair in pairs]
+
+
+def unmet_runs(baseline: CurveSet, candidate: CurveSet) -> Iterator[EvidenceError]:
+    """A name that was given for both sides may be met by one, if the other names no runs."""
+    for_both = baseline.asked_run == candidate.asked_run
+    for own, other in ((baseline, candidate), (candidate, baseline)):
+        if own.asked_run and not own.run and not (for_both and other.run):
+            next_step = "drop --run, or leave this side's name empty, as in --run BASE="
+            problem = f"has no run {own.asked_run!r}: it holds one run, which has no name"
+            yield EvidenceError(own.label, problem, next_step, code="missing")
+    same = (baseline.label, baseline.run) == (candidate.label, candidate.run)
+    if same and baseline.run and not for_both:
+        problem = f"both names of --run choose {baseline.run!r}"
+        yield EvidenceError(baseline.label, problem, "give each run's whole name", code="ambiguous")
+
+
+def _select(
+    runs: tuple[RunCurves, RunCurves], metrics: tuple[str, ...], terms: Terms, remarks: Remarks
+) -> list[Pair]:
+    sources = (runs[0].scalars, runs[1].scalars)
     strict = are_cases(runs)
     pairs: list[Pair] = []
     for metric in dict.fromkeys(metrics):
-        pairs += _chosen(sources, split_metric(metric, *sources), pairs, remarks)
-    if not metrics and not strict and not terms.ignores(LOSS):
+        chosen = _chosen(sources, split_metric(metric, *sources), pairs, remarks)
+        if metric not in terms.policy.curves.metrics:
+            remarks.findings += _asked_and_ignored(chosen, terms)
+        pairs += chosen
+    blank = [found for found in blank_roles(sources) if not terms.ignores(found.name or "")]
+    remarks.findings += blank
+    said = any(found.name == LOSS for found in blank)
+    if not metrics and not strict and not said and not terms.ignores(LOSS):
         pairs += _chosen(sources, (LOSS, LOSS), pairs, remarks)
     taken = {pair.name for pair in pairs}
     for name in _role_names(sources):
@@ -103,6 +143,13 @@ def select_pairs(
     for name in ignored:
         remarks.skip(name, "ignored")
     return [pair for pair in pairs if pair.name not in ignored]
+
+
+def _asked_and_ignored(pairs: list[Pair], terms: Terms) -> Iterator[Finding]:
+    for pair in pairs:
+        if any(map(terms.ignores, pair.names)):
+            message = f"--metric asks for {pair.name}, which is also ignored"
+            yield blocked("nothing_compared", message, "drop one of the two", name=pair.name)
 
 
 def _role_names(sources: tuple[CurveSet, CurveSet]) -> list[str]:

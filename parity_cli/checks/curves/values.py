@@ -1,11 +1,12 @@
 """Values that cannot be held against any limit: missing ones, and non-finite ones."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from parity_cli.checks.curves.request import Pair, are_cases
-from parity_cli.model.curves import Curve
+from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.place import Stage
 from parity_cli.model.run_curves import (
@@ -13,6 +14,7 @@ from parity_cli.model.run_curves import (
     LOSS,
     LR,
     POST_CLIP_NORM,
+    STAGE_OF_ROLE,
     CaseRows,
     RunCurves,
     Steps,
@@ -59,6 +61,35 @@ def _value_at(curve: Curve, step: int) -> float | None:
     return float(values[0]) if len(values) else None
 
 
+def with_due_nulls(pair: Pair) -> Pair:
+    """Before a scalar's first value, a null is lost only where the other side has a number."""
+
+    def due(own: Curve, other: Curve) -> Curve:
+        if not (own.null_steps and len(own.steps)):
+            return own
+        nulls = np.array(own.null_steps, np.int64)
+        kept = (nulls >= own.steps[0]) | among(nulls, other.steps)
+        return replace(own, null_steps=tuple(nulls[kept].tolist()))
+
+    baseline, candidate = pair.baseline, pair.candidate
+    return replace(pair, baseline=due(baseline, candidate), candidate=due(candidate, baseline))
+
+
+def blank_roles(sources: tuple[CurveSet, CurveSet]) -> Iterator[Finding]:
+    """Scalars without one number. Only the loss is owed where neither side has any."""
+    for side, own, other in zip(SIDES, sources, sources[::-1], strict=True):
+        for role, key in own.blank.items():
+            if role == LOSS or other.keys_for(role):
+                yield blocked(
+                    "missing_value",
+                    f"{key} is null or empty in every row of the {side}",
+                    f"look for a NaN, which some writers store so, or add --ignore {role}",
+                    stage=STAGE_OF_ROLE.get(role),
+                    name=role,
+                    file=own.label,
+                )
+
+
 def missing_values(
     pair: Pair, runs: tuple[RunCurves, RunCurves], span: StepRange
 ) -> Iterator[Finding]:
@@ -71,7 +102,8 @@ def missing_values(
             state, advice = "null, absent or not a number", "log it at every step"
         else:
             absent = np.array(own.null_steps, np.int64)
-            absent = absent if pair.required else absent[among(absent, other.steps)]
+            if not pair.required:  # the other side may not log it there at all
+                absent = absent[among(absent, other.steps) | np.isin(absent, other.null_steps)]
             state, advice = "null", "look for a NaN there, which some writers store as null"
         if len(absent := absent[span.of(absent)]):
             yield blocked(

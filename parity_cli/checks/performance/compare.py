@@ -26,6 +26,8 @@ from parity_cli.terms.performance import PerformancePolicy
 from parity_cli.terms.terms import Terms
 
 _NAME = "performance"
+_LOST_SHARE = 0.1  # beyond it, the lost rows could hold the ninetieth percentile
+_FEW_STEPS = 5
 
 
 def _ninetieth(values: Values) -> float:
@@ -59,6 +61,8 @@ class _Summary:
     figures: dict[str, float | None]  # by a measure's key
     steady_steps: int
     left_out: int  # rows with no usable step time
+    rows: dict[str, tuple[int, int]]  # role -> how many were usable, and how many there were
+    reach: dict[str, int]  # role -> the steps up to its last usable row, from its first row
 
     @property
     def empty(self) -> bool:
@@ -67,11 +71,19 @@ class _Summary:
 
 def _summarise(timings: Timings, warmup: int, span: StepRange) -> _Summary:
     usable: dict[str, Values] = {}
-    left_out = 0
+    left_out, rows, reach = 0, {}, {}
     for role, (steps, values) in timings.series.items():
         steady = slice(None) if role in timings.whole_run else slice(warmup, None)
-        values = values[steady][span.holds(steps[steady])]
-        usable[role] = values[np.isfinite(values) & (values >= 0)]
+        wanted = span.holds(steps[steady])
+        steps, values = steps[steady][wanted], values[steady][wanted]
+        sound = np.isfinite(values) & (values >= 0)
+        usable[role] = values[sound]
+        if sound.any():
+            # A peak needs no more than one row, but an infinite one is no peak to leave out.
+            owed = ~np.isnan(values) if role in timings.whole_run else np.ones(len(values), bool)
+            rows[role] = len(usable[role]), int(owed.sum())
+            if role not in timings.whole_run:
+                reach[role] = int(steps[sound].max() - steps.min()) + 1
         if role == STEP_TIME:
             left_out = len(values) - len(usable[role])
     figures = {
@@ -81,7 +93,9 @@ def _summarise(timings: Timings, warmup: int, span: StepRange) -> _Summary:
         for measure in _MEASURES
     }
     counts = {role: len(values) for role, values in usable.items() if role not in timings.whole_run}
-    return _Summary(figures, counts.get(STEP_TIME, max(counts.values(), default=0)), left_out)
+    return _Summary(
+        figures, counts.get(STEP_TIME, max(counts.values(), default=0)), left_out, rows, reach
+    )
 
 
 def compare_performance(
@@ -100,7 +114,10 @@ def compare_performance(
         judged = [figure for figure in figures if figure.verdict is not None]
         return conclude(
             _NAME,
-            [*findings, *(faults or _unmeasured(summaries, terms))],
+            [
+                *findings,
+                *(faults or [*_unmeasured(summaries, terms), *_too_few(summaries, policy)]),
+            ],
             compared=len(judged),
             unit="figures",
             limits=list(dict.fromkeys(f"{f.name}: {f.budget} ({terms.source})" for f in judged)),
@@ -199,6 +216,26 @@ def _unmeasured(summaries: dict[str, _Summary], terms: Terms) -> Iterator[Findin
                 f"{budget} cannot be checked: it needs {' or '.join(keys)} on both sides",
                 f"log that figure in both runs, or remove the budget from {terms.source}",
             )
+
+
+def _too_few(summaries: dict[str, _Summary], policy: PerformancePolicy) -> Iterator[Finding]:
+    """A budget is on the run, and a few of its steps do not vouch for it."""
+    budgeted = (m.role for m in _MEASURES if getattr(policy, m.budget) is not None)
+    for role in dict.fromkeys(budgeted):
+        if not all(role in summary.rows for summary in summaries.values()):
+            continue
+        longest = max(summary.reach.get(role, 0) for summary in summaries.values())
+        for side, summary in summaries.items():
+            usable, rows = summary.rows[role]
+            reach = summary.reach.get(role, longest)
+            if rows - usable > max(_LOST_SHARE * rows, usable > 1):
+                problem = f"a usable {role} in only {usable:,} of {count(rows, 'row')}"
+            elif reach < _FEW_STEPS and longest >= 2 * _FEW_STEPS:
+                problem = f"{role} for only {count(reach, 'step')}, against {longest:,}"
+            else:
+                continue
+            next_step = "log it throughout the run, or narrow the range with --steps"
+            yield blocked("no_steady_steps", f"the {side} has {problem}", next_step, name=role)
 
 
 def _notes(

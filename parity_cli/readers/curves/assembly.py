@@ -7,30 +7,38 @@ from fnmatch import fnmatchcase
 import numpy as np
 from numpy.typing import ArrayLike
 
-from parity_cli.model.curves import Curve, CurveSet, Precision
+from parity_cli.model.curves import Curve, CurveSet, Pass, Precision
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.run_curves import Values
 from parity_cli.model.source import Location
 from parity_cli.model.wording import count, some
-from parity_cli.readers.curves.names import RUN_SEPARATOR
+from parity_cli.readers.curves.names import LOG_CALLS, RUN_SEPARATOR
 from parity_cli.readers.curves.precision import EXACT, has_decimals, shortest_decimals
 from parity_cli.readers.curves.roles import NAMED_ROLES, Known, assign_roles
 from parity_cli.readers.damage import RESTORE
 from parity_cli.readers.json_text import MAX_DAMAGED_LINES
+from parity_cli.readers.passes import as_pass, pass_rows, worth_keeping
 
 TRAINER_DECIMALS = 4
 
 
 def make_curve(
-    key: str, steps: ArrayLike, values: ArrayLike, precision: Precision = EXACT
+    key: str,
+    steps: ArrayLike,
+    values: ArrayLike,
+    precision: Precision = EXACT,
+    restarts: Sequence[int] = (),
 ) -> Curve:
-    """A curve from points in the order they were written: the last of a step counts."""
+    """A curve from points in the order they were written. For `restarts`, see `pass_rows`."""
     at, logged = np.asarray(steps, np.int64), np.asarray(values, np.float64)
     if precision.kind == "float32":  # text may hold the shortest decimal for each
         logged = logged.astype(np.float32).astype(np.float64)
     if np.all(at[1:] > at[:-1]):
         return Curve(key, at, logged, precision)
     unique, last = np.unique(at[::-1], return_index=True)
-    return Curve(key, unique, logged[::-1][last], precision, repeated=len(at) - len(unique))
+    passes = worth_keeping(as_pass(at[rows], logged[rows]) for rows in pass_rows(at, restarts))
+    repeated = len(at) - len(unique)
+    return Curve(key, unique, logged[::-1][last], precision, repeated=repeated, passes=passes)
 
 
 @dataclass
@@ -48,13 +56,16 @@ class Reading:
         self.problems.append(EvidenceError(file or self.source, problem, RESTORE, line=line))
 
     def finish(self, found: Iterable[Curve], name_of: Callable[[str], str] = str) -> CurveSet:
-        curves = {curve.key: curve for curve in found if len(curve.steps)}
+        every = {curve.key: curve for curve in found}
+        curves = {key: curve for key, curve in every.items() if len(curve.steps)}
         if not curves:
             raise next(iter(self.problems), self._empty())
-        roles = assign_roles(curves, self.known, name_of)
+        roles = assign_roles(
+            curves, [key for key in every if key not in curves], self.known, name_of
+        )
         loss = roles.taken.get("loss")
         if loss and _is_from_trainer({name_of(key): curve for key, curve in curves.items()}):
-            curves[loss] = as_trainer_loss(curves[loss])
+            curves[loss] = as_trainer_loss(_with_end(curves[loss], curves))
         problems = self.problems[:MAX_DAMAGED_LINES]
         if more := len(self.problems) - len(problems):
             total = f"{count(more, 'more place')} cannot be read"
@@ -66,6 +77,7 @@ class Reading:
             roles=roles.taken,
             ambiguous=roles.ambiguous,
             scales=roles.scales,
+            blank=roles.blank,
             problems=problems,
             notes=list(dict.fromkeys(self.notes)),
         )
@@ -77,11 +89,12 @@ class Reading:
             prefix = name + RUN_SEPARATOR
             return self.finish(runs[name], lambda key: key.removeprefix(prefix))
 
-        filled = [name for name, curves in runs.items() if curves]
+        filled = [name for name, curves in runs.items() if any(len(c.steps) for c in curves)]
+        if self.run is not None and filled:
+            chosen = self.chosen_run(list(runs), filled)
+            return replace(only(chosen), run=chosen)
         if len(filled) == 1:
             return only(filled[0])
-        if self.run is not None and filled:
-            return only(choose_run(filled, self.run, self.source))
         each = [only(name) for name in filled]
         possible = {
             role: [key for one in each for key in one.keys_for(role)] for role in NAMED_ROLES
@@ -90,9 +103,21 @@ class Reading:
             self.finish(curve for curves in runs.values() for curve in curves),
             roles={},
             scales={},
+            blank={},
             ambiguous={role: keys for role, keys in possible.items() if keys},
             runs=filled,
         )
+
+    def chosen_run(self, runs: Sequence[str], filled: Sequence[str]) -> str:
+        """The one that --run names. No other stands in for a run that logged nothing."""
+        matches = matching_runs(runs, self.run or "")
+        if len(matches) != 1:
+            raise several_runs(self.source, matches or runs, None if matches else self.run)
+        if matches[0] not in filled:
+            problem = f"the run {matches[0]!r} holds no scalars"
+            next_step = "check that it logged a step, or choose another with --run"
+            raise EvidenceError(self.source, problem, next_step, code="no_curves")
+        return matches[0]
 
     def _empty(self) -> EvidenceError:
         return EvidenceError(
@@ -114,19 +139,13 @@ def matching_runs(runs: Sequence[str], wanted: str) -> list[str]:
     return next((found for test in tests if (found := list(filter(test, runs)))), [])
 
 
-def choose_run(runs: Sequence[str], wanted: str, source: object) -> str:
-    matches = matching_runs(runs, wanted)
-    if len(matches) != 1:
-        raise several_runs(source, matches or runs, None if matches else wanted)
-    return matches[0]
-
-
 def several_runs(source: object, runs: Sequence[str], absent: str | None = None) -> EvidenceError:
     holds = f"has no run {absent!r}; it holds" if absent else "holds"
     return EvidenceError(
         source,
         f"{holds} {count(len(runs), 'run')}: {some(runs, 20)}",
-        "choose one with --run NAME, or --run BASE=CAND",
+        "choose one with --run NAME, or --run BASE=CAND"
+        + ("; a name may be empty" if absent else ""),
         code="ambiguous",
     )
 
@@ -140,14 +159,27 @@ def _is_from_trainer(curves: Mapping[str, Curve]) -> bool:
     return fractional and {"train/loss", "train/learning_rate"} <= curves.keys()
 
 
+def _with_end(loss: Curve, curves: Mapping[str, Curve]) -> Curve:
+    """The Trainer logs its runtime at its last step, unless a later launch went further."""
+    ends = [c for key, c in curves.items() if key.endswith("train_runtime") and c.has_steps]
+    if loss.reached is not None or not ends or loss.step_key == LOG_CALLS or loss.passes:
+        return loss
+    reached = int(ends[0].steps[-1])
+    return replace(loss, reached=reached) if reached >= loss.steps[-1] else loss
+
+
 def as_trainer_loss(curve: Curve) -> Curve:
     """The Trainer's loss is a mean since its last log, and older versions round it."""
     curve = replace(curve, interval_mean=True)
     if curve.precision.kind in ("decimals", "significant") and not curve.precision.inferred:
         return curve
-    values = curve.values
-    if curve.precision.kind == "float32":
-        values = shortest_decimals(values.astype(np.float32))
-    if not has_decimals(values, TRAINER_DECIMALS):
+
+    def printed(values: Values) -> Values:
+        narrow = curve.precision.kind == "float32"
+        return shortest_decimals(values.astype(np.float32)) if narrow else values
+
+    values, passes = printed(curve.values), [Pass(at, printed(v)) for at, v in curve.passes]
+    if not all(has_decimals(v, TRAINER_DECIMALS) for v in (values, *(p.values for p in passes))):
         return curve
-    return replace(curve, values=values, precision=Precision("decimals", TRAINER_DECIMALS))
+    precision = Precision("decimals", TRAINER_DECIMALS)
+    return replace(curve, values=values, passes=tuple(passes), precision=precision)

@@ -1,10 +1,13 @@
 """The lines that training tools print at each step."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain
 
-from parity_cli.model.run_curves import RESERVED, STEP_TIME
+from parity_cli.model.run_curves import RESERVED, SKIPPED, STEP_TIME
+from parity_cli.readers.curves import names
 
 Fields = dict[str, str]
 
@@ -18,6 +21,8 @@ class Dialect:
     start: re.Pattern[str]
     fields: Callable[[re.Match[str], str], Fields]
     units: dict[str, tuple[str, float]] = field(default_factory=dict)  # role -> (key, factor)
+    # What a record leaves unsaid, given those before it, newest first.
+    implied: Callable[[Fields, Iterator[Fields]], Fields] | None = None
 
 
 def _pairs(pattern: str) -> Callable[[str], Fields]:
@@ -37,13 +42,25 @@ _in_dict = re.compile(r"'([^']+)': *((?:tensor|np\.float\d+)\([^)]*\)|[^,}]+)").
 
 
 def _megatron(start: re.Match[str], rest: str) -> Fields:
-    """Megatron-LM leaves a loss that is NaN out of the line, as it does on a skipped step."""
-    fields = _between_bars(rest)
-    has_loss = any("loss" in key and key != "loss scale" for key in fields)
-    left_out = not has_loss and fields.get("number of skipped iterations") == "0"
-    if left_out or fields.get("number of nan iterations", "0") != "0":
-        fields["lm loss"] = "nan"
-    return {"step": start["step"], **fields}
+    return {"step": start["step"], **_between_bars(rest)}
+
+
+@lru_cache(maxsize=256)
+def _losses(keys: tuple[str, ...]) -> list[str]:
+    return [key for key in keys if names.role_rank("loss", key) is not None]
+
+
+def _megatron_nans(fields: Fields, earlier: Iterator[Fields]) -> Fields:
+    """Megatron-LM leaves a loss that is NaN out of the line, as when every step was skipped."""
+    previous = next(earlier, fields)
+    before = (_losses(tuple(record)) for record in chain([previous], earlier, [fields]))
+    owed = next(filter(None, before), ["lm loss"])
+    if fields.get("number of nan iterations", "0") != "0":
+        return dict.fromkeys(owed, "nan")
+    skipped = fields.get(SKIPPED, "")
+    steps = max(float(fields["step"]) - float(previous["step"]), 1)
+    advanced = skipped.isdecimal() and float(skipped) < steps
+    return {key: "nan" for key in owed if advanced and key not in fields}
 
 
 def _torchtitan(start: re.Match[str], rest: str) -> Fields:
@@ -76,7 +93,10 @@ def _llmc_console(start: re.Match[str], rest: str) -> Fields:
 
 
 MEGATRON = Dialect(
-    "Megatron-LM log", re.compile(r"iteration +(?P<step>\d+) */ *\d+ *(?=\|)"), _megatron
+    "Megatron-LM log",
+    re.compile(r"iteration +(?P<step>\d+) */ *\d+ *(?=\|)"),
+    _megatron,
+    implied=_megatron_nans,
 )
 TRAINER = Dialect(
     "Hugging Face Trainer log",

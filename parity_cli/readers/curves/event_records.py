@@ -11,13 +11,11 @@ import google_crc32c
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from parity_cli.model.curves import Curve, Precision
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.readers import limits
-from parity_cli.readers.curves.assembly import Reading, make_curve
+from parity_cli.readers.curves.assembly import Reading
 from parity_cli.readers.curves.event_scalars import Bytes, Integers, Points, read_scalars
-from parity_cli.readers.curves.precision import EXACT
 from parity_cli.readers.text import raw_blocks
 
 _HEADER, _FOOTER = 12, 4
@@ -25,22 +23,15 @@ _BLOCK_BYTES = 4 * limits.MIB
 _Checksum = TypeVar("_Checksum", int, Integers)
 
 
-def read_event_files(files: list[Location], reading: Reading) -> list[Curve]:
+def scalars_of(file: Location, reading: Reading) -> dict[str, Points]:
+    """By tag, in the order they were written. An event is known by its place in the file."""
     series: dict[str, list[Points]] = defaultdict(list)
-    for file in files:
-        try:
-            for points in _Records(file, reading).points():
-                series[points.tag].append(points)
-        except EvidenceError as error:
-            reading.problems.append(error)
-    return [_curve(tag, parts) for tag, parts in series.items()]
-
-
-def _curve(tag: str, parts: list[Points]) -> Curve:
-    steps = np.concatenate([part.steps for part in parts])
-    values = np.concatenate([part.values for part in parts])
-    precision = Precision("float32") if all(part.float32 for part in parts) else EXACT
-    return make_curve(tag, steps, values, precision)
+    try:
+        for points in _Records(file, reading).points():
+            series[points.tag].append(points)
+    except EvidenceError as error:
+        reading.problems.append(error)
+    return {tag: _in_file_order(series.pop(tag)) for tag in list(series)}
 
 
 def masked(checksum: _Checksum) -> _Checksum:
@@ -121,7 +112,7 @@ class _Records:
         starts = starts[sound]
         malformed: list[int] = []
         for points in read_scalars(events[sound], malformed):
-            yield points._replace(events=starts[points.events])
+            yield points._replace(events=self._offset + starts[points.events])
         for row in malformed:
             self._damage("is not an event", int(starts[row]))
 
@@ -154,4 +145,5 @@ def _in_file_order(parts: list[Points]) -> Points:
         np.concatenate([part.steps for part in parts])[order],
         np.concatenate([part.values for part in parts])[order],
         all(part.float32 for part in parts),
+        (min(part.times[0] for part in parts), max(part.times[1] for part in parts)),
     )

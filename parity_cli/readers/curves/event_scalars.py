@@ -18,6 +18,8 @@ Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
 
 _WALL_TIME, _STEP, _SUMMARY = (1, FIXED64), (2, VARINT), (5, SIZED)  # Event
+_SESSION_LOG, _STARTED = (7, SIZED), b"\x08\x01"
+PURGE = ""  # no scalar has this tag: it marks a restart, which drops its step and all later ones
 _TAG, _SIMPLE_VALUE, _TENSOR = (1, SIZED), (2, FIXED32), (8, SIZED)  # Summary.Value
 _DTYPE, _SHAPE, _CONTENT = 1, 2, 4  # TensorProto
 # A tensor's dtype -> its type in the raw content, and the field that holds it otherwise.
@@ -39,6 +41,7 @@ class Points(NamedTuple):
     steps: Integers
     values: Values
     float32: bool
+    times: tuple[float, float] = (0.0, 0.0)  # of the first and the last
 
 
 class _Scalar(NamedTuple):
@@ -52,6 +55,7 @@ class _Layout(NamedTuple):
     time: Field | None
     step: Field | None
     scalars: list[_Scalar]
+    restarts: bool
 
 
 def read_scalars(block: Bytes, malformed: list[int]) -> Iterator[Points]:
@@ -66,6 +70,8 @@ def read_scalars(block: Bytes, malformed: list[int]) -> Iterator[Points]:
         except Malformed:
             malformed.append(int(alike[0]))
             continue
+        if layout.restarts:
+            yield Points(PURGE, alike, _steps(block[alike], layout), np.zeros(1), True)
         if not layout.scalars:
             continue
         layouts += 1
@@ -79,7 +85,9 @@ def _parse(event: bytes) -> _Layout:
     found = {(f.number, f.wire_type): f for f in protobuf.fields(event)}
     values = protobuf.nested(event, 1, found[_SUMMARY]) if _SUMMARY in found else []
     scalars = [scalar for value in values if (scalar := _scalar(event, value))]
-    return _Layout(found.get(_WALL_TIME), found.get(_STEP), scalars)
+    log = found.get(_SESSION_LOG)
+    restarts = log is not None and event[log.start : log.end].startswith(_STARTED)
+    return _Layout(found.get(_WALL_TIME), found.get(_STEP), scalars, restarts)
 
 
 def _scalar(event: bytes, value: Field) -> _Scalar | None:
@@ -126,16 +134,23 @@ def _fixed_bits(layout: _Layout, length: int) -> Bytes:
     return mask
 
 
-def _points(rows: Bytes, events: Integers, layout: _Layout) -> Iterator[Points]:
-    def column(field: Field) -> Bytes:
-        return np.ascontiguousarray(rows[:, field.start : field.end])
+def _column(rows: Bytes, field: Field) -> Bytes:
+    return np.ascontiguousarray(rows[:, field.start : field.end])
 
-    steps = _varints(column(layout.step)) if layout.step else np.zeros(len(rows), np.int64)
+
+def _steps(rows: Bytes, layout: _Layout) -> Integers:
+    return _varints(_column(rows, layout.step)) if layout.step else np.zeros(len(rows), np.int64)
+
+
+def _points(rows: Bytes, events: Integers, layout: _Layout) -> Iterator[Points]:
+    steps = _steps(rows, layout)
+    clock = _column(rows, layout.time).view("<f8").ravel() if layout.time else np.zeros(len(rows))
     for scalar in layout.scalars:
-        values = _numbers(column(scalar.value), scalar)
-        for tag, chosen in _by_tag(column(scalar.tag)):
+        values = _numbers(_column(rows, scalar.value), scalar)
+        for tag, chosen in _by_tag(_column(rows, scalar.tag)):
             float32 = scalar.dtype == "<f4"
-            yield Points(tag, events[chosen], steps[chosen], values[chosen], float32)
+            times = float(clock[chosen[0]]), float(clock[chosen[-1]])
+            yield Points(tag, events[chosen], steps[chosen], values[chosen], float32, times)
 
 
 def _by_tag(tags: Bytes) -> Iterator[tuple[str, NDArray[np.intp]]]:

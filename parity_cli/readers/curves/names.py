@@ -21,6 +21,22 @@ _DERIVED = frozenset(
     | {"coef", "coeff", "momentum", "decay", "time", "count", "threshold", "summary", "overall"}
     | {"config", "args", "hparams"}
 )
+# Terms beside the objective. Where it is missing or NaN, none of them may stand in for it.
+_AUXILIARY = frozenset(
+    {
+        "aux",
+        "auxiliary",
+        "balancing",
+        "balance",
+        "lb",
+        "router",
+        "z",
+        "mtp",
+        "moe",
+        "indexer",
+        "sop",
+    }
+)
 _PER_STEP = frozenset({"step", "batch", "iter", "iteration", "global", "reduced"})
 
 # For each role, its names from the most to the least telling. The last entry is a catch-all.
@@ -73,9 +89,13 @@ def role_rank(role: str, key: str) -> int | None:
     name = core(key).replace("global avg loss", "loss").replace("losses", "loss").split()
     if EVALUATION.intersection(name) or _DERIVED.intersection(name):
         return None
+    # A run or a model may be called `moe`, so only the last part of a key tells.
+    if role == "loss" and _AUXILIARY.intersection(words(re.split("/| - ", key)[-1])):
+        return None
     return _first_match(_ROLE_NAMES[role], " ".join(w for w in name if w not in _PER_STEP))
 
 
+@lru_cache(maxsize=4096)
 def names_a_role(key: str) -> bool:
     return any(role_rank(role, key) is not None for role in _ROLE_NAMES)
 

@@ -63,12 +63,12 @@ def _read_matching_log(
         raise several_runs(folder, chosen)
     if chosen and run and not named:  # it may name a rank within the log
         return _by_pattern(folder / chosen[0], run, regex)
-    return logs[chosen[0]] if chosen else None
+    return replace(logs[chosen[0]], run=chosen[0] if named else None) if chosen else None
 
 
 def _read_preferred(folder: Location, sources: list[Source], run: str | None) -> CurveSet:
     """The first kind of source wins. Several of that kind, or of other runs, need --run."""
-    every = sources
+    every, asked = sources, run
     if run is not None and (wanted := matching_runs([source.name for source in every], run)):
         sources, run = [source for source in sources if source.name in wanted], None
     preferred = [source for source in sources if source.preference == sources[0].preference]
@@ -78,6 +78,10 @@ def _read_preferred(folder: Location, sources: list[Source], run: str | None) ->
         raise several_runs(folder, [source.name for source in preferred], run)
     source = preferred[0]
     found = _read_source(source, run)
+    if asked is not None and run is None:
+        found = replace(found, run=source.name)
+    elif run is not None and found.run is None and source.folder != folder:
+        raise several_runs(folder, [s.name for s in every], run)
     lesser = (s for s in sources if s.preference > source.preference)
     if rivals := [s.name for s in lesser if _is_another_run(s, source, found)]:
         raise several_runs(folder, [source.name, *rivals])

@@ -1,7 +1,7 @@
 """Which curve is the loss, the gradient norm, the learning rate, a timing or a memory figure."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -46,17 +46,22 @@ class Roles:
     taken: dict[str, str] = field(default_factory=dict)
     ambiguous: dict[str, list[str]] = field(default_factory=dict)
     scales: dict[str, float] = field(default_factory=dict)
+    blank: dict[str, str] = field(default_factory=dict)
 
 
 def assign_roles(
-    curves: Mapping[str, Curve], known: Known, name_of: Callable[[str], str] = str
+    curves: Mapping[str, Curve], blank: Iterable[str], known: Known, name_of: Callable[[str], str]
 ) -> Roles:
-    """`name_of` gives the part of a key that names the metric."""
+    """`name_of` gives the part of a key that names the metric. `blank` keys hold no number."""
     roles = Roles()
     averages = _run_averages(curves, name_of)
     named = {key: name_of(key) for key in curves if key not in averages}
+    with_blank = named | {key: name_of(key) for key in blank}
     for role in NAMED_ROLES:
-        keys = _best_named(role, named)
+        best = _best_named(role, with_blank)
+        keys = [key for key in best if key in curves]
+        if best and not keys:  # a lesser name must not stand in for it
+            roles.blank[role] = best[0]
         if keys and role == "lr" and _are_numbered_alike(keys):
             first, *further = sorted(keys, key=in_natural_order)
             further += [key for key in named if key.startswith(f"{first}[") and key not in further]

@@ -44,6 +44,7 @@ class Column:
     parts: list[tuple[Rows, Values]] = field(default_factory=list)
     printing: Printing = field(default_factory=Printing)
     nulls: list[int] = field(default_factory=list)  # the rows of cells such as null and N/A
+    empties: list[Rows] = field(default_factory=list)  # kept only where the key names a role
     unreadable: int = 0
     first_unreadable: tuple[int, str] = (0, "")  # its row and text
 
@@ -81,6 +82,8 @@ class Column:
 
     def points(self) -> tuple[Rows, Values]:
         """The rows that hold a number, in order, and the numbers."""
+        if not self.parts:
+            return np.empty(0, np.int64), np.empty(0)
         if len(self.parts) > 1:
             rows, values = (np.concatenate(part) for part in zip(*self.parts, strict=True))
             order = np.argsort(rows, kind="stable")
@@ -154,6 +157,8 @@ class Table:
         if key.lower() == INPUT_HASH:
             self.input_hashes.update(zip(rows.tolist(), cells, strict=True))
             return
+        if names.names_a_role(key) and "" in cells:
+            self.columns[key].empties.append(rows[[cell == "" for cell in cells]])
         if names.role_rank("lr", key) is not None:
             groups = rates_by_group(key, cells)
             cells = groups.pop(key)

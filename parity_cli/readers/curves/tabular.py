@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError
-from parity_cli.model.run_curves import Values
+from parity_cli.model.run_curves import Steps, Values
 from parity_cli.model.source import Location
 from parity_cli.model.steps import LARGEST_STEP
 from parity_cli.model.wording import count
-from parity_cli.readers.curves import names
-from parity_cli.readers.curves.assembly import Reading, make_curve
-from parity_cli.readers.curves.nulls import due_steps, own_null_rows
+from parity_cli.readers.curves import names, ranks
+from parity_cli.readers.curves.assembly import Reading, make_curve, matching_runs
+from parity_cli.readers.curves.nulls import Sparsity, due_steps
 from parity_cli.readers.curves.precision import EXACT, infer_precision
 from parity_cli.readers.curves.table import INPUT_HASH, RANK, Rows, Table
 
@@ -31,6 +32,7 @@ class Tabular(Reading):
     table: Table = field(default_factory=Table)
     fixed_format: bool = False  # the writer prints a fixed number of digits
     epochs_as_steps: bool = True  # where no step was logged
+    empty_may_be_nan: bool = True
     step_key: str | None = None  # where the format settles it
 
     def part(self, file: Location) -> "Tabular":
@@ -42,19 +44,33 @@ class Tabular(Reading):
         step_keys = [self.step_key] if self.step_key in filled else names.step_keys(filled)
         self._counters = {key: self._spread(key) for key in step_keys}
         self._keys = [key for key in filled if key not in (*step_keys, *_BOOKKEEPING)]
+        blank = (key for key, c in self.table.columns.items() if c.nulls or c.empties)
+        self._keys += [key for key in blank if key not in filled and names.names_a_role(key)]
         self._epoch_key = next((key for key in filled if names.core(key) == "epoch"), None)
         self._epochs = self._spread(self._epoch_key)
         self._run_of = np.full(self.table.row_count, len(self.table.runs))  # the last is unlabelled
         for number, rows in enumerate(self.table.runs.values()):
             self._run_of[rows] = number
+        self._lacks: dict[str, tuple[Rows, Rows]] = {}
         self._flaws: dict[str, EvidenceError] = {}
 
     def curve_set(self) -> CurveSet:
-        runs = self._runs()
+        labels = list(self.table.runs)
+        are_ranks = all(label.startswith(RANK) for label in labels)
+        # One name serves both sides, and says nothing against a log that only names its ranks.
+        if self.run and are_ranks and not matching_runs(labels, self.run):
+            self.run = self.run if labels and self.run.startswith(RANK) else None
+        runs = self._runs(are_ranks)
         if len(runs) == 1:
             (curves,) = runs.values()
-            return replace(self.finish(curves), input_hashes=self._input_hashes())
-        return self.finish_runs({name: _named(name, runs[name]) for name in runs})
+            chosen = self.chosen_run(labels, list(runs)) if self.run else None
+            return replace(self.finish(curves), input_hashes=self._input_hashes(), run=chosen)
+        found = self.finish_runs(
+            {name: _named(name, runs.get(name, [])) for name in (*labels, *runs)}
+        )
+        if are_ranks and found.runs:
+            return replace(found, ranks={name: self.finish(runs[name]) for name in found.runs})
+        return found
 
     def curves(self) -> list[Curve]:
         """Of all the rows. What is wrong with them goes to the reading."""
@@ -71,35 +87,37 @@ class Tabular(Reading):
         rows = np.flatnonzero(_is_whole(steps)).tolist()
         return {int(steps[row]): self.table.input_hashes.get(row) for row in rows}
 
-    def _runs(self) -> Runs:
-        """Ranks that only repeat each other are one run."""
+    def _runs(self, are_ranks: bool) -> Runs:
         if len(self.table.runs) < 2:
-            return {"": self.curves()}
+            return {next(iter(self.table.runs), ""): self.curves()}
         self._survey()
         labels = [*self.table.runs, _UNLABELLED]
-        runs = {labels[number]: curves for number, curves in self._split(self._run_of).items()}
-        idle = [name for name in runs if _computes_no_loss(name, runs[name])]
+        runs = {labels[number]: curves for number, curves in self._split().items()}
+        self._report()
+        idle = [n for n in runs if n.startswith(RANK) and ranks.computes_no_loss(runs[n])]
         if idle and len(idle) < len(runs):
             self.notes.append(f"left out {count(len(idle), 'rank')} whose loss is always -1")
             runs = {name: runs[name] for name in runs if name not in idle}
-        ranks = all(name.startswith(RANK) for name in self.table.runs)
-        if ranks and self.run not in runs and _agree(runs):
-            kept = np.isin(self._run_of, [labels.index(name) for name in runs])
-            merged = self._split(kept.astype(np.int64)).get(1, [])
-            # Without steps, a repeat could not be told from a new row.
-            runs = {"": merged if self._counters else max(runs.values(), key=len, default=[])}
-        self._report()
+        if are_ranks and not self.run and ranks.agree(runs):
+            return {"": ranks.merged(runs)}
         return runs or {"": []}
 
-    def _split(self, group_of: Rows) -> dict[int, list[Curve]]:
-        """The curves of each group of rows."""
+    def _split(self) -> dict[int, list[Curve]]:
+        """The curves of each run."""
         groups = defaultdict(list)
         for key in self._keys:
-            rows, values = self.table.columns[key].points()
-            order = np.argsort(group_of[rows], kind="stable")
-            for chosen in np.split(order, np.flatnonzero(np.diff(group_of[rows[order]])) + 1):
-                group = int(group_of[rows[chosen[0]]])
-                groups[group].append(self._curve(key, rows[chosen], values[chosen]))
+            column = self.table.columns[key]
+            rows, values = column.points()
+            order = np.argsort(self._run_of[rows], kind="stable")
+            numbers, starts = np.unique(self._run_of[rows[order]], return_index=True)
+            for number, chosen in zip(numbers.tolist(), np.split(order, starts[1:]), strict=False):
+                groups[number].append(self._curve(key, rows[chosen], values[chosen]))
+            # A run with nothing but nulls must not hide behind the others.
+            nulls = self._lacking(key)[0] if len(rows) else np.array(column.nulls, np.int64)
+            for number in np.setdiff1d(self._run_of[nulls], numbers).tolist():
+                _, steps = self._steps(key, nulls[self._run_of[nulls] == number])
+                lost = tuple(np.unique(_whole(steps)).tolist())
+                groups[number].append(replace(make_curve(key, [], []), null_steps=lost))
         return dict(sorted(groups.items()))
 
     def _spread(self, key: str | None) -> Values:
@@ -111,10 +129,13 @@ class Tabular(Reading):
         return spread
 
     def _curve(self, key: str, rows: Rows, values: Values) -> Curve:
+        if not len(rows):
+            return make_curve(key, [], [])
         printed = self.table.columns[key].printing.precision(self.fixed_format)
         precision = EXACT if self.table.input_hashes else printed or infer_precision(values)
         step_key, steps = self._steps(key, rows)
         if step_key is None:
+            self._flag_stepless_nulls(key, rows)
             return replace(make_curve(key, steps, values, precision), has_steps=False)
         placed = _is_whole(steps)
         if not placed.all():
@@ -124,13 +145,47 @@ class Tabular(Reading):
         )
         return replace(curve, null_steps=self._null_steps(curve, rows))
 
+    @cached_property
+    def _sparsity(self) -> Sparsity:
+        return Sparsity(self.table)
+
+    def _lacking(self, key: str, beside: Rows | None = None) -> tuple[Rows, Rows]:
+        """The rows where `key` is null, and those where it is empty, in the run of `beside`."""
+        if key not in self._lacks:
+            column = self.table.columns[key]
+            nulls = np.array(column.nulls, np.int64)
+            empties = np.concatenate(
+                [nulls[:0], *(column.empties if self.empty_may_be_nan else ())]
+            )
+            if len(nulls) or len(empties):
+                nulls, empties = self._sparsity.own_rows(column.points()[0], nulls, empties)
+            self._lacks[key] = nulls, empties
+        nulls, empties = self._lacks[key]
+        if beside is None or len(self.table.runs) < 2:
+            return nulls, empties
+        run = self._run_of[beside[0]]
+        return nulls[self._run_of[nulls] == run], empties[self._run_of[empties] == run]
+
     def _null_steps(self, curve: Curve, rows: Rows) -> tuple[int, ...]:
-        if not self.table.columns[curve.key].nulls or curve.step_key not in self._counters:
+        nulls, empties = self._lacking(curve.key, rows)
+        if not len(curve.steps) or not (len(nulls) or len(empties)):
             return ()
-        nulls = own_null_rows(self.table, curve.key)
-        nulls = nulls[np.isin(self._run_of[nulls], self._run_of[rows])]
-        steps = self._counters[curve.step_key][nulls]
-        return due_steps(curve.steps, steps[_is_whole(steps)].astype(np.int64))
+        counter = self._counters.get(curve.step_key or "", self._epochs)
+        due = due_steps(curve.steps, _whole(counter[nulls]), _whole(counter[empties]))
+        # Lightning writes rows that hold only a step and an epoch.
+        lacking = nulls if self._epoch_key else np.concatenate([nulls, empties])
+        lacking = lacking[_is_whole(counter[lacking])]
+        shadowed = self._sparsity.shadowed_steps(counter, rows, lacking)
+        return tuple(np.union1d(due, shadowed).tolist())
+
+    def _flag_stepless_nulls(self, key: str, rows: Rows) -> None:
+        """With no steps to place them at, the rows themselves show the logging interval."""
+        nulls, empties = self._lacking(key, rows)
+        if names.names_a_role(key) and (len(nulls) or len(empties)):
+            own = np.sort(np.concatenate([rows, nulls, empties]))
+            due = own[due_steps(*(own.searchsorted(part) for part in (rows, nulls, empties)))]
+            if len(due := due[due > rows[0]]):
+                self._flag(key, int(due[0]), f"{key} is null or empty, which may stand for NaN")
 
     def _steps(self, key: str, rows: Rows) -> tuple[str | None, Values]:
         epochs = self._epochs[rows]
@@ -204,22 +259,5 @@ def _is_whole(steps: Values) -> NDArray[np.bool_]:
     return whole
 
 
-def _computes_no_loss(run: str, curves: list[Curve]) -> bool:
-    """torchtitan prints a loss of -1 on all pipeline stages but the last."""
-    losses = [curve for curve in curves if curve.key == "loss"]
-    return run.startswith(RANK) and any(np.all(curve.values == -1) for curve in losses)
-
-
-def _agree(runs: Runs) -> bool:
-    """Whether no two runs give a judged scalar different values at one step."""
-    seen: dict[str, dict[int, str]] = {}
-    lengths: dict[str, int] = {}
-    for curve in (c for curves in runs.values() for c in curves if names.names_a_role(c.key)):
-        values = seen.setdefault(curve.key, {})
-        points = zip(curve.steps.tolist(), map(repr, curve.values.tolist()), strict=True)
-        if any(values.setdefault(step, value) != value for step, value in points):
-            return False
-        length = len(curve.steps)
-        if not curve.has_steps and lengths.setdefault(curve.key, length) != length:
-            return False
-    return True
+def _whole(steps: Values) -> Steps:
+    return steps[_is_whole(steps)].astype(np.int64)

@@ -53,7 +53,7 @@ def _read(reading: Tabular) -> CurveSet:
         return reading.finish([])
     reading.format, reading.known = dialect.name, dialect.units
     reading.fixed_format, reading.epochs_as_steps = dialect is not TRAINER, False
-    _tabulate(reading, partial(_in_dialect, dialect))
+    _tabulate(reading, partial(_in_dialect, dialect), dialect)
     found = reading.curve_set()
     quoted = dialect is TRAINER and _quotes_numbers(file)
     curves = {key: _as_printed(curve, dialect, quoted) for key, curve in found.curves.items()}
@@ -76,7 +76,7 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
     return compiled
 
 
-def _tabulate(reading: Tabular, find: Finder) -> None:
+def _tabulate(reading: Tabular, find: Finder, dialect: Dialect | None = None) -> None:
     file, table = reading.source, reading.table
     recent: deque[_Record] = deque(maxlen=RECENT_LINES)
     repeats = 0
@@ -94,6 +94,9 @@ def _tabulate(reading: Tabular, find: Finder) -> None:
                 elif "epoch" in record.fields and recent and recent[-1].fields == record.fields:
                     repeats += 1  # the Trainer prints no step by which to collapse them
                 else:
+                    if dialect and dialect.implied:
+                        earlier = (other.fields for other in reversed(recent))
+                        record.fields |= dialect.implied(record.fields, earlier)
                     kept.append(record)
                     recent.append(record)
         table.add_records([record.fields for record in kept], [record.number for record in kept])

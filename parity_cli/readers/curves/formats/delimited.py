@@ -52,7 +52,8 @@ def _read(reading: Tabular) -> CurveSet:
         _check_twins(header, columns, reading)
         table.add_columns(cells, [line for line, _ in batch])
     if _is_wandb_export(header):
-        return reading.finish_runs(_runs_of_export(reading.curves()))
+        reading.empty_may_be_nan = False  # a row is there for any run's step
+        return reading.finish_runs(_runs_of_export(keys[1:], reading.curves()))
     return reading.curve_set()
 
 
@@ -88,8 +89,9 @@ def _keys(header: Header, file: Location) -> list[str]:
     ]
 
 
-def _runs_of_export(curves: list[Curve]) -> dict[str, list[Curve]]:
-    runs = defaultdict(list)
+def _runs_of_export(keys: list[str], curves: list[Curve]) -> dict[str, list[Curve]]:
+    runs: dict[str, list[Curve]] = defaultdict(list)
+    runs.update((key.rpartition(names.RUN_SEPARATOR)[0], []) for key in keys if key)
     for curve in curves:
         runs[curve.key.rpartition(names.RUN_SEPARATOR)[0]].append(curve)
     return runs

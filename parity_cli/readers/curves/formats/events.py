@@ -25,7 +25,7 @@ def _find(folder: Location, children: dict[str, Location]) -> list[Found]:
 
 
 def _read(reading: Tabular) -> CurveSet:
-    from parity_cli.readers.curves.event_records import read_event_files
+    from parity_cli.readers.curves.event_sessions import read_event_files
 
     folder, files = reading.source.parent, [reading.source]
     if reading.source.is_dir():

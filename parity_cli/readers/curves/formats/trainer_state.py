@@ -3,12 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from parity_cli.model.curves import CurveSet
+from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.names import in_natural_order
 from parity_cli.model.source import Location
+from parity_cli.model.steps import LARGEST_STEP
 from parity_cli.readers.curves.format import CurveFormat, Found, Kind, Tabular
 from parity_cli.readers.curves.formats.json_table import add_rows
 from parity_cli.readers.json_text import parse_json
@@ -36,17 +38,34 @@ def _read(reading: Tabular) -> CurveSet:
     text = read_text(file)
     try:
         state = parse_json(text, file)
-        history = state.get("log_history") if isinstance(state, dict) else None
     except EvidenceError as error:
         reading.problems.append(error)
-        history = _rows_before_damage(text)
-    if isinstance(history, list):
+        state = {"log_history": _rows_before_damage(text)}
+    state = state if isinstance(state, dict) else {}
+    if isinstance(history := state.get("log_history"), list):
         add_rows(history, reading)
     curves = reading.curves()
     return reading.finish(
-        (as_trainer_loss(curve) if curve.key == "loss" else curve for curve in curves),
+        (as_trainer_loss(_declared(c, state, reading)) if c.key == "loss" else c for c in curves),
         lambda key: "run average" if key == "train_loss" else key,
     )
+
+
+def _declared(loss: Curve, state: dict[str, Any], reading: Tabular) -> Curve:
+    """The loss with the step that the run got to, which may lie between two logs."""
+    reached, every = state.get("global_step"), state.get("logging_steps")
+    if type(reached) is not int or not (loss.has_steps and len(loss.steps)):
+        return loss
+    *before, last = loss.steps[-2:].tolist()
+    if not last <= reached <= LARGEST_STEP:
+        return loss
+    # `logging_steps` is also stored where the run logged once an epoch.
+    regular = every == last - sum(before) and last + every <= reached
+    if regular and not loss.null_steps:
+        reading.damage(f"global_step is {reached}, but the loss of log_history ends at step {last}")
+    if isinstance(planned := state.get("max_steps"), int) and reached < planned:
+        reading.notes.append(f"the run got to step {reached} of {planned}")
+    return replace(loss, reached=reached)
 
 
 def _rows_before_damage(text: str) -> list[Any]:
