@@ -2,7 +2,8 @@
 
 from contextlib import suppress
 
-from parity_cli.checks.configs import compare_configs, layout_changes
+from parity_cli.checks.configs.check import compare_configs
+from parity_cli.checks.configs.layout import layout_changes
 from parity_cli.model.errors import UsageError
 from parity_cli.model.strict_json import dumps
 from parity_cli.readers.configs import looks_like_config, read_config

@@ -1,6 +1,6 @@
 """Probe rows, read and then compared with themselves."""
 
-from parity_cli.checks.probes import compare_probes
+from parity_cli.checks.probes.check import compare_probes
 from parity_cli.readers.probes import read_probes
 from parity_cli.readers.stores.local import MemoryLocation
 from parity_cli.terms.terms import Terms

@@ -6,7 +6,8 @@ import json
 import numpy as np
 from msgspec.structs import replace
 
-from parity_cli.checks.probes import compare_probes, on_baseline_scale
+from parity_cli.checks.probes.check import compare_probes
+from parity_cli.checks.probes.scales import on_baseline_scale
 from parity_cli.model.recording import Recording
 from parity_cli.numerics.survey import survey
 from parity_cli.readers.probes import read_probes

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from parity_cli.api.terms import load_terms
 from parity_cli.checks.controls import measure_controls
 from parity_cli.checks.job import Job, Side
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.readers.stores.locate import Argument, locate
 from parity_cli.reports.destinations import write_output
 from parity_cli.terms.options import Options
+from parity_cli.terms.terms import load_terms
 
 if TYPE_CHECKING:
     from parity_cli.noise.record import Calibration

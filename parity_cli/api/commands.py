@@ -4,12 +4,18 @@ Each takes the fields of `Options` as keywords and returns a Report. A bad argum
 raises UsageError. Bad evidence never raises: it is BLOCKED in the report.
 """
 
-from typing import Any
+from typing import Any, Protocol
 
 from parity_cli.api.runner import compare_sides
+from parity_cli.checks.registry import CHECKS
+from parity_cli.checks.spec import CheckSpec
 from parity_cli.model.report import Report
 from parity_cli.readers.stores.locate import Argument
 from parity_cli.terms.options import Options
+
+
+class Command(Protocol):
+    def __call__(self, baseline: Argument, candidate: Argument, **options: Any) -> Report: ...
 
 
 def compare(baseline: Argument, candidate: Argument, **options: Any) -> Report:
@@ -17,41 +23,14 @@ def compare(baseline: Argument, candidate: Argument, **options: Any) -> Report:
     return compare_sides(baseline, candidate, Options(**options), check=None)
 
 
-def compare_configs(baseline: Argument, candidate: Argument, **options: Any) -> Report:
-    """Compare resolved configs."""
-    return compare_sides(baseline, candidate, Options(**options), check="configs")
+def _command(spec: CheckSpec) -> Command:
+    def command(baseline: Argument, candidate: Argument, **options: Any) -> Report:
+        return compare_sides(baseline, candidate, Options(**options), check=spec.name)
+
+    # Named as the package offers it, so that it can be pickled.
+    command.__name__ = command.__qualname__ = f"compare_{spec.name}"
+    command.__module__, command.__doc__ = "parity_cli", spec.summary
+    return command
 
 
-def compare_curves(baseline: Argument, candidate: Argument, **options: Any) -> Report:
-    """Compare loss, gradient norms, learning rate, input identity and other scalars."""
-    return compare_sides(baseline, candidate, Options(**options), check="curves")
-
-
-def compare_probes(baseline: Argument, candidate: Argument, **options: Any) -> Report:
-    """Compare parameter, gradient, optimizer-state and activation probes."""
-    return compare_sides(baseline, candidate, Options(**options), check="probes")
-
-
-def compare_checkpoints(baseline: Argument, candidate: Argument, **options: Any) -> Report:
-    """Compare the values of two checkpoints, or the layout records of two cases."""
-    return compare_sides(baseline, candidate, Options(**options), check="checkpoints")
-
-
-def compare_tensors(baseline: Argument, candidate: Argument, **options: Any) -> Report:
-    """Compare goldens, taps and step traces, with metrics and gates."""
-    return compare_sides(baseline, candidate, Options(**options), check="tensors")
-
-
-def compare_batches(baseline: Argument, candidate: Argument, **options: Any) -> Report:
-    """Compare recorded input streams."""
-    return compare_sides(baseline, candidate, Options(**options), check="batches")
-
-
-def compare_ops(baseline: Argument, candidate: Argument, **options: Any) -> Report:
-    """Compare op traces, and find the first operator that differs."""
-    return compare_sides(baseline, candidate, Options(**options), check="ops")
-
-
-def compare_performance(baseline: Argument, candidate: Argument, **options: Any) -> Report:
-    """Show step time, throughput and memory. A gate only where the policy sets a budget."""
-    return compare_sides(baseline, candidate, Options(**options), check="performance")
+COMMANDS = {name: _command(spec) for name, spec in CHECKS.items()}

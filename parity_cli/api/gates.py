@@ -1,5 +1,6 @@
 """`parity gates check`: no gate and no policy was loosened."""
 
+from parity_cli.api.assembly import assemble
 from parity_cli.checks.loosening import compare_gates, compare_policies
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.report import Report
@@ -26,12 +27,11 @@ def gates_check(old: Argument, new: Argument) -> Report:
     else:
         gates, other = files if isinstance(before, GateFile) else files[::-1]
         raise UsageError(f"{gates} is a gate file, but {other} is not. Give two of one kind.")
-    return Report(
-        verdict=result.verdict,
+    return assemble(
+        [result],
         command=Options().command_line("gates", "check", *files),
         baseline=str(files[0]),
         candidate=str(files[1]),
-        checks=[result],
     )
 
 

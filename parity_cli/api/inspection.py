@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from parity_cli.api.runner import evidence_kind
 from parity_cli.checks.job import Side
+from parity_cli.checks.registry import CHECKS
+from parity_cli.model.checks import CHECK_NAMES
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.report import SCHEMA_VERSION
 from parity_cli.model.strict_json import to_strict
 from parity_cli.readers.stores.locate import Argument, locate
-from parity_cli.terms.options import CHECK_NAMES, Options
+from parity_cli.terms.options import Options
 
 
 def inspect(path: Argument, **options: Any) -> dict[str, Any]:
@@ -21,7 +22,7 @@ def inspect(path: Argument, **options: Any) -> dict[str, Any]:
     found: dict[str, Any] = {"curves": {}, "tensors": {}, "notes": [], "problems": []}
     for name in CHECK_NAMES:
         try:
-            part = evidence_kind(name).describe(side, chosen)
+            part = CHECKS[name].evidence.describe(side, chosen)
         except EvidenceError as error:
             part = {"problems": [error]}
         for key, value in part.items():

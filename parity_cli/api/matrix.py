@@ -5,22 +5,21 @@ from typing import Any
 
 from msgspec import structs
 
+from parity_cli.api.assembly import assemble
 from parity_cli.api.runner import run_checks
-from parity_cli.api.terms import load_terms, policy_source
-from parity_cli.checks.job import Side
+from parity_cli.checks.job import Job, Side
 from parity_cli.checks.launches import judge_launches
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import Finding, unreadable
 from parity_cli.model.report import Case, NotChecked, Report, conclude
 from parity_cli.model.source import Location
-from parity_cli.model.strict_json import to_strict
 from parity_cli.model.verdict import Verdict, combine
 from parity_cli.readers import matrix
 from parity_cli.readers.matrix import BASELINE, CaseRecord, Launch
 from parity_cli.readers.stores.locate import Argument, locate
 from parity_cli.terms.acceptance import Topology
 from parity_cli.terms.options import Options
-from parity_cli.terms.terms import Terms
+from parity_cli.terms.terms import Terms, load_terms
 
 _TIERS: dict[str | None, Topology] = {"same_topology": "same", "cross_topology": "cross"}
 _TOPOLOGY_DEFAULTS = {"tp": 1, "cp": 1, "ep": 1, "fsdp": 1, "sequence_parallel": False}
@@ -54,15 +53,12 @@ def compare_matrix(path: Argument, **options: Any) -> Report:
         *(judge_launches(stray).findings if stray else ()),
         *(_case_finding(case) for case in cases if case.report.verdict is not Verdict.PASS),
     ]
-    result = conclude("matrix", findings, compared=len(cases), unit="cases")
-    return Report(
-        verdict=result.verdict,
+    return assemble(
+        [conclude("matrix", findings, compared=len(cases), unit="cases")],
+        terms,
         command=given.command_line("compare-matrix", folder),
         baseline=str(baseline.location),
         candidate=str(folder),
-        policy_source=policy_source(terms, chosen),
-        policy=to_strict(terms.policy),
-        checks=[result],
         not_checked=_left_out(folder, compared, launches),
         cases=cases,
     )
@@ -106,15 +102,21 @@ def _compare_case(
     options = replace(options, topology=tier, resume=resume)
     restored = _TIERS.get(record.metadata.resume if record.metadata else None)
     candidate = Side(baseline.location.parent / record.name)
+    terms = replace(
+        terms, timeline=replace(terms.timeline, resume=resume), restore_topology=restored
+    )
     report = run_checks(
-        baseline,
-        candidate,
-        options,
-        replace(terms, resume=resume, restore_topology=restored),
-        as_cases=True,
+        Job(
+            baseline=baseline,
+            candidate=candidate,
+            options=options,
+            terms=terms,
+            alone=False,
+            as_cases=True,
+        )
     )
     own = [launch for launch in launches if launch.name in (BASELINE, record.name)]
-    launched = [judge_launches(own)] if own else []
+    launched = [judge_launches(own, (BASELINE, record.name))] if launches else []
     report = structs.replace(
         report,
         verdict=combine([report.verdict, *(result.verdict for result in launched)]),

@@ -1,34 +1,29 @@
-"""Choose the checks, run them in order, and assemble the report."""
+"""Choose the checks and run them in order. Their specs tell all that differs between them."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from importlib import import_module
-from typing import cast
 
 import msgspec
 
-from parity_cli.api.terms import load_terms, policy_source
-from parity_cli.checks.configs import load as configs
+from parity_cli.api.assembly import diagnosed, unread
 from parity_cli.checks.controls import attach_noise, run_against_noise
-from parity_cli.checks.job import EvidenceKind, Job, Outcome, Side
-from parity_cli.checks.tensors.matching import nested_paths
+from parity_cli.checks.job import Job, Outcome, Side
+from parity_cli.checks.registry import CHECKS
+from parity_cli.checks.spec import CheckSpec
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import blocked
 from parity_cli.model.report import CheckResult, NotChecked, Report, conclude, could_not_read
-from parity_cli.model.strict_json import to_strict
-from parity_cli.model.verdict import Verdict, combine
-from parity_cli.model.wording import some
-from parity_cli.readers.case import is_case
+from parity_cli.model.sides import SIDES
+from parity_cli.model.verdict import Verdict
 from parity_cli.readers.stores.locate import Argument, locate
-from parity_cli.terms.options import CHECK_NAMES, Options
-from parity_cli.terms.terms import Terms
+from parity_cli.terms.coverage import DEMANDS, Coverage
+from parity_cli.terms.options import Options, flag_of
+from parity_cli.terms.rule_use import RuleUse
+from parity_cli.terms.terms import load_terms
 
-# Evidence on the inputs comes first: it decides what later drift means.
-RUN_ORDER = sorted(CHECK_NAMES, key=lambda name: name not in ("configs", "batches"))
-_FOLLOW_FROM_INPUTS = ("probes", "checkpoints", "tensors", "ops")
-
-
-def evidence_kind(name: str) -> EvidenceKind:
-    return cast(EvidenceKind, import_module(f"parity_cli.checks.{name}.load"))
+# What the runs were given comes first: it decides what later drift means.
+_REPORT_ORDER = sorted(CHECKS.values(), key=lambda spec: not spec.on_inputs)
 
 
 def compare_sides(
@@ -38,172 +33,174 @@ def compare_sides(
     if baseline == candidate == "-":
         raise UsageError("Only one side can be read from standard input.")
     terms = load_terms(options)
-    command = "compare" if check is None else f"compare-{check}"
     try:
         sides = Side(locate(baseline, "baseline")), Side(locate(candidate, "candidate"))
     except EvidenceError as error:
-        return Report(verdict=Verdict.BLOCKED, checks=[could_not_read(check or "evidence", error)])
-    report = run_checks(*sides, options, terms, check=check)
+        return unread(check or "evidence", error)
+    job = Job(
+        baseline=sides[0], candidate=sides[1], options=options, terms=terms, alone=bool(check)
+    )
     named = [
         "-" if argument == "-" else side.location
         for argument, side in zip((baseline, candidate), sides, strict=True)
     ]
-    return msgspec.structs.replace(report, command=options.command_line(command, *named))
+    command = options.command_line(CHECKS[check].command if check else "compare", *named)
+    return msgspec.structs.replace(run_checks(job, check), command=command)
 
 
-def run_checks(
-    baseline: Side,
-    candidate: Side,
-    options: Options,
-    terms: Terms,
-    *,
-    check: str | None = None,
-    as_cases: bool = False,
-) -> Report:
-    """`as_cases` requires the evidence of cases, even of sides that lost their configs."""
-    from parity_cli.api.diagnosis import diagnose
-
-    topology, topology_source = configs.topology_of(baseline, candidate, options)
-    if terms.resume:
-        from parity_cli.checks.checkpoints.events import restored_step
-
-        terms = replace(terms, restored_step=restored_step(candidate))
-    job = Job(
-        baseline=baseline,
-        candidate=candidate,
-        options=options,
-        terms=replace(terms, topology=topology),
-        alone=check is not None,
-    )
+def run_checks(job: Job, check: str | None = None) -> Report:
+    for rule in job.terms.policy.rules:
+        if rule.check and not CHECKS[rule.check].honours("rtol"):
+            raise UsageError(f"{job.terms.rule_source(rule)}: {rule.check} take no rules.")
+    job = _told(replace(job, terms=replace(job.terms, rule_use=RuleUse())), check)
     try:
-        if options.envelope:
+        if job.options.envelope:
             from parity_cli.checks.curves.seeds import run_envelope
 
             outcomes, not_checked = run_envelope(job, check)
         else:
             job = attach_noise(job, check)
-            outcomes, not_checked = _run_selected(job, check, _required(job, as_cases))
+            outcomes, not_checked = _Run(job, check).all()
     except EvidenceError as error:
         outcomes, not_checked = {"noise": Outcome(could_not_read("noise", error))}, []
-    checks = _results(job, outcomes)
-    gated = [result.verdict for result in checks if result.gated]
-    diagnosis = diagnose(job, outcomes)
-    notes = ["both sides are the same path"] if baseline.location == candidate.location else []
-    return Report(
-        verdict=combine(gated or [result.verdict for result in checks]),
-        baseline=str(baseline.location),
-        candidate=str(candidate.location),
-        topology=topology,
-        topology_source=topology_source,
-        policy_source=policy_source(terms, options),
-        policy=to_strict(terms.policy),
-        checks=checks,
+    if obstacle := _no_verdict(job, outcomes):
+        outcomes[obstacle.name] = Outcome(obstacle)
+    return diagnosed(
+        job,
+        outcomes,
+        baseline=str(job.baseline.location),
+        candidate=str(job.candidate.location),
+        topology=job.terms.topology,
+        topology_source=job.terms.topology_source,
         not_checked=not_checked,
-        notes=[*notes, *diagnosis.notes],
-        first_divergence=diagnosis.first_divergence,
-        causes=diagnosis.causes,
+        notes=list(_notes(job, check)),
     )
 
 
-def _results(job: Job, outcomes: dict[str, Outcome]) -> list[CheckResult]:
-    """The checks' results, and a BLOCKED one where they do not add up to a verdict."""
-    checks = [outcome.result for outcome in outcomes.values()]
-    failures = [*job.baseline.location.failures(), *job.candidate.location.failures()]
-    if failures and all(result.verdict is Verdict.PASS for result in checks if result.gated):
-        # A file that could not be fetched to tell its kind may have been evidence.
-        checks.append(could_not_read("evidence", failures[0]))
-    if not job.alone and not any(result.gated for result in checks):
-        checks.append(_no_evidence(job))
-    return checks
+def _told(job: Job, check: str | None) -> Job:
+    """The job, with what one kind of evidence tells about the others."""
+    wanted = {
+        "topology": True,
+        "restored_step": job.terms.resume,
+        "inputs": check is None or CHECKS[check].follows_inputs,
+    }
+    for spec in CHECKS.values():
+        if spec.tells and wanted[spec.tells]:
+            with suppress(EvidenceError):  # that check reports it
+                job = replace(job, terms=spec.evidence.tell(job))
+    return job
 
 
-def _run_selected(
-    job: Job, check: str | None, required: dict[str, str]
-) -> tuple[dict[str, Outcome], list[NotChecked]]:
-    outcomes: dict[str, Outcome] = {}
-    not_checked: list[NotChecked] = []
-    for name in RUN_ORDER if check is None else [check]:
-        only, skip = job.options.only, job.options.skip
-        if check is None and (name in skip or (only and name not in only)):
-            flag = "--skip" if name in skip else "--only"
-            but = f", although {required[name]}" if name in required else ""
-            not_checked.append(NotChecked(name, f"left out by {flag}{but}"))
-            continue
+class _Run:
+    def __init__(self, job: Job, check: str | None) -> None:
+        self.job, self.check = job, check
+        self.outcomes: dict[str, Outcome] = {}
+        self.left_out: dict[str, str] = {}  # check -> why
+
+    def all(self) -> tuple[dict[str, Outcome], list[NotChecked]]:
+        for spec in sorted(_REPORT_ORDER, key=lambda spec: bool(spec.needs)):
+            self._consider(spec)
+        for option in DEMANDS:
+            if option in self.job.options.given:
+                self._meet(option)
+        names = [spec.name for spec in _REPORT_ORDER]
+        return {name: self.outcomes[name] for name in names if name in self.outcomes}, [
+            NotChecked(name, self.left_out[name])
+            for name in names
+            if name in self.left_out and name not in self.outcomes
+        ]
+
+    def _consider(self, spec: CheckSpec) -> None:
+        name, only, skip = spec.name, self.job.options.only, self.job.options.skip
+        if name == self.check:
+            self._run(spec, alone=True)
+        elif name in only:
+            self._run(spec, required="--only asks for it", skipped=name in skip)
+        elif self.check:
+            if name in self.job.terms.policy.required:
+                self.left_out[name] = f"another command, although {self._required(spec)}"
+        elif name in skip or only:
+            but = f", although {why}" if (why := self._required(spec)) else ""
+            self.left_out[name] = f"left out by {'--skip' if name in skip else '--only'}{but}"
+        else:
+            self._run(spec, required=self._required(spec))
+
+    def _required(self, spec: CheckSpec) -> str | None:
+        """Why this check must have evidence."""
+        if spec.name in self.job.terms.policy.required:
+            return f"{self.job.terms.source} requires it"
+        if spec.of_cases and self.job.of_cases:
+            return "a case directory requires it"
+        return spec.required(self.job)
+
+    def _meet(self, option: str) -> None:
+        """Where no check that ran has met a demand, one that can is run for it."""
+        ran = ((CHECKS[name], outcome) for name, outcome in self.outcomes.items())
+        if any(spec.honours(option) and option not in done.unmet for spec, done in ran):
+            return
+        able = [s for s in _REPORT_ORDER if s.honours(option) and s.name not in self.outcomes]
+        skipped = able[0].name in self.job.options.skip
+        self._run(able[0], alone=True, required=f"{flag_of(option)} asks for it", skipped=skipped)
+
+    def _run(
+        self,
+        spec: CheckSpec,
+        *,
+        alone: bool = False,
+        required: str | None = None,
+        skipped: bool = False,
+    ) -> None:
+        job = replace(self.job, alone=alone, earlier=dict(self.outcomes))
+        if skipped:
+            message = f"--skip leaves out {spec.name}, but {required}"
+            finding = blocked("missing", message, "leave out one of the two flags")
+            self.outcomes[spec.name] = Outcome(conclude(spec.name, [finding], compared=0))
+            return
         try:
-            outcome = _run_one(job, name, required.get(name), curves_ran="curves" in outcomes)
+            present = (True, True) if alone else spec.evidence.presence(job)
+            if all(present):
+                outcome = run_against_noise(spec.evidence, job, spec.name)
+            elif any(present) or required:
+                outcome = _missing(job, spec.name, present, required)
+            else:
+                why = getattr(spec.evidence, "why_absent", lambda job: None)(job)
+                self.left_out[spec.name] = why or "no evidence on either side"
+                return
+            result = Coverage(job.declared, job.terms.timeline).verified(
+                outcome.result, outcome.found
+            )
+            outcome = replace(outcome, result=result)
         except EvidenceError as error:
-            outcome = Outcome(could_not_read(name, error))
-        if outcome is None:
-            not_checked.append(NotChecked(name, _why_absent(job, name)))
-            continue
-        outcomes[name] = outcome
-        job = _with_inputs_parting(job, outcome.inputs_part_at)
-    return outcomes, not_checked
+            outcome = Outcome(could_not_read(spec.name, error))
+        self.outcomes[spec.name] = outcome
+        terms = self.job.terms.with_inputs_parting(outcome.inputs_part_at)
+        self.job = replace(self.job, terms=terms)
 
 
-def _run_one(job: Job, name: str, required: str | None, *, curves_ran: bool) -> Outcome | None:
-    kind = evidence_kind(name)
-    if not job.alone:
-        present = kind.presence(job)
-        if not any(present) and required is None:
-            return None
-        if not all(present):
-            return Outcome(_missing(job, name, present, required))
-    if name in _FOLLOW_FROM_INPUTS and not curves_ran:
-        from parity_cli.checks.curves.load import inputs_part_at
-
-        job = _with_inputs_parting(job, inputs_part_at(job))
-    return run_against_noise(kind, job, name)
-
-
-def _with_inputs_parting(job: Job, step: int | None) -> Job:
-    known = job.terms.inputs_part_at
-    if step is None or (known is not None and known <= step):
-        return job
-    return replace(job, terms=replace(job.terms, inputs_part_at=step))
-
-
-def _required(job: Job, as_cases: bool) -> dict[str, str]:
-    """Check name -> why it must have evidence."""
-    required: dict[str, str] = dict.fromkeys(job.options.only, "--only asks for it")
-    if as_cases or is_case(job.baseline.location) or is_case(job.candidate.location):
-        required |= dict.fromkeys(("configs", "curves", "probes"), "a case directory requires it")
-        if job.options.resume:
-            required["checkpoints"] = "--resume requires it"
-    if job.options.require_inputs:
-        required["curves"] = "--require-inputs requires it"
-    if job.options.values:
-        required["checkpoints"] = "--values asks for it"
-    if job.options.gates:
-        required["tensors"] = "--gates asks for it"
-    return required | dict.fromkeys(job.terms.policy.required, f"{job.terms.source} requires it")
-
-
-def _missing(job: Job, name: str, present: tuple[bool, bool], required: str | None) -> CheckResult:
-    sides = {"baseline": job.baseline.location, "candidate": job.candidate.location}
+def _missing(job: Job, name: str, present: tuple[bool, bool], required: str | None) -> Outcome:
     why = "the other side has" if any(present) else required
     findings = [
         blocked(
             "missing",
-            f"the {role} {location} has no {name} evidence, but {why}",
+            f"the {role} {side.location} has no {name} evidence, but {why}",
             f"add it, or leave this check out with --skip {name}",
-            file=str(location),
+            file=str(side.location),
         )
-        for (role, location), found in zip(sides.items(), present, strict=True)
+        for role, side, found in zip(SIDES, job.sides, present, strict=True)
         if not found
     ]
-    return conclude(name, findings, compared=0)
+    return Outcome(conclude(name, findings, compared=0))
 
 
-def _why_absent(job: Job, name: str) -> str:
-    if name == "checkpoints" and (job.candidate.location / "checkpoint").is_dir():
-        return "layout records are checked only with --resume"
-    if name == "checkpoints" and (nested := nested_paths(job)):
-        return f"--values compares the nested ones: {some(nested)}"
-    return "no evidence on either side"
-
-
-def _no_evidence(job: Job) -> CheckResult:
+def _no_verdict(job: Job, outcomes: dict[str, Outcome]) -> CheckResult | None:
+    """A BLOCKED result, where the checks do not add up to a verdict."""
+    gated = [outcome.result for outcome in outcomes.values() if outcome.result.gated]
+    failures = [failure for side in job.sides for failure in side.location.failures()]
+    if failures and all(result.verdict is Verdict.PASS for result in gated):
+        # A file that could not be fetched to tell its kind may have been evidence.
+        return could_not_read("evidence", failures[0])
+    if job.alone or gated:
+        return None
     message = f"nothing was compared between {job.baseline.location} and {job.candidate.location}"
     next_step = (
         "let --only and --skip keep a check that has evidence; performance needs a budget to count"
@@ -211,3 +208,12 @@ def _no_evidence(job: Job) -> CheckResult:
         else "run `parity inspect` on each side to see what it holds, or name the files themselves"
     )
     return conclude("evidence", [blocked("nothing_compared", message, next_step)], compared=0)
+
+
+def _notes(job: Job, check: str | None) -> Iterator[str]:
+    if job.baseline.location == job.candidate.location:
+        yield "both sides are the same path"
+    specs = [CHECKS[name] for name in (check, *job.options.only) if name] if check else []
+    for option in job.options.given if specs else ():
+        if option not in (*DEMANDS, "only") and not any(spec.honours(option) for spec in specs):
+            yield f"{flag_of(option)} has no bearing on {specs[0].command}"

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from parity_cli.api.runner import evidence_kind
 from parity_cli.checks.job import Job, Side
+from parity_cli.checks.registry import CHECKS
+from parity_cli.model.checks import CHECK_NAMES
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.source import Location
 from parity_cli.readers.stores.locate import Argument, locate
 from parity_cli.terms.loading import read_policy
-from parity_cli.terms.options import CHECK_NAMES, Options
+from parity_cli.terms.options import Options
 from parity_cli.terms.policy import Policy
 from parity_cli.terms.terms import Terms
 
@@ -90,7 +91,7 @@ def _checks_of(place: Location) -> list[str]:
 
     def present(check: str) -> bool:
         try:
-            return any(evidence_kind(check).presence(job))
+            return any(CHECKS[check].evidence.presence(job))
         except EvidenceError:
             return False
 

@@ -1,1 +1,1 @@
-"""Evidence and a policy in, findings out. Nothing here opens a file or prints."""
+"""A folder for each kind of evidence: its `SPEC`, a `load.py` that reads, and pure comparisons."""

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-import msgspec
-
-from parity_cli.checks.job import EvidenceKind, Job, Outcome, Side
+from parity_cli.checks.job import Job, Outcome, Side
+from parity_cli.checks.registry import CHECKS
+from parity_cli.checks.spec import Evidence
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import unreadable
 from parity_cli.model.source import Location
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from parity_cli.noise.measuring import Control
     from parity_cli.noise.record import Calibration
 
-NUMERIC_CHECKS = ("curves", "probes", "checkpoints", "tensors", "ops")
+NUMERIC_CHECKS = [name for name, spec in CHECKS.items() if spec.honours("control")]
 
 
 def attach_noise(job: Job, check: str | None) -> Job:
@@ -35,7 +34,7 @@ def attach_noise(job: Job, check: str | None) -> Job:
     return replace(job, noise=measure_controls(job, check)) if options.control else job
 
 
-def run_against_noise(kind: EvidenceKind, job: Job, check: str) -> Outcome:
+def run_against_noise(kind: Evidence, job: Job, check: str) -> Outcome:
     """Run one check, with its limits from the job's calibration where there is one."""
     if job.noise is None:
         return kind.run(job)
@@ -85,17 +84,11 @@ def _control_job(job: Job, first: Location, second: Location) -> Job:
         metric=_baseline_halves(job.options.metric),
         run=_baseline_halves(job.options.run[:1]),
         step_offset=0,
-        rename=(),
         gates=None,
-        preset=None,
         require_inputs=False,
-        allow_cast=True,
         allow_structure=True,
     )
-    policy = job.terms.policy
-    curves = msgspec.structs.replace(policy.curves, metrics=_baseline_halves(policy.curves.metrics))
-    policy = msgspec.structs.replace(policy, rules=(), renames=(), transforms=(), curves=curves)
-    terms = replace(job.terms, policy=policy, quick=None)
+    terms = job.terms.for_control()
     read = {side.location: side for side in (job.candidate, job.baseline)}
     baseline, candidate = (read.get(place) or Side(place) for place in (first, second))
     return replace(job, baseline=baseline, candidate=candidate, options=options, terms=terms)
@@ -113,7 +106,7 @@ def _measure(job: Job, first: Location, second: Location, checks: Sequence[str])
     job = _control_job(job, first, second)
     control = Control(str(second), inputs_part_at=inputs_part_at(job))
     for check in checks if control.inputs_part_at is None else ():
-        kind = import_module(f"parity_cli.checks.{check}.load")
+        kind = CHECKS[check].evidence
         terms = replace(job.terms, noise=NoteTaker(control, check))
         try:
             if job.alone or all(kind.presence(job)):

@@ -1,12 +1,16 @@
-"""One comparison in progress, and what each kind of evidence must offer to take part."""
+"""One comparison in progress."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from parity_cli.model.declared import Declared
 from parity_cli.model.examined import Examined
 from parity_cli.model.report import CheckResult
 from parity_cli.model.source import Location
+from parity_cli.readers.case import is_case
+from parity_cli.readers.declared import read_declared
+from parity_cli.terms.coverage import Extent
 from parity_cli.terms.options import Options
 from parity_cli.terms.terms import Terms
 
@@ -39,6 +43,25 @@ class Job:
     terms: Terms
     alone: bool  # one check was asked for by its own command, so it takes whatever it can read
     noise: "Calibration | None" = None
+    as_cases: bool = False  # the sides owe the evidence of cases, even if they lost their configs
+    earlier: Mapping[str, "Outcome"] = field(default_factory=dict)  # of the checks that have run
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.baseline, self.candidate
+
+    @property
+    def of_cases(self) -> bool:
+        return self.as_cases or any(side.load(is_case) for side in self.sides)
+
+    @property
+    def declared(self) -> tuple[Declared, Declared]:
+        return self.baseline.load(read_declared), self.candidate.load(read_declared)
+
+    def asked_by_policy(self, table: str, key: str) -> str | None:
+        """For `CheckSpec.required`: a key of the policy that names evidence asks for it."""
+        asks = getattr(getattr(self.terms.policy, table), key)
+        return f"{table}.{key} of {self.terms.source} asks for it" if asks else None
 
 
 @dataclass(frozen=True)
@@ -46,16 +69,5 @@ class Outcome:
     result: CheckResult
     evidence: Examined | None = None  # what diagnosis may examine further
     inputs_part_at: int | None = None
-
-
-class EvidenceKind(Protocol):
-    """A module of `evidence/` that is named after its check."""
-
-    def presence(self, job: Job) -> tuple[bool, bool]:
-        """Whether the baseline and the candidate hold such evidence, readable or not."""
-
-    def run(self, job: Job) -> Outcome:
-        """Read, measure and judge. An EvidenceError makes the check BLOCKED."""
-
-    def describe(self, side: Side, options: Options) -> dict[str, Any]:
-        """This kind's keys of `parity inspect`; empty where the side has none."""
+    found: tuple[Extent, Extent] | None = None  # to be held against what each side declares
+    unmet: tuple[str, ...] = ()  # demands that the check honours, and could not meet this time

@@ -1,14 +1,18 @@
 """Whether the processes of a case and of its baseline ran to their end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.report import CheckResult, conclude
-from parity_cli.readers.matrix import Launch
+from parity_cli.readers.matrix import RESULTS, Launch
 
 
-def judge_launches(launches: list[Launch]) -> CheckResult:
+def judge_launches(launches: list[Launch], expected: Sequence[str] = ()) -> CheckResult:
     findings = [found for launch in launches for found in _findings(launch)]
+    for name in expected:
+        if all(launch.name != name for launch in launches):
+            message = f"{RESULTS} has no launch of {name}, so its evidence may be of an earlier run"
+            findings.append(blocked("launch_blocked", message, "run the case again", name=name))
     return conclude("launch", findings, compared=len(launches), unit="launches")
 
 

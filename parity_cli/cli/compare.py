@@ -1,19 +1,22 @@
-"""The comparing commands. They all take the same flags."""
+"""The comparing commands. Each accepts every flag, and shows those that bear on it."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-from parity_cli.api import commands
+from parity_cli.api.commands import COMMANDS, compare
+from parity_cli.checks.registry import CHECKS
 from parity_cli.cli.flags import (
     JUDGING,
     RELATION,
     REPORTS,
     VERBOSE,
     Baseline,
+    Flags,
     api_options,
     example,
+    hidden,
     takes,
 )
 from parity_cli.cli.output import deliver
@@ -21,18 +24,6 @@ from parity_cli.cli.progress import progress_bar
 from parity_cli.model.report import Report
 
 Candidate = Annotated[str, typer.Argument(metavar="CANDIDATE", help="The run to check against it.")]
-
-_EXAMPLES: dict[Callable[..., Report], str] = {
-    commands.compare: "runs/tp1 runs/tp2 --policy parity.toml",
-    commands.compare_configs: "old/config.yaml new/config.yaml",
-    commands.compare_curves: "old/tensorboard new/train.log --rtol 1e-4",
-    commands.compare_probes: "runs/tp1 runs/tp2 --topology cross",
-    commands.compare_checkpoints: "step-500/ converted/model.safetensors",
-    commands.compare_tensors: "golden.npz taps.npz --preset dtype",
-    commands.compare_batches: "old/batches.jsonl new/batches.jsonl",
-    commands.compare_ops: "traces/eager traces/fused",
-    commands.compare_performance: "runs/old runs/new",
-}
 
 
 def _reported(function: Callable[..., Report], flags: dict[str, Any], *sides: str) -> int:
@@ -43,8 +34,8 @@ def _reported(function: Callable[..., Report], flags: dict[str, Any], *sides: st
     return deliver(produce, flags, *sides)
 
 
-def _two_sided(function: Callable[..., Report]) -> Callable[..., int]:
-    @takes(RELATION, JUDGING, REPORTS, VERBOSE)
+def _two_sided(function: Callable[..., Report], flags: Flags) -> Callable[..., int]:
+    @takes(flags, REPORTS, VERBOSE)
     def command(baseline: Baseline, candidate: Candidate, **flags: Any) -> int:
         return _reported(function, flags, baseline, candidate)
 
@@ -63,9 +54,14 @@ def _matrix(
 
 
 def register(app: typer.Typer) -> None:
-    for function, arguments in _EXAMPLES.items():
-        name = function.__name__.replace("_", "-")
-        epilog = example(f"parity {name} {arguments}")
-        app.command(name, help=function.__doc__, epilog=epilog)(_two_sided(function))
+    every = [*RELATION, *JUDGING]
+    epilog = example("parity compare runs/tp1 runs/tp2 --policy parity.toml")
+    app.command("compare", help=compare.__doc__, epilog=epilog)(_two_sided(compare, every))
+    for name, spec in CHECKS.items():
+        flags = [flag if spec.honours(flag.name) else hidden(flag) for flag in every]
+        epilog = example(f"parity {spec.command} {spec.example}")
+        app.command(spec.command, help=spec.summary, epilog=epilog)(
+            _two_sided(COMMANDS[name], flags)
+        )
     epilog = example("parity compare-matrix validation/ --html matrix.html")
     app.command("compare-matrix", epilog=epilog)(_matrix)

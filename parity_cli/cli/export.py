@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import replace
 
+from parity_cli.api.assembly import unread
 from parity_cli.cli.flags import (
     BOUNDS,
     IGNORE,
@@ -21,8 +22,7 @@ from parity_cli.cli.flags import (
 )
 from parity_cli.cli.output import deliver
 from parity_cli.model.errors import EvidenceError, UsageError
-from parity_cli.model.report import Report, could_not_read
-from parity_cli.model.verdict import Verdict
+from parity_cli.model.report import Report
 from parity_cli.terms.options import Options
 
 _LIMITS = [flag for flag in TENSORS if flag.name in ("preset", "allow_cast", "equal_nan")]
@@ -91,7 +91,7 @@ def _checked(factory: str, backend: str | None, **options: Any) -> Report:
     try:
         subject = call_factory(factory)
     except EvidenceError as error:
-        return Report(verdict=Verdict.BLOCKED, checks=[could_not_read("export", error)])
+        return unread("export", error)
     from parity_cli.capture.export.check import check_export
 
     compiler = import_function(backend) if backend and ":" in backend else backend

@@ -1,8 +1,9 @@
 """Every shared flag, declared once. A command picks its flags with `takes`."""
 
 from collections.abc import Callable
+from copy import copy
 from inspect import Parameter, signature
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import typer
 
@@ -19,6 +20,14 @@ def _flag(name: str, kind: Any, text: str, metavar: str | None = None, *short: s
     return Parameter(
         name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
     )
+
+
+def hidden(flag: Parameter) -> Parameter:
+    """The flag, accepted but left out of the help."""
+    kind, option = get_args(flag.annotation)
+    option = copy(option)
+    option.hidden = True
+    return flag.replace(annotation=Annotated[kind, option])
 
 
 _MANY = list[str]
@@ -64,7 +73,7 @@ TENSORS = [
     _flag("preset", Literal["dtype"], "Use torch.testing's default bounds for each dtype."),
     _flag("allow_cast", bool, "Permit differing dtypes."),
     _flag("equal_nan", bool, "Let NaN agree with NaN in tensors."),
-    _flag("rename", _MANY, "Rename tensors before pairing them. Repeatable.", "REGEX=NEW"),
+    _flag("rename", _MANY, "Change names before pairing them. Repeatable.", "REGEX=NEW"),
     _flag("gates", str, "Judge tensors by the gates frozen in this file.", "FILE"),
     _flag("threads", int, "Threads that read tensors. Default: one for each core.", "N"),
     _flag("scheduler", str, "Spread tensors over this Dask cluster.", "ADDRESS"),

@@ -110,6 +110,7 @@ class Probe(Struct, frozen=True, gc=False):
 class ProbeSet(Struct, frozen=True, kw_only=True):
     label: str
     probes: dict[ProbeKey, tuple[Probe, ...]]  # lowest rank first
+    ranks: frozenset[int] = frozenset()  # those that have a row
     replaced: int = 0  # rows that a later row of the same rank and key replaced
     problems: list[EvidenceError] = []
     recording: Recording | None = None

@@ -1,12 +1,24 @@
 """Ranges of steps."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 
 from parity_cli.model.curves import Curve, Pass
 from parity_cli.model.run_curves import CaseRows, Mask, Steps
 
 LARGEST_STEP = 2**53  # beyond it, a float no longer tells neighbours apart
+STEP_IN_NAME = re.compile(r"(?:step|iter|iteration|checkpoint|ckpt)[-_=]?(\d{1,15})(?!\d)", re.I)
+
+
+def with_step_moved(path: str, offset: int) -> str:
+    """The path, with each step that it tells moved, and written with at least as many digits."""
+
+    def moved(found: re.Match[str]) -> str:
+        width = len(found[1]) if found[1].startswith("0") else 0
+        return f"{found[0].removesuffix(found[1])}{int(found[1]) + offset:0{width}}"
+
+    return STEP_IN_NAME.sub(moved, path) if offset else path
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,20 @@ class StepRange:
 
     def starting_at(self, step: int) -> "StepRange":
         return StepRange(step if self.first is None else max(step, self.first), self.last)
+
+    def ending_at(self, step: int) -> "StepRange":
+        return StepRange(self.first, step if self.last is None else min(step, self.last))
+
+    def first_absent(self, steps: Steps) -> int | None:
+        """The first step of this closed range that the sorted, distinct `steps` lack."""
+        assert self.first is not None and self.last is not None
+        held = steps[self.of(steps)]
+        if len(held) > self.last - self.first:
+            return None
+        return next(
+            (n for n, step in enumerate(held.tolist(), self.first) if n != step),
+            self.first + len(held),
+        )
 
     def __str__(self) -> str:
         return ":".join("" if end is None else str(end) for end in (self.first, self.last))

@@ -95,10 +95,12 @@ def read_probes(side: Location) -> ProbeSet:
     probes: dict[ProbeKey, tuple[Probe, ...]] = {}
     further_ranks: dict[ProbeKey, list[Probe]] = {}
     replaced = 0
+    ranks: set[int] = set()
     files = probe_files(side)
     for file in files:
         by_rank, repeats = _read_file(file, problems)
         replaced += repeats
+        ranks.update(by_rank)
         for rows in by_rank.values():
             if not probes:
                 probes = rows
@@ -122,6 +124,7 @@ def read_probes(side: Location) -> ProbeSet:
     return ProbeSet(
         label=str(side),
         probes=probes,
+        ranks=frozenset(ranks),
         replaced=replaced,
         problems=damage + problems,
         recording=recording,

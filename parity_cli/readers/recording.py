@@ -3,6 +3,7 @@
 import msgspec
 
 from parity_cli.model.errors import EvidenceError, refuse_newer
+from parity_cli.model.ops import TRACE_FOLDER
 from parity_cli.model.recording import RECORDING_FILE, RECORDING_VERSION, Recording
 from parity_cli.model.source import Location
 from parity_cli.readers.case import METRICS, PROBE_FOLDER
@@ -14,15 +15,15 @@ class _Versioned(msgspec.Struct):
 
 
 def _marker(location: Location) -> Location:
-    if location.name in (METRICS, PROBE_FOLDER):
-        location = location.parent
-    elif location.parent.name == PROBE_FOLDER:
+    if location.parent.name in (PROBE_FOLDER, TRACE_FOLDER):
         location = location.parent.parent
+    elif location.name in (METRICS, PROBE_FOLDER, TRACE_FOLDER) or not location.is_dir():
+        location = location.parent
     return location / RECORDING_FILE
 
 
 def read_recording(location: Location) -> Recording | None:
-    """The record of the run at `location`, which may also be its metrics or its probes."""
+    """The record of the run at `location`, which may also be one of its files."""
     file = _marker(location)
     if not file.is_file():
         return None

@@ -10,6 +10,7 @@ from parity_cli.model.errors import EvidenceError, UsageError, suggest
 from parity_cli.readers.documents import read_document
 from parity_cli.readers.stores.locate import Argument, locate
 from parity_cli.terms.policy import Policy
+from parity_cli.terms.rules import Rule
 
 _MANIFEST_MARKS = ("matrix", "model")
 _OWN_KEYS = Policy.__struct_fields__
@@ -54,9 +55,10 @@ def parse_policy(document: Any, source: str) -> Policy:
 def _from_manifest(manifest: dict[str, Any], source: str) -> dict[str, Any]:
     from difflib import get_close_matches
 
-    if "acceptance" not in manifest:
-        for key in get_close_matches("acceptance", [str(key) for key in manifest], cutoff=0.8):
-            raise UsageError(f"{source}: unknown key {key!r}. Did you mean 'acceptance'?")
+    for key in map(str, manifest.keys() - set(_OWN_KEYS)):
+        # A manifest has keys of its own, so only one that looks like a policy's is a mistake.
+        if key in Rule.__struct_fields__ or get_close_matches(key, _OWN_KEYS, cutoff=0.8):
+            raise UsageError(f"{source}: unknown key {key!r}. {_suggest_key(key, '')}")
     document = {key: value for key, value in manifest.items() if key in _OWN_KEYS}
     matrix = manifest.get("matrix")
     warmup = matrix.get("performance_warmup_steps") if isinstance(matrix, dict) else None

@@ -1,21 +1,71 @@
-"""Bringing two sides' names together: renames, wrapper prefixes, and likely renames."""
+"""Which names of two sides pair, given renames and wrappers, and which are ignored."""
 
-import re
-import shlex
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from itertools import islice
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from parity_cli.model.errors import UsageError
 from parity_cli.model.names import unwrapped, wrappers_in
-from parity_cli.model.sides import Role
+from parity_cli.model.sides import SIDES, Role
 from parity_cli.model.wording import count
 from parity_cli.terms.names import Rename
+from parity_cli.terms.rules import matches
 
 Names = dict[str, str]  # the name in use -> the file's own
 
-_SAMPLED_NAMES = 20
-_SAMPLED_RIVALS = 200
+
+@dataclass(frozen=True)
+class Naming:
+    renames: tuple[Rename, ...] = ()
+    ignored: tuple[str, ...] = ()  # globs
+
+    def ignores(self, name: str) -> bool:
+        return any(matches(name, glob) for glob in self.ignored)
+
+    def pair(
+        self, baseline: Collection[str], candidate: Collection[str]
+    ) -> tuple[Names, Names, list[str]]:
+        """Each side's names once they are renamed and unwrapped, and notes on what changed."""
+        attempts = self._attempts(baseline, candidate)
+        renamed = max(attempts, key=_paired) if len(attempts) > 1 else attempts[0]
+        ours, theirs, notes = _unwrap_unpaired(*map(_inverted, renamed))
+        return ours, theirs, [*_rename_notes(renamed), *notes]
+
+    def as_baseline(
+        self, baseline: Collection[str], candidate: Collection[str]
+    ) -> tuple[dict[str, str], list[str]]:
+        """The baseline's spelling of each candidate's name that renames pair, and notes.
+
+        Renames may be meant for other evidence, so those that pair fewer names are left unused.
+        """
+        if not self.renames:
+            return {}, []
+        attempts = self._attempts(baseline, candidate)
+        attempts.insert(2, [_renamed(baseline, ()), _renamed(candidate, ())])
+        distinct = (a for a in attempts if all(len(set(side.values())) == len(side) for side in a))
+        renamed = max(distinct, key=_paired)
+        ours, theirs = map(_inverted, renamed)
+        spelling = {own: ours.get(name, name) for name, own in theirs.items()}
+        if len(set(spelling.values())) < len(spelling):
+            return {}, []
+        changed = {own: new for own, new in spelling.items() if own != new}
+        return changed, _rename_notes(renamed) if changed else []
+
+    def _attempts(
+        self, baseline: Collection[str], candidate: Collection[str]
+    ) -> list[list[dict[str, str]]]:
+        """Renames without a side may be for the candidate, the baseline or both."""
+
+        def on(role: Role, free: Sequence[str]) -> list[Rename]:
+            return [r for r in self.renames if r.side == role or (r.side is None and role in free)]
+
+        choices: list[Sequence[str]] = [["candidate"]]
+        if any(rename.side is None for rename in self.renames):
+            choices += [["baseline"], SIDES]
+        return [
+            [_renamed(baseline, on("baseline", free)), _renamed(candidate, on("candidate", free))]
+            for free in choices
+        ]
 
 
 def _renamed(names: Collection[str], renames: Sequence[Rename]) -> dict[str, str]:
@@ -25,30 +75,17 @@ def _renamed(names: Collection[str], renames: Sequence[Rename]) -> dict[str, str
     return new
 
 
-def apply_renames(
-    baseline: Collection[str], candidate: Collection[str], renames: Sequence[Rename]
-) -> tuple[Names, Names, list[str]]:
-    """Each side's names, and notes. Renames without a side go where they pair the most."""
+def _paired(sides: list[dict[str, str]]) -> int:
+    first, second = (set(map(unwrapped, side.values())) for side in sides)
+    return len(first & second)
 
-    def attempt(*free: Role) -> list[dict[str, str]]:
-        def on(role: Role) -> list[Rename]:
-            return [r for r in renames if r.side == role or (r.side is None and role in free)]
 
-        return [_renamed(baseline, on("baseline")), _renamed(candidate, on("candidate"))]
-
-    def paired(sides: list[dict[str, str]]) -> int:
-        first, second = (set(map(unwrapped, side.values())) for side in sides)
-        return len(first & second)
-
-    chosen = attempt("candidate")
-    if any(rename.side is None for rename in renames):
-        chosen = max(chosen, attempt("baseline"), attempt("baseline", "candidate"), key=paired)
-    notes = [
+def _rename_notes(sides: list[dict[str, str]]) -> list[str]:
+    return [
         f"renamed {count(changed, 'name')} of the {role}"
-        for role, side in zip(("baseline", "candidate"), chosen, strict=True)
+        for role, side in zip(SIDES, sides, strict=True)
         if (changed := sum(old != new for old, new in side.items()))
     ]
-    return _inverted(chosen[0]), _inverted(chosen[1]), notes
 
 
 def _inverted(renamed: dict[str, str]) -> Names:
@@ -62,7 +99,7 @@ def _inverted(renamed: dict[str, str]) -> Names:
     return names
 
 
-def unwrap_unpaired(baseline: Names, candidate: Names) -> tuple[Names, Names, list[str]]:
+def _unwrap_unpaired(baseline: Names, candidate: Names) -> tuple[Names, Names, list[str]]:
     """Drop what wrappers add from the names that the other side lacks, unless names would merge."""
     sides, notes = [], []
     for role, names, other in (
@@ -77,69 +114,3 @@ def unwrap_unpaired(baseline: Names, candidate: Names) -> tuple[Names, Names, li
             listed = " and ".join(map(repr, wrappers))
             notes.append(f"dropped {listed} from {count(len(bare), 'name')} of the {role}")
     return sides[0], sides[1], notes
-
-
-def _tokens(name: str) -> list[str]:
-    return re.findall(r"[^./]+[./]?|[./]", name)
-
-
-def _edit(old: str, new: str) -> tuple[str, str]:
-    """The rename that swaps the differing middle of two names, in every layer."""
-    first, second = _tokens(old), _tokens(new)
-    lead = 0
-    while first[lead:] and second[lead:] and first[lead] == second[lead]:
-        lead += 1
-    while first[lead:] and second[lead:] and first[-1] == second[-1]:
-        del first[-1], second[-1]
-    if lead and not first[lead:]:  # an insertion needs something to hold on to
-        lead -= 1
-    start = r"\b" if lead else "^"
-    end = "$" if len(first) == len(_tokens(old)) else ""
-    numbers = [token for token in first[lead:] if token[:-1].isdigit() and token in second[lead:]]
-    pattern = (
-        rf"(\d+){re.escape(token[-1])}" if token in numbers else re.escape(token)
-        for token in first[lead:]
-    )
-    to = (
-        f"\\{numbers.index(token) + 1}{token[-1]}"
-        if token in numbers
-        else token.replace("\\", r"\\")
-        for token in second[lead:]
-    )
-    return start + "".join(pattern) + end, "".join(to)
-
-
-def likely_renames(
-    missing: Mapping[str, object], extra: Mapping[str, object]
-) -> dict[str, tuple[str, str]]:
-    """For unpaired names, the likely partner and the flag that pairs them.
-
-    The mappings give each unpaired name's shape: `missing` the baseline's, `extra` the candidate's.
-    """
-    rivals = defaultdict(list)
-    for name, shape in missing.items():
-        rivals[shape].append(name)
-    missing, extra = dict(missing), dict(extra)
-    found: dict[str, tuple[str, str]] = {}
-    for name in islice((name for name in extra if name not in found), _SAMPLED_NAMES):
-        options = [rival for rival in rivals[extra[name]] if rival not in found]
-        if not options:
-            continue
-        pattern, to = _edit(name, _closest(name, options))
-        flag = "--rename " + shlex.quote(f"{pattern}={to}")
-        for old in extra:
-            new = re.sub(pattern, to, old)
-            if new in missing and old not in found and new not in found:
-                found[old], found[new] = (new, flag), (old, flag)
-    return found
-
-
-def _closest(name: str, options: list[str]) -> str:
-    from difflib import SequenceMatcher
-
-    numbers = re.findall(r"\d+", name)
-    same_layer = [option for option in options if re.findall(r"\d+", option) == numbers]
-    return max(
-        (same_layer or options)[:_SAMPLED_RIVALS],
-        key=lambda option: SequenceMatcher(None, name, option).ratio(),
-    )

@@ -7,15 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args
 
+from parity_cli.model.checks import CHECK_NAMES
 from parity_cli.model.errors import UsageError, suggest
-from parity_cli.model.steps import StepRange
+from parity_cli.model.steps import LARGEST_STEP, StepRange
 from parity_cli.model.urls import parse_url
 from parity_cli.readers.stores.locate import Argument
 from parity_cli.terms.acceptance import Topology
-from parity_cli.terms.policy import CheckName, Policy
+from parity_cli.terms.policy import Policy
 from parity_cli.terms.tolerance import require_bound
 
-CHECK_NAMES: tuple[str, ...] = get_args(CheckName)
 _REPEATABLE = ("control", "only", "skip", "metric", "run", "rename", "ignore")
 _RANGE = re.compile(r"\s*(-?\d{1,18})?\s*:\s*(-?\d{1,18})?\s*")
 
@@ -67,6 +67,8 @@ class Options:
         _require_choice("--preset", self.preset, ("dtype",))
         if self.threads is not None and self.threads < 1:
             raise UsageError("--threads must be at least 1.")
+        if abs(self.step_offset) > LARGEST_STEP:
+            raise UsageError("--step-offset is larger than any step.")
         if self.require_inputs and self.assume_same_inputs:
             raise UsageError("--require-inputs and --assume-same-inputs exclude each other.")
 
@@ -82,17 +84,27 @@ class Options:
             raise UsageError(f"--steps {self.steps} is empty. Put the lower step first.")
         return StepRange(first, last)
 
+    @property
+    def given(self) -> list[str]:
+        """The options that are not at their defaults."""
+        return [
+            option.name for option in fields(self) if getattr(self, option.name) != option.default
+        ]
+
     def command_line(self, command: str, *arguments: object) -> str:
         """The shell command that has the same effect."""
         words = ["parity", command, *map(str, arguments)]
-        for option in fields(self):
-            value = getattr(self, option.name)
-            flag = "--" + option.name.replace("_", "-")
-            if value == option.default or callable(value) or isinstance(value, Mapping | Policy):
+        for name in self.given:
+            value, flag = getattr(self, name), flag_of(name)
+            if callable(value) or isinstance(value, Mapping | Policy):
                 continue
             for item in value if isinstance(value, tuple) else (value,):
                 words += [flag] if item is True else [flag, str(item)]
         return shlex.join(str(parse_url(word) or word) for word in words)  # no credentials
+
+
+def flag_of(option: str) -> str:
+    return "--" + option.replace("_", "-")
 
 
 def _require_choice(flag: str, value: str | None, choices: Sequence[str]) -> None:

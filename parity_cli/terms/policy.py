@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from parity_cli.model.checks import CheckName
 from parity_cli.terms.acceptance import Acceptance
 from parity_cli.terms.configs import ConfigPolicy
 from parity_cli.terms.curves import CurvePolicy
@@ -12,10 +13,6 @@ from parity_cli.terms.performance import PerformancePolicy
 from parity_cli.terms.rules import Rule
 from parity_cli.terms.section import Section
 from parity_cli.terms.tensors import TensorPolicy
-
-CheckName = Literal[
-    "configs", "curves", "probes", "checkpoints", "tensors", "batches", "ops", "performance"
-]
 
 
 class Policy(Section, frozen=True):

@@ -1,10 +1,12 @@
 """Per-name rules: `[[rules]]` in a policy."""
 
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta
 
+from parity_cli.model.checks import CheckName
 from parity_cli.terms.section import Bound, Section
 from parity_cli.terms.tolerance import Tolerance
 
@@ -19,11 +21,16 @@ def matches(name: str, glob: str) -> bool:
     return name == glob or fnmatchcase(name, glob)
 
 
+def spelt_for(glob: str, stage: str | None, name: str) -> str:
+    """The name as `glob` sees it: a glob such as `update/*.bias` keeps to one stage."""
+    return f"{stage}/{name}" if stage and glob.startswith(f"{stage}/") else name
+
+
 class Rule(Section, frozen=True):
     """Bounds for the names that `match`. The first rule that matches a name decides."""
 
     match: str
-    check: Literal["curves", "probes", "checkpoints", "tensors", "ops"] | None = None
+    check: CheckName | None = None
     atol: Bound | None = None
     rtol: Bound | None = None
     max_abs: Bound | None = None
@@ -71,6 +78,13 @@ class Rule(Section, frozen=True):
         )
         declared = [found for found in (each, whole) if (found.atol, found.rtol) != (None, None)]
         return tuple(declared or [each])
+
+    @property
+    def on_whole_tensors(self) -> bool:
+        return self.check in FULL_TENSOR_CHECKS
+
+    def takes(self, names: Iterable[str], stage: str | None = None) -> bool:
+        return any(matches(spelt_for(self.match, stage, name), self.match) for name in names)
 
     def applies(self, check: str, name: str) -> bool:
         if self.check not in (None, check) or not matches(name, self.match):

@@ -144,7 +144,7 @@ class CompareReport:
             expected = [] if self._registry else [n for n in expected if n not in listed]
         for gate in gates.values():
             require_measured(gate.metric)
-        limits = limits_by_gates(gates, _SOURCE, terms, self._judge.options.preset)
+        limits = limits_by_gates(gates, _SOURCE, terms)
         outcome = self._judge.compare(sets, limits)
         require_names(expected, outcome, "There is a gate on")
         entries = self._take(outcome, gates, shown)
@@ -196,7 +196,7 @@ class CompareReport:
         data = to_strict(header | {"entries": [entry.fields() for entry in self.entries]})
         result = changed(whole, limits=list(dict.fromkeys(whole.limits)), data=data)
         if (explained := self._first_failure) is None:
-            explained = self._judge.report(Outcome(result))
+            return self._judge.report(Outcome(result))
         return changed(explained, verdict=result.verdict, checks=[result])
 
     @property

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from parity_cli.api.assembly import assemble
 from parity_cli.model.errors import UsageError
 from parity_cli.model.finding import blocked
 from parity_cli.model.report import Report, conclude
@@ -76,4 +77,4 @@ def _missing(path: Path) -> Report:
     advice = f"run pytest with {UPDATE_FLAG}, review the file, and commit it"
     finding = blocked("missing", f"the golden {path} does not exist", advice, file=str(path))
     result = conclude("tensors", [finding], compared=0)
-    return Report(verdict=result.verdict, baseline=str(path), checks=[result])
+    return assemble([result], baseline=str(path))

@@ -3,18 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from parity_cli.api.diagnosis import diagnose
-from parity_cli.api.terms import load_terms, policy_source
+from parity_cli.api.assembly import diagnosed
 from parity_cli.checks.job import Job, Outcome, Side
 from parity_cli.checks.tensors.engine import compare_sets
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.checks.tensors.limits import LimitOf
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.report import Report
-from parity_cli.model.strict_json import to_strict
 from parity_cli.readers.stores.local import MemoryLocation
 from parity_cli.terms.options import Options
-from parity_cli.terms.terms import Terms
+from parity_cli.terms.terms import Terms, load_terms
 
 OPTIONS = ("policy", "ignore", "rename", "preset", "allow_cast", "equal_nan", "topology", "threads")
 
@@ -46,16 +44,6 @@ class Judge:
             terms=self.terms,
             alone=True,
         )
-        diagnosis = diagnose(job, {outcome.result.name: outcome})
-        policy = to_strict(self.terms.policy)
-        return Report(
-            verdict=outcome.result.verdict,
-            baseline=baseline,
-            candidate=candidate,
-            policy_source=policy_source(self.terms, self.options),
-            policy=policy,
-            checks=[outcome.result],
-            notes=diagnosis.notes,
-            first_divergence=diagnosis.first_divergence,
-            causes=diagnosis.causes,
+        return diagnosed(
+            job, {outcome.result.name: outcome}, baseline=baseline, candidate=candidate
         )

@@ -7,13 +7,14 @@ for an infinity that both hold.
 from typing import Any
 
 from parity_cli.checks.tensors.evidence import Pair, SetPair
-from parity_cli.checks.tensors.limits import Standard, request_for
+from parity_cli.checks.tensors.limits import request_for
 from parity_cli.model.errors import EvidenceError, UsageError, suggest
 from parity_cli.model.place import Place
 from parity_cli.model.tensors import TensorSet
 from parity_cli.numerics.engine import measure_pairs
 from parity_cli.numerics.request import Measured
 from parity_cli.readers.tensors import from_array
+from parity_cli.terms.limits import Standard
 from parity_cli.terms.tensors import METRIC_DIRECTIONS, MetricBound, TensorLimit
 
 ERROR_STATS = ("max_abs", "mean_abs", "rel_l2")

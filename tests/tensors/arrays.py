@@ -5,7 +5,6 @@ import itertools
 import ml_dtypes
 import numpy as np
 
-from parity_cli.api.terms import load_terms
 from parity_cli.checks.tensors.engine import compare_sets, in_memory
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.model.tensors import Piece, StoredTensor
@@ -15,6 +14,7 @@ from parity_cli.numerics.request import Request
 from parity_cli.readers.stores.local import MemoryLocation
 from parity_cli.readers.tensors import from_array
 from parity_cli.terms.options import Options
+from parity_cli.terms.terms import load_terms
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from parity_cli.api.terms import load_terms, policy_source
+from parity_cli.api.assembly import assemble
 from parity_cli.capture.export import capturing, private, sizes
 from parity_cli.capture.export.capturing import Capture
 from parity_cli.capture.export.failures import Expectations
@@ -15,9 +15,9 @@ from parity_cli.capture.export.subject import Case, Subject, as_module, example_
 from parity_cli.model.errors import UsageError
 from parity_cli.model.finding import Finding
 from parity_cli.model.report import NotChecked, Report
-from parity_cli.model.strict_json import to_strict
 from parity_cli.model.verdict import Verdict
 from parity_cli.terms.options import Options
+from parity_cli.terms.terms import load_terms
 
 _MOST_RETRIES = 3
 
@@ -134,14 +134,10 @@ def _set_aside_expected(session: Session, expectations: Expectations) -> list[Fi
 
 
 def _report(session: Session, capture: Capture) -> Report:
-    result, terms = session.result(), session.terms
-    policy = to_strict(terms.policy)
-    return Report(
-        verdict=result.verdict,
+    return assemble(
+        [session.result()],
+        session.terms,
         baseline="eager",
         candidate=capture.label,
-        policy_source=policy_source(terms, session.options),
-        policy=policy,
-        checks=[result],
         first_divergence=session.divergence,
     )

@@ -12,8 +12,8 @@ from parity_cli.model.names import GRAD
 from parity_cli.model.place import Stage
 from parity_cli.model.report import CheckResult
 from parity_cli.model.tensors import dtype_name
+from parity_cli.terms.limits import Limits
 from parity_cli.terms.options import Options
-from parity_cli.terms.rules import matches
 from parity_cli.terms.tensors import TensorLimit, each_element
 from parity_cli.terms.terms import Terms
 from parity_cli.terms.tolerance import Tolerance
@@ -57,13 +57,12 @@ def _scales(eager: dict[str, Any]) -> dict[str, float]:
 def judge(
     eager: dict[str, Any], captured: dict[str, Any], label: str, terms: Terms, options: Options
 ) -> CheckResult:
-    scales = _scales(eager)
+    scales, limits = _scales(eager), Limits(terms, CHECK)
     defaults: dict[str, None] = {}
 
     def default_limit(pair: Pair) -> TensorLimit | None:
         rtol = relative_bound(pair.baseline.dtype)
-        ruled = any(r.check is None and matches(pair.name, r.match) for r in terms.policy.rules)
-        if rtol is None or ruled or options.preset or terms.policy.tensors.preset:
+        if rtol is None or limits.rule_for([pair.name]) or terms.tensors.preset:
             return None
         defaults[
             f"{pair.baseline.dtype}: rtol={rtol:g}, and atol={rtol:g} times the tensor's median "

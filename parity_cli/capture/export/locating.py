@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from parity_cli.api.commands import compare_ops
+from parity_cli.api.commands import COMMANDS
 from parity_cli.capture.export.subject import Case, Subject
 from parity_cli.capture.ops.tracer import record_ops
 from parity_cli.model.exhibits import OperatorContext
@@ -30,7 +30,7 @@ def first_differing_operator(
             traces.append(tracer.path)
         for allow_structure in (True, False) if same_operators else (True,):
             policy = {"ops": {"ignore_views": True, "allow_structure": allow_structure}}
-            result = compare_ops(traces[0], traces[1], policy=policy, rtol=rtol).check("ops")
+            result = COMMANDS["ops"](traces[0], traces[1], policy=policy, rtol=rtol).check("ops")
             if any("inductor" in item.name for item in result.not_checked):
                 return None  # a fused kernel is all that could be named
             if result.verdict is Verdict.FAIL:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from parity_cli.model.batches import BatchStream, Field
 from parity_cli.model.finding import Finding, blocked, fail, unreadable
 from parity_cli.model.place import Place, Stage
@@ -19,9 +21,15 @@ def differing_paths(baseline: Fields, candidate: Fields, terms: Terms) -> list[s
     return [
         path
         for path in baseline | candidate
-        if not (path in baseline and path in candidate and baseline[path].same_as(candidate[path]))
+        if not (
+            path in baseline and path in candidate and _same(baseline[path], candidate[path], terms)
+        )
         and not terms.ignores(path)
     ]
+
+
+def _same(ours: Field, theirs: Field, terms: Terms) -> bool:
+    return ours.same_as(replace(theirs, type=ours.type) if terms.allow_cast else theirs)
 
 
 def compare_streams(
@@ -37,7 +45,9 @@ def compare_streams(
         for step in judged
         for path in differing_paths(baseline.batches[step], candidate.batches[step], terms)
     ]
-    findings = [_difference(baseline, candidate, *at) for at in differing[:MAX_LISTED_FINDINGS]]
+    findings = [
+        _difference(baseline, candidate, *at, terms) for at in differing[:MAX_LISTED_FINDINGS]
+    ]
     unlisted = len(differing) - len(findings)
     parts_at = differing[0][0] if differing else None
     if parts_at is not None and (cause := _shift(baseline, candidate, parts_at)):
@@ -63,7 +73,9 @@ def _kind(field: Field) -> str:
     return field.type if field.shape is None else f"{field.type} {list(field.shape)}"
 
 
-def _difference(baseline: BatchStream, candidate: BatchStream, step: int, path: str) -> Finding:
+def _difference(
+    baseline: BatchStream, candidate: BatchStream, step: int, path: str, terms: Terms
+) -> Finding:
     ours, theirs = baseline.batches[step].get(path), candidate.batches[step].get(path)
     details = {}
     if ours is None or theirs is None:
@@ -78,6 +90,17 @@ def _difference(baseline: BatchStream, candidate: BatchStream, step: int, path: 
         if ours.preview != theirs.preview:
             details["first"] = f"baseline {ours.preview}  candidate {theirs.preview}"
     message = f"step {step}: {'item ' * path[:1].isdigit()}{path} {problem}"
+    if (
+        terms.allow_cast
+        and ours
+        and theirs
+        and ours.type != theirs.type
+        and ours.shape == theirs.shape
+    ):
+        advice = "digests cannot compare values across dtypes: record this field in one dtype"
+        return blocked(
+            "hash_not_comparable", message, advice, step=step, stage=Stage.DATA, name=path
+        )
     details["next"] = _SAME_DATA
     return fail(code, message, step=step, stage=Stage.DATA, name=path, details=details)
 

@@ -23,12 +23,16 @@ def presence(job: Job) -> tuple[bool, bool]:
 
 
 def run(job: Job) -> Outcome:
+    found = None
     if all(presence(job)):
         parts = [_compare_files(job, *names) for names in _paired_names(job)]
     else:
         parts = [_compare(job, *_hashes_of_runs(job))]
+        from parity_cli.checks.curves.load import extents
+
+        found = extents(job)
     parted = [step for _, step in parts if step is not None]
-    return Outcome(joined([result for result, _ in parts]), None, min(parted, default=None))
+    return Outcome(joined([result for result, _ in parts]), None, min(parted, default=None), found)
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:
@@ -82,10 +86,16 @@ def _compare(
 
     from parity_cli.checks.batches.compare import compare_streams
 
-    offset, span = job.options.step_offset, job.options.step_range
-    moved = {step + offset: fields for step, fields in candidate.batches.items()}
-    if job.terms.resume and moved:
-        span = span.starting_at(min(moved))
+    timeline = job.terms.timeline
+    paths = (
+        {path for fields in s.batches.values() for path in fields} for s in (baseline, candidate)
+    )
+    spelling, _ = job.terms.naming.as_baseline(*paths)
+    moved = {
+        step + timeline.offset: {spelling.get(path, path): field for path, field in fields.items()}
+        for step, fields in candidate.batches.items()
+    }
+    span = timeline.counted(min(moved, default=None))
 
     def within(stream: BatchStream) -> BatchStream:
         kept = {step: fields for step, fields in stream.batches.items() if step in span}
@@ -116,7 +126,7 @@ def _add_pairings(job: Job, baseline: BatchStream, candidate: BatchStream) -> No
         for side in (job.baseline, job.candidate)
     )
     for step, fields in candidate.batches.items():
-        moved = step + job.options.step_offset
+        moved = step + job.terms.timeline.offset
         mine, other = ours.get(moved), theirs.get(step)
         if baseline.batches.get(moved) != fields or mine is None or other is None:
             continue

@@ -8,6 +8,7 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.layouts import LayoutEvent
 from parity_cli.model.report import CheckResult
 from parity_cli.model.source import Location
+from parity_cli.model.steps import with_step_moved
 from parity_cli.model.wording import some
 from parity_cli.readers.layouts import (
     LOAD,
@@ -37,9 +38,11 @@ def restored_step(side: Side) -> int | None:
 def run(job: Job) -> CheckResult:
     saves = _events(job.baseline.load(find_events), SAVE)
     own = job.candidate.load(find_events)
-    shared = [event for event in saves if event in own]
+    offset = job.terms.timeline.offset
+    moved = {with_step_moved(event, offset): event for event in own}
+    shared = [event for event in saves if event in moved]
     if shared and not job.terms.resume:
-        saved = compared = shared[-1]
+        saved, compared = shared[-1], moved[shared[-1]]
     else:
         compared = _newest_load(job, own)
         # A split at the first step restores the warm start.

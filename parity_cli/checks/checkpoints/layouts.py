@@ -83,6 +83,8 @@ class _Side:
 
 def compare_layouts(baseline: LayoutEvent, candidate: LayoutEvent, terms: Terms) -> CheckResult:
     ours, theirs = _Side("baseline", baseline), _Side("candidate", candidate)
+    spelling, renamed = terms.naming.as_baseline(ours.tensors, theirs.tensors)
+    theirs.tensors = {spelling.get(name, name): held for name, held in theirs.tensors.items()}
     strict = (terms.restore_topology or terms.topology) == "same"
     findings = [*ours.damage(), *theirs.damage()]
     if strict and not ours.lost and not theirs.lost and ours.world != theirs.world:
@@ -98,12 +100,14 @@ def compare_layouts(baseline: LayoutEvent, candidate: LayoutEvent, terms: Terms)
         findings += [found for side in holding for found in side.inconsistencies(name)]
         if len(holding) == 2:
             compared += 1
-            findings += islice(_differences(name, ours, theirs, strict), 1)
+            findings += islice(
+                _differences(name, ours, theirs, strict, terms.tensors.allow_cast), 1
+            )
         elif holding == [theirs] and name.startswith("optimizer."):
             created.append(name)
         else:
             findings += _one_sided(name, holding[0], theirs if ours in holding else ours, strict)
-    notes = [f"{theirs} against {ours}"]
+    notes = [f"{theirs} against {ours}", *renamed]
     if created:
         entries = count(len(created), "optimizer entry", "optimizer entries")
         notes.append(f"{entries} only in the candidate, as loading creates them: {some(created)}")
@@ -136,7 +140,9 @@ def _one_sided(name: str, holder: _Side, lacker: _Side, strict: bool) -> Iterato
         )
 
 
-def _differences(name: str, ours: _Side, theirs: _Side, strict: bool) -> Iterator[Finding]:
+def _differences(
+    name: str, ours: _Side, theirs: _Side, strict: bool, allow_cast: bool
+) -> Iterator[Finding]:
     mine, other = ours.tensors[name], theirs.tensors[name]
     shapes = _usual(mine, "global_shape"), _usual(other, "global_shape")
     cases: list[tuple[str, int | None, Any, Any]] = [("global_shape", None, *shapes)]
@@ -145,7 +151,7 @@ def _differences(name: str, ours: _Side, theirs: _Side, strict: bool) -> Iterato
         pair = mine.get(rank, first_ours), other.get(rank, first_theirs)
         if pair[0] != pair[1]:
             shard_fields = _TOPOLOGY_FIELDS[: None if rank in mine and rank in other else -1]
-            for field in ("dtype", *(shard_fields if strict else ())):
+            for field in (*["dtype"] * (not allow_cast), *(shard_fields if strict else ())):
                 cases.append((field, rank, getattr(pair[0], field), getattr(pair[1], field)))
     unequal = [case for case in cases if case[2] != case[3]]
     for field, at, was, now in sorted(unequal, key=lambda case: None in case[2:]):

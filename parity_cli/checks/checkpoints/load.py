@@ -8,10 +8,13 @@ from msgspec import structs
 
 from parity_cli.checks.checkpoints import events, weights
 from parity_cli.checks.job import Job, Outcome, Side
+from parity_cli.checks.tensors.matching import nested_paths
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.report import CheckResult, could_not_read, joined
+from parity_cli.model.wording import some
 from parity_cli.readers.case import is_case
 from parity_cli.terms.options import Options
+from parity_cli.terms.terms import Terms
 
 
 def _wants_layouts(job: Job) -> bool:
@@ -37,7 +40,7 @@ def run(job: Job) -> Outcome:
         return weights.run(job)
     records = _attempt(lambda job: Outcome(events.run(job)), job).result
     if not (job.options.values or any(weights.presence(job))):
-        return Outcome(records)
+        return Outcome(records, unmet=("gates",))
     values = _attempt(weights.run, job)
     return replace(values, result=joined([values.result, _without_values_caveat(records)]))
 
@@ -52,6 +55,21 @@ def _attempt(part: Callable[[Job], Outcome], job: Job) -> Outcome:
 def _without_values_caveat(result: CheckResult) -> CheckResult:
     left_out = [item for item in result.not_checked if item.name != "values"]
     return structs.replace(result, not_checked=left_out)
+
+
+def tell(job: Job) -> Terms:
+    timeline = replace(job.terms.timeline, restored=events.restored_step(job.candidate))
+    return replace(job.terms, timeline=timeline)
+
+
+def why_absent(job: Job) -> str | None:
+    if (job.candidate.location / "checkpoint").is_dir():
+        return "layout records are checked only with --resume"
+    return (
+        f"--values compares the nested ones: {some(paths)}"
+        if (paths := nested_paths(job))
+        else None
+    )
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:

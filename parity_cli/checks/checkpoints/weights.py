@@ -1,5 +1,6 @@
 """The values of real checkpoints: one half of the check "checkpoints"."""
 
+from functools import partial
 from typing import Any
 
 from parity_cli.checks.job import Job, Outcome, Side
@@ -16,10 +17,17 @@ def presence(job: Job) -> tuple[bool, bool]:
 
 
 def run(job: Job) -> Outcome:
+    from parity_cli.checks.tensors.gated import run_gated
+
     if job.alone:
-        return run_alone(job, _CHECK)
-    matching = match_sides(job)
-    return compare_matches(job, _CHECK, matching.select(weights=True), matching.not_checked)
+        return run_gated(job, _CHECK, partial(run_alone, job, _CHECK))
+    matching, options = match_sides(job), job.options
+    compare = partial(
+        compare_matches, job, _CHECK, matching.select(weights=True), matching.not_checked
+    )
+    others_follow = "tensors" in (options.only or ["tensors"]) and "tensors" not in options.skip
+    last = not (others_follow and matching.select(weights=False))
+    return run_gated(job, _CHECK, compare, last=last)
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:

@@ -1,6 +1,15 @@
-"""Compare the configs of two runs."""
+"""The settings of two runs."""
 
-from parity_cli.checks.configs.check import compare_configs
-from parity_cli.checks.configs.layout import layout_changes
+from parity_cli.checks.spec import NAMES, CheckSpec
 
-__all__ = ["compare_configs", "layout_changes"]
+SPEC = CheckSpec(
+    name="configs",
+    summary="Compare resolved configs.",
+    example="old/config.yaml new/config.yaml",
+    flags=(*NAMES, "topology", "resume"),
+    of_cases=True,
+    required=lambda job: job.asked_by_policy("configs", "invariants"),
+    on_inputs=True,
+    tells="topology",
+    needs=("checkpoints",),
+)

@@ -1,8 +1,10 @@
 """The `configs` check, and the topology that two configs tell."""
 
+from dataclasses import replace
 from typing import Any
 
-from parity_cli.checks.configs import compare_configs, layout_changes
+from parity_cli.checks.configs.check import compare_configs
+from parity_cli.checks.configs.layout import layout_changes
 from parity_cli.checks.job import Job, Outcome, Side
 from parity_cli.model.configs import RECORDED_LAYOUT, Config, ConfigEvidence
 from parity_cli.model.errors import EvidenceError
@@ -13,6 +15,7 @@ from parity_cli.readers.case import RESOLVED_CONFIG
 from parity_cli.readers.configs import CONFIG_NAMES, find_configs, looks_like_config, read_config
 from parity_cli.terms.acceptance import Topology
 from parity_cli.terms.options import Options
+from parity_cli.terms.terms import Terms
 
 Configs = dict[str, Config | EvidenceError]
 
@@ -83,7 +86,12 @@ def run(job: Job) -> Outcome:
     return Outcome(result, ConfigEvidence(list(pairs.values())))
 
 
-def topology_of(baseline: Side, candidate: Side, options: Options) -> tuple[Topology, str]:
+def tell(job: Job) -> Terms:
+    topology, source = _topology_of(job.baseline, job.candidate, job.options)
+    return replace(job.terms, topology=topology, topology_source=source)
+
+
+def _topology_of(baseline: Side, candidate: Side, options: Options) -> tuple[Topology, str]:
     """The tier, and where it came from."""
     if options.topology is not None:
         return options.topology, "--topology"

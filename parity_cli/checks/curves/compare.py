@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from parity_cli.checks.curves import coverage
+from parity_cli.checks.curves import missing_steps
 from parity_cli.checks.curves.alignment import align, with_steps
 from parity_cli.checks.curves.inputs import InputDoubt, check_inputs
 from parity_cli.checks.curves.judging import Judged, judge
@@ -28,6 +28,7 @@ from parity_cli.model.report import CheckResult, conclude
 from parity_cli.model.run_curves import SKIPPED, AlignedCurve, CurveEvidence, RunCurves, Steps
 from parity_cli.model.sides import SIDES
 from parity_cli.model.steps import StepRange
+from parity_cli.terms.logging_intervals import Shortfall, log_shortfalls, row_shortfalls
 from parity_cli.terms.steps import among, shifted
 from parity_cli.terms.terms import Terms
 
@@ -39,7 +40,7 @@ def compare_curves(
 
     Otherwise BLOCKED where evidence is damaged, missing or from other inputs. Otherwise PASS.
     """
-    comparison = _Comparison((baseline, shifted(candidate, request.step_offset)), terms, request)
+    comparison = _Comparison((baseline, shifted(candidate, terms.timeline.offset)), terms, request)
     with np.errstate(all="ignore"):  # non-finite values are findings, not warnings
         return comparison.run()
 
@@ -71,7 +72,7 @@ class _Comparison:
 
     def _conclude(self, pairs: list[Pair], doubt: InputDoubt) -> CheckResult:
         remarks, judged = self.remarks, list(self.judged.values())
-        notes = [*remarks.notes, *scope_notes(self.request, self.terms)]
+        notes = [*remarks.notes, *scope_notes(self.terms)]
         findings = list({(f.code, f.message): f for f in remarks.findings}.values())
         findings = with_passing_bounds(findings, judged, strict=self.strict)
         return conclude(
@@ -94,9 +95,7 @@ class _Comparison:
         """The steps that count. What precedes a resume does not."""
         rows = self.runs[1].rows
         steps = candidate_steps if rows is None else rows.steps
-        if self.terms.resume and len(steps):
-            return self.request.steps.starting_at(self.terms.resumes_at(int(steps[0])))
-        return self.request.steps
+        return self.terms.timeline.counted(int(steps[0]) if len(steps) else None)
 
     def _check_rows(self) -> InputDoubt:
         """The rules on whole rows: that case evidence has each step, and the same batch in it."""
@@ -104,20 +103,20 @@ class _Comparison:
         baseline, candidate = (run.rows for run in self.runs)
         if baseline is not None and candidate is not None:
             baseline, candidate = span.clip_rows(baseline), span.clip_rows(candidate)
-            self._report(coverage.row_shortfalls(baseline.steps, candidate.steps))
+            self._report(row_shortfalls(baseline.steps, candidate.steps))
             self.remarks.findings += skipped_by_one(baseline, candidate)
         doubt = check_inputs(self.runs, self.request, span, self.remarks)
         known = [step for step in (doubt.parts_at, self.terms.inputs_part_at) if step is not None]
         return replace(doubt, parts_at=min(known, default=None))
 
-    def _report(self, shortfalls: Iterable[coverage.Shortfall]) -> None:
+    def _report(self, shortfalls: Iterable[Shortfall]) -> None:
         damaged = [side for side, run in zip(SIDES, self.runs, strict=True) if run.scalars.problems]
         for shortfall in shortfalls:
             if shortfall.side in damaged:  # the damage blocks, and may have taken these steps
                 self.remarks.notes.append(str(shortfall))
             else:
                 self.remarks.findings.append(
-                    coverage.shortfall_finding(
+                    missing_steps.shortfall_finding(
                         shortfall, resume=self.terms.resume, strict=self.strict
                     )
                 )
@@ -157,18 +156,21 @@ class _Comparison:
                 self.remarks.skip(pair.name, "no shared step")
         elif all(len(curve.steps) for curve in pair.sides.values()) or not self.remarks.findings:
             self.remarks.findings.append(
-                coverage.no_shared_step(pair, span, self.request.step_offset)
+                missing_steps.no_shared_step(pair, span, self.terms.timeline.offset)
             )
         return False
 
     def _check_coverage(self, pair: Pair, span: StepRange) -> None:
-        shortfalls = list(coverage.log_shortfalls(pair, span))
+        shortfalls = list(
+            log_shortfalls(*map(missing_steps.reached_steps, pair.sides.values()), span)
+        )
         if not pair.required:
             said = {found.message for found in self.remarks.findings}
             self.remarks.notes += [f"{pair.name}: {s}" for s in shortfalls if str(s) not in said]
         elif shortfalls:
             self._report(shortfalls)
-            self.remarks.notes += coverage.shift_notes(pair, self.request.step_offset)
+            self.remarks.notes += missing_steps.shift_notes(pair, self.terms.timeline.offset)
         else:
-            self.remarks.notes += coverage.interval_notes(pair, span)
             self.remarks.findings += ends_early(pair, span, resume=self.terms.resume)
+            self.remarks.findings += missing_steps.too_few_shared(pair, span)
+            self.remarks.notes += missing_steps.interval_notes(pair, span)

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from parity_cli.checks.curves.inputs import InputDoubt
-from parity_cli.checks.curves.limits import Limit, limit_on
+from parity_cli.checks.curves.limits import Limit, largest_gaps, limit_on
 from parity_cli.checks.curves.long_runs import trends, windowed
 from parity_cli.checks.curves.request import Pair, Remarks
 from parity_cli.checks.wording import MEASURE_NOISE
@@ -119,14 +119,6 @@ def _drift(curve: AlignedCurve, pair: Pair, limit: Limit, outside: Mask, unit: s
             "max_rel": relative,
         },
     )
-
-
-def largest_gaps(curve: AlignedCurve) -> tuple[float, float]:
-    """The largest absolute and relative gaps that storage does not explain."""
-    gap = np.abs(curve.candidate - curve.baseline)
-    real = gap > curve.rounding
-    relative = gap[real] / np.abs(curve.baseline[real])
-    return float(gap[real].max(initial=0)), float(relative.max(initial=0))
 
 
 def _point(curve: AlignedCurve, limit: Limit, index: int) -> str:

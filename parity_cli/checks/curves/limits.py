@@ -1,4 +1,4 @@
-"""The limit on one curve, from the first source that sets one."""
+"""The limit on one curve, step by step."""
 
 from dataclasses import dataclass
 
@@ -14,10 +14,9 @@ from parity_cli.model.run_curves import (
     Mask,
     Values,
 )
+from parity_cli.terms.limits import Limits
 from parity_cli.terms.terms import Terms
-from parity_cli.terms.tolerance import EXACT, AllOf, Tolerance
-
-_SCHEDULE = Tolerance(source="both runs must follow one schedule")
+from parity_cli.terms.tolerance import EXACT, Tolerance
 
 
 @dataclass(frozen=True)
@@ -33,36 +32,36 @@ class Limit:
 
 def limit_on(curve: AlignedCurve, pair: Pair, terms: Terms, *, strict: bool) -> Limit | None:
     """None where measured noise says that the curve holds nothing else."""
-    gap = np.abs(curve.candidate - curve.baseline)
-    tolerances = _declared(pair, terms, strict=strict)
-    if not tolerances and terms.noise is not None:
-        band = terms.noise.curve(curve.name, curve.steps, curve.baseline, curve.candidate)
+    limits = Limits(terms, "curves")
+    if strict and pair.role == LR:  # case evidence stores its rates in full
+        bounds = limits.on_schedule(pair.names, LR)
+    else:
+        bounds = limits.on_gaps(pair.names, accepted=_accepted(pair, terms))
+    gap, scale = np.abs(curve.candidate - curve.baseline), np.abs(curve.baseline)
+    bounds.use.scalar = True
+    if terms.policy.rules:
+        bounds.use.passed(*largest_gaps(curve))
+    if bounds.noise is not None:
+        band = bounds.noise.curve(curve.name, curve.steps, curve.baseline, curve.candidate)
         if band is not None:
             if band.allowed is None:
                 return None
             allowed = band.allowed + curve.rounding
             return Limit(band.limit, allowed, gap <= allowed, measured=True)
-    bounds, scale = AllOf(tolerances or (_accepted(pair, terms),)), np.abs(curve.baseline)
     return Limit(
         str(bounds),
         np.maximum(bounds.allowance(scale), curve.rounding),
         bounds.allows(gap, scale) | (gap <= curve.rounding),
-        declared=bounds.tolerances[0] is not EXACT,
+        declared=bounds.declared,
     )
 
 
-def _declared(pair: Pair, terms: Terms, *, strict: bool) -> tuple[Tolerance, ...]:
-    """What the flags or a rule say, if anything."""
-    # Case evidence stores its rates in full, so a bound meant for noisy values is not for them.
-    by_name_only = strict and pair.role == LR
-    if terms.quick is not None and not by_name_only:
-        return (terms.quick,)
-    for rule in terms.policy.rules:
-        if any(rule.applies("curves", name) for name in pair.names) and (
-            rule.match.startswith(LR) or not by_name_only
-        ):
-            return rule.tolerances(terms.rule_source(rule))
-    return (_SCHEDULE,) if by_name_only else ()
+def largest_gaps(curve: AlignedCurve) -> tuple[float, float]:
+    """The largest absolute and relative gaps that storage does not explain."""
+    gap = np.abs(curve.candidate - curve.baseline)
+    real = gap > curve.rounding
+    relative = gap[real] / np.abs(curve.baseline[real])
+    return float(gap[real].max(initial=0)), float(relative.max(initial=0))
 
 
 def _accepted(pair: Pair, terms: Terms) -> Tolerance:

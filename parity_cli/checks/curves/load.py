@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from parity_cli.checks.job import Job, Outcome, Side
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.run_curves import LOSS, PERFORMANCE_ROLES, TRAINING_ROLES, RunCurves
-from parity_cli.model.steps import LARGEST_STEP
+from parity_cli.model.sides import SIDES
 from parity_cli.readers.runs import case_metrics, has_curves, may_hold_input_hashes, read_run
+from parity_cli.terms.coverage import Extent
 from parity_cli.terms.options import Options
+from parity_cli.terms.terms import Terms
 
 if TYPE_CHECKING:
     from parity_cli.checks.curves.request import Request
@@ -29,20 +32,60 @@ def run(job: Job) -> Outcome:
 
     request = _request(job)
     runs = [_readable(job, role, request.metrics) for role in ("baseline", "candidate")]
+    ours, theirs = (run.scalars for run in runs)
+    spelling, notes = job.terms.naming.as_baseline(ours.curves, theirs.curves)
+    if spelling:
+        runs[1] = replace(runs[1], scalars=_renamed(theirs, spelling, ours.roles, notes))
+    job.terms.rule_use.other_names.update(key for run in runs for key in run.scalars.curves)
     result, evidence = compare_curves(runs[0], runs[1], job.terms, request)
-    return Outcome(result, evidence, evidence.inputs_part_at)
+    return Outcome(result, evidence, evidence.inputs_part_at, _extents(runs))
+
+
+def _renamed(
+    scalars: CurveSet, spelling: dict[str, str], roles: dict[str, str], notes: list[str]
+) -> CurveSet:
+    """A key that takes the baseline's spelling takes its role too."""
+    curves = {spelling.get(key, key): curve for key, curve in scalars.curves.items()}
+    own = {role: spelling.get(key, key) for role, key in scalars.roles.items()}
+    own |= {role: key for role, key in roles.items() if key in spelling.values()}
+    return replace(
+        scalars,
+        curves={key: replace(curve, key=key) for key, curve in curves.items()},
+        roles=own,
+        ambiguous={
+            role: [spelling.get(key, key) for key in keys]
+            for role, keys in scalars.ambiguous.items()
+            if role not in own
+        },
+        notes=[*scalars.notes, *notes],
+    )
+
+
+def extents(job: Job) -> tuple[Extent, Extent]:
+    return _extents([_readable(job, role, ()) for role in SIDES])
+
+
+def _extents(runs: list[RunCurves]) -> tuple[Extent, Extent]:
+    ours, theirs = (Extent(steps=run.rows.steps if run.rows else None) for run in runs)
+    return ours, theirs
+
+
+def tell(job: Job) -> Terms:
+    return job.terms.with_inputs_parting(inputs_part_at(job))
 
 
 def inputs_part_at(job: Job) -> int | None:
     """The first step at which case evidence shows that the two runs saw different batches."""
-    if not all(side.load(may_hold_input_hashes) for side in (job.baseline, job.candidate)):
+    if not all(side.load(may_hold_input_hashes) for side in job.sides):
         return None
     from parity_cli.checks.curves.inputs import first_differing_step
     from parity_cli.terms.steps import shifted
 
     request = _request(job)
     baseline = _readable(job, "baseline", request.metrics).rows
-    candidate = shifted(_readable(job, "candidate", request.metrics), request.step_offset).rows
+    candidate = shifted(
+        _readable(job, "candidate", request.metrics), job.terms.timeline.offset
+    ).rows
     return first_differing_step(baseline, candidate) if baseline and candidate else None
 
 
@@ -133,12 +176,8 @@ def _request(job: Job) -> Request:
     metrics = (*options.metric, *job.terms.policy.curves.metrics)
     if any(not all(metric.split("=", 1)) for metric in metrics):
         raise UsageError("--metric takes a key, or BASE=CAND with a key on both sides of the =.")
-    if abs(options.step_offset) > LARGEST_STEP:
-        raise UsageError("--step-offset is larger than any step.")
     return Request(
         metrics=metrics,
-        steps=options.step_range,
-        step_offset=options.step_offset,
         require_inputs=options.require_inputs,
         assume_same_inputs=options.assume_same_inputs,
     )

@@ -3,7 +3,8 @@
 import msgspec
 import numpy as np
 
-from parity_cli.checks.curves.judging import Judged, largest_gaps
+from parity_cli.checks.curves.judging import Judged
+from parity_cli.checks.curves.limits import largest_gaps
 from parity_cli.checks.wording import passing_bounds
 from parity_cli.model.finding import Finding
 from parity_cli.model.run_curves import LR

@@ -9,14 +9,11 @@ from parity_cli.model.place import Stage
 from parity_cli.model.report import NotChecked
 from parity_cli.model.run_curves import STAGE_OF_ROLE, RunCurves
 from parity_cli.model.sides import SIDES
-from parity_cli.model.steps import StepRange
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     metrics: tuple[str, ...] = ()  # BASE[=CAND]
-    steps: StepRange = field(default_factory=StepRange)
-    step_offset: int = 0
     require_inputs: bool = False
     assume_same_inputs: bool = False
 

@@ -3,11 +3,11 @@
 from parity_cli.checks.controls import control_locations
 from parity_cli.checks.curves.load import loss_curve
 from parity_cli.checks.job import Job, Outcome, Side
+from parity_cli.model.checks import CHECK_NAMES
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import blocked
 from parity_cli.model.report import NotChecked, conclude, could_not_read
 from parity_cli.noise.envelope import compare_envelope
-from parity_cli.terms.options import CHECK_NAMES
 
 _WHY_NOT = "--envelope judges the loss alone"
 

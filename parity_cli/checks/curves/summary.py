@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from parity_cli.checks.curves.judging import Judged
-from parity_cli.checks.curves.request import Pair, Request
+from parity_cli.checks.curves.request import Pair
 from parity_cli.checks.curves.resolution import spell_precision
 from parity_cli.model.curves import Precision
 from parity_cli.model.finding import Finding, first_failure
 from parity_cli.model.place import Place
 from parity_cli.model.run_curves import RunCurves
 from parity_cli.model.sides import SIDES
-from parity_cli.model.steps import StepRange
 from parity_cli.model.wording import count, some
 from parity_cli.terms.steps import among
 from parity_cli.terms.terms import Terms
@@ -47,11 +46,8 @@ def last_agreed(judged: list[Judged], findings: list[Finding]) -> Place | None:
     return max(earlier, key=lambda place: place.moment, default=None)
 
 
-def scope_notes(request: Request, terms: Terms) -> Iterator[str]:
-    if request.steps != StepRange():
-        yield f"only steps {request.steps} were compared (--steps)"
-    if request.step_offset:
-        yield f"the candidate's steps were moved by {request.step_offset:+} (--step-offset)"
+def scope_notes(terms: Terms) -> Iterator[str]:
+    yield from terms.timeline.notes()
     if terms.resume:
         yield "the baseline's steps before the resume were not compared (--resume)"
     if (warmup := terms.policy.curves.warmup_steps) is not None:

@@ -11,7 +11,7 @@ from parity_cli.checks.ops.outline import Outline, selection
 from parity_cli.checks.ops.scan import Event, Scan
 from parity_cli.checks.ops.values import ValueJudge
 from parity_cli.checks.wording import MEASURE_NOISE, passing_bounds
-from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.errors import EvidenceError
 from parity_cli.model.exhibits import OperatorContext
 from parity_cli.model.finding import Finding, blocked, unreadable
 from parity_cli.model.ops import OpEvidence, OpTrace
@@ -63,13 +63,12 @@ class _Comparison:
         self.not_checked |= dict.fromkeys(_left_out(scan, baseline, candidate))
 
     def _lone_steps(self, rank: int, baseline: Outline, candidate: Outline) -> Iterator[Finding]:
-        resumed_at = min(candidate.steps, default=0) if self.terms.resume else 0
-        for role, ours, theirs in (
-            ("baseline", baseline, candidate),
-            ("candidate", candidate, baseline),
+        lacking = self.terms.timeline.lacking(baseline.steps, candidate.steps)
+        for role, other, theirs in (
+            ("baseline", "candidate", candidate),
+            ("candidate", "baseline", baseline),
         ):
-            lone = [step for step in ours.steps if step not in theirs.steps and step >= resumed_at]
-            if lone := [step for step in lone if not theirs.is_cut_in(step)]:
+            if lone := [step for step in lacking[other] if not theirs.is_cut_in(step)]:
                 message = f"only the {role} has operators for step {some(lone)} of rank {rank}"
                 next_step = "record the same steps in both runs"
                 yield blocked("missing_steps", message, next_step, step=lone[0], rank=rank)
@@ -129,14 +128,8 @@ class _Comparison:
         return found
 
     def _require_rules_used(self) -> None:
-        if self.terms.quick is not None or self.obstacles:
-            return
-        for rule in self.terms.policy.rules:
-            if rule.check == "ops" and not self.judge.has_met(rule):
-                raise UsageError(
-                    f"{self.terms.rule_source(rule)} matches no paired operator. "
-                    "`parity inspect` shows their names, which are MODULE/OPERATOR."
-                )
+        if self.terms.quick is None and not self.obstacles:
+            self.judge.require_rules_used()
 
 
 def _recorded_differently(baseline: OpTrace, candidate: OpTrace) -> str | None:

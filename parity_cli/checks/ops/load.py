@@ -25,11 +25,10 @@ def run(job: Job) -> Outcome:
     from parity_cli.checks.ops.compare import compare_traces
 
     pairs, findings = _pair_ranks(job)
-    options, renames = job.options, job.terms.policy.renames
-    if options.steps or options.step_offset or options.rename or renames:
+    if job.options.steps or job.terms.timeline.offset or job.terms.naming.renames:
         from parity_cli.checks.ops.views import viewed
 
-        pairs = {rank: viewed(*pair, options, renames) for rank, pair in pairs.items()}
+        pairs = {rank: viewed(*pair, job.terms) for rank, pair in pairs.items()}
     result, evidence = compare_traces(pairs, _terms(job), findings)
     world_size = max(
         (trace.header.world_size for pair in pairs.values() for trace in pair), default=0
@@ -57,7 +56,7 @@ def _terms(job: Job) -> Terms:
     ops = structs.replace(
         policy.ops,
         allow_structure=policy.ops.allow_structure or job.options.allow_structure,
-        allow_cast=policy.ops.allow_cast or job.options.allow_cast,
+        allow_cast=policy.ops.allow_cast or job.terms.allow_cast,
     )
     return replace(job.terms, policy=structs.replace(policy, ops=ops))
 

@@ -8,8 +8,8 @@ from enum import IntEnum
 
 from parity_cli.model.ops import SKETCH_LENGTH, Entry, OpTensor, Summary
 from parity_cli.model.wording import apart
+from parity_cli.terms.limits import GapLimit, Limits
 from parity_cli.terms.noise import TensorGap
-from parity_cli.terms.rules import Rule
 from parity_cli.terms.terms import Terms
 from parity_cli.terms.tolerance import EXACT, AllOf, Tolerance
 
@@ -70,7 +70,8 @@ class ValueJudge:
         self._terms = terms
         self._policy = terms.policy.ops
         self._occurrences: Counter[tuple[int, str, int, str]] = Counter()
-        self._tolerances: dict[str, Bounds | None] = {}
+        self._limits = Limits(terms, "ops")
+        self._by_name: dict[str, GapLimit] = {}
         self.uses_noise = terms.noise is not None
         self.limits: dict[str, None] = {}
         # The bounds that would admit every difference that was seen.
@@ -81,11 +82,7 @@ class ValueJudge:
     def call(self, baseline: Entry, candidate: Entry, rank: int) -> tuple[Judgement, Judgement]:
         """How the inputs stand, and how the outputs do."""
         tolerance = self._tolerance(baseline)
-        noise_key = None
-        if tolerance is None and self._terms.noise is not None:
-            noise_key = self._noise_key(baseline, rank)
-        else:
-            tolerance = tolerance or EXACT
+        noise_key = self._noise_key(baseline, rank) if tolerance is None else None
         judged = [
             self._worst(ours, theirs, tolerance, noise_key and noise_key.at(role))
             for role, ours, theirs in (
@@ -93,12 +90,19 @@ class ValueJudge:
                 ("out", baseline.outputs, candidate.outputs),
             )
         ]
+        if Agreement.CLOSE in judged:
+            so_far = (
+                (math.inf, self._widest_noise)
+                if noise_key
+                else (self.passing_atol, self.passing_rtol)
+            )
+            self._by_name[baseline.full_name].use.passed(*so_far)
         return judged[0], judged[1]
 
     def agrees(self, entry: Entry, baseline: OpTensor, candidate: OpTensor) -> bool:
         """Whether two results of unpaired calls could stand for one another."""
-        tolerance = self._tolerance(entry) or EXACT
-        if not self.has_limit_for(entry):
+        tolerance: Bounds | None = self._tolerance(entry)
+        if tolerance is None:
             tolerance = Tolerance(rtol=self._widest_noise, source="the noise of paired operators")
         if baseline.digest == candidate.digest and baseline.dtype == candidate.dtype:
             return True
@@ -121,22 +125,20 @@ class ValueJudge:
 
     def has_limit_for(self, unpaired: Entry) -> bool:
         """Noise is measured on paired calls only."""
-        return self._terms.noise is None or self._tolerance(unpaired) is not None
+        return self._tolerance(unpaired) is not None
 
-    def has_met(self, rule: Rule) -> bool:
-        return any(rule.applies("ops", name) for name in self._tolerances)
+    def require_rules_used(self) -> None:
+        noun = "paired operator, whose names are MODULE/OPERATOR"
+        self._limits.require_rules_used(self._by_name, noun, lambda rule: bool(rule.check))
 
-    def _tolerance(self, entry: Entry) -> Bounds | None:
+    def _tolerance(self, entry: Entry) -> GapLimit | None:
+        """None where measured noise decides."""
         name = entry.full_name
-        if name not in self._tolerances:
-            tolerance: Bounds | None = self._terms.quick
-            rule = self._terms.rule_for("ops", name)
-            if rule is not None:
-                tolerance = AllOf(rule.tolerances(self._terms.rule_source(rule)))
-            self._tolerances[name] = tolerance
-            if tolerance is not None or self._terms.noise is None:
-                self.limits[_limit_text(tolerance or EXACT)] = None
-        return self._tolerances[name]
+        if (limit := self._by_name.get(name)) is None:
+            limit = self._by_name[name] = self._limits.on_gaps([name])
+            if limit.noise is None:
+                self.limits[_limit_text(limit)] = None
+        return limit if limit.noise is None else None
 
     def _noise_key(self, entry: Entry, rank: int) -> "_NoiseKey":
         place = rank, entry.phase, entry.step, entry.full_name

@@ -1,14 +1,12 @@
 """Op traces as the options present them: with steps moved and chosen, and modules renamed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.ops import Entry, Footer, Header, OpTrace
 from parity_cli.model.steps import StepRange
-from parity_cli.terms.names import Rename, parse_rename
-from parity_cli.terms.naming import apply_renames
-from parity_cli.terms.options import Options
+from parity_cli.terms.terms import Terms
 
 
 @dataclass(frozen=True)
@@ -35,19 +33,17 @@ class _View:
                 yield line
 
 
-def viewed(
-    baseline: OpTrace, candidate: OpTrace, options: Options, declared: Sequence[Rename]
-) -> tuple[OpTrace, OpTrace]:
-    steps = options.step_range
+def viewed(baseline: OpTrace, candidate: OpTrace, terms: Terms) -> tuple[OpTrace, OpTrace]:
     ours: dict[str, str] = {}
     theirs: dict[str, str] = {}
-    if renames := [*map(parse_rename, options.rename), *declared]:
-        *sides, _ = apply_renames(_prefixes(baseline), _prefixes(candidate), renames)
+    if terms.naming.renames:
+        *sides, _ = terms.naming.pair(_prefixes(baseline), _prefixes(candidate))
         ours, theirs = (
             {old.removesuffix("."): new.removesuffix(".") for new, old in names.items()}
             for names in sides
         )
-    return _View(baseline, 0, steps, ours), _View(candidate, options.step_offset, steps, theirs)
+    span, offset = terms.timeline.span, terms.timeline.offset
+    return _View(baseline, 0, span, ours), _View(candidate, offset, span, theirs)
 
 
 def _prefixes(trace: OpTrace) -> set[str]:

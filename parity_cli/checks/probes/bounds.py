@@ -1,56 +1,39 @@
 """Which limit applies to a probe, and whether a gap is within it."""
 
 import math
-from dataclasses import dataclass
 
 from parity_cli.checks.probes.measure import Gap, Mode
 from parity_cli.model.numbers import relative_to
 from parity_cli.model.probes import Summary
-from parity_cli.terms.terms import Terms
-from parity_cli.terms.tolerance import SMALLEST_SCALE, AllOf, Tolerance
+from parity_cli.terms.limits import GapLimit, Limits
+from parity_cli.terms.tolerance import SMALLEST_SCALE, Tolerance
 
 
-@dataclass(frozen=True)
-class Bounds(AllOf):
-    yields_to_noise: bool = False
-
-    def judge(self, gap: Gap, baseline: Summary, candidate: Summary) -> tuple[bool, float]:
-        """Whether the gap is allowed, and its size as a multiple of the limit."""
-        within, over_limit = True, 0.0
-        for tolerance in self.tolerances if gap.absolute else ():
-            if tolerance.combination != "sum":
-                relative = gap.relative
-                allowed = tolerance.allows_errors(gap.absolute, relative)
-                ratio = _ratio_of_errors(tolerance, gap.absolute, relative)
-            elif gap.mode == "values":
-                allowed, ratio = _each_element(tolerance, baseline, candidate)
-            else:
-                allowed = tolerance.allows(gap.distance, gap.scale)
-                ratio = relative_to(gap.distance, tolerance.allowance(gap.scale))
-            within, over_limit = within and allowed, max(over_limit, ratio)
-        return within, over_limit
-
-
-def spelt_for(glob: str, stage: str, name: str) -> str:
-    """The name as `glob` sees it: a glob such as `update/*.bias` keeps to one stage."""
-    return f"{stage}/{name}" if glob.startswith(f"{stage}/") else name
-
-
-def bounds_for(terms: Terms, stage: str, names: tuple[str, ...], mode: Mode) -> Bounds:
+def limit_on(limits: Limits, stage: str, names: tuple[str, ...], mode: Mode) -> GapLimit:
     """A rule for an earlier one of `names` comes first."""
-    if terms.quick is not None:
-        return Bounds((terms.quick,))
-    rules = (
-        rule
-        for name in names
-        for rule in terms.policy.rules
-        if rule.applies("probes", spelt_for(rule.match, stage, name))
-    )
-    if (rule := next(rules, None)) is not None:
-        return Bounds(rule.tolerances(terms.rule_source(rule)))
-    acceptance = terms.policy.acceptance
-    table = acceptance.values if mode == "values" else acceptance.summary
-    return Bounds((table(terms.topology, terms.source),), yields_to_noise=True)
+    terms = limits.terms
+    table = terms.policy.acceptance.values if mode == "values" else terms.policy.acceptance.summary
+    accepted = table(terms.topology, terms.source)
+    return limits.on_gaps(*([name] for name in names), accepted=accepted, stage=stage)
+
+
+def held_against(
+    limit: GapLimit, gap: Gap, baseline: Summary, candidate: Summary
+) -> tuple[bool, float]:
+    """Whether the gap is allowed, and its size as a multiple of the limit."""
+    within, over_limit = True, 0.0
+    for tolerance in limit.tolerances if gap.absolute else ():
+        if tolerance.combination != "sum":
+            relative = gap.relative
+            allowed = tolerance.allows_errors(gap.absolute, relative)
+            ratio = _ratio_of_errors(tolerance, gap.absolute, relative)
+        elif gap.mode == "values":
+            allowed, ratio = _each_element(tolerance, baseline, candidate)
+        else:
+            allowed = tolerance.allows(gap.distance, gap.scale)
+            ratio = relative_to(gap.distance, tolerance.allowance(gap.scale))
+        within, over_limit = within and allowed, max(over_limit, ratio)
+    return within, over_limit
 
 
 def _ratio_of_errors(tolerance: Tolerance, absolute: float, relative: float) -> float:

@@ -16,6 +16,7 @@ from parity_cli.model.probes import (
     Recorded,
 )
 from parity_cli.model.report import CheckResult
+from parity_cli.model.sides import SIDES
 from parity_cli.model.wording import count, some
 from parity_cli.terms.terms import Terms
 
@@ -38,6 +39,7 @@ def compare_probes(baseline: ProbeSet, candidate: ProbeSet, terms: Terms) -> Che
             f"the candidate's activation gradients were divided by {some(factors)}, "
             "which comes from its layout or loss scale and does not reach the optimizer"
         )
+    same_ranks = terms.topology == "same" and baseline.ranks == candidate.ranks
     for key, ours in baseline.probes.items():
         theirs = candidate.probes.get(key)
         if theirs is None or tally.ignores(*key[1:]):
@@ -45,6 +47,10 @@ def compare_probes(baseline: ProbeSet, candidate: ProbeSet, terms: Terms) -> Che
         if len(ours) == len(theirs) == 1:
             _judge_rows(key, ours[0], theirs[0], tally)
         else:
+            if len(ours) != len(theirs) and same_ranks:
+                role, rows = min(zip(SIDES, (ours, theirs), strict=True), key=lambda s: len(s[1]))
+                problem = f"fewer ranks of the {role} have it than of the other side"
+                tally.block(key, rows[0], "missing_rank", problem, _RECORD_AGAIN)
             for pair in rank_pairs(ours, theirs):
                 _judge_rows(key, *pair, tally)
     judge_unpaired(baseline, candidate, terms, tally)
@@ -176,7 +182,8 @@ def _comparable(pair: Pair, tally: Tally) -> bool:
             problem = f"unusable in the {role}: {summary.defect}"
             tally.block(pair.key, row, "damaged", problem, _RECORD_AGAIN)
     # Autocast and mixed precision give a module's output different dtypes for the same sums.
-    for field in () if pair.key[1] in ACTIVATION_STAGES else ("shape", "dtype"):
+    fields = ("shape",) if tally.terms.allow_cast else ("shape", "dtype")
+    for field in () if pair.key[1] in ACTIVATION_STAGES else fields:
         mine, other = getattr(ours.form, field), getattr(theirs.form, field)
         if None not in (mine, other) and mine != other:
             if field == "shape":

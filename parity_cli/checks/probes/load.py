@@ -1,14 +1,19 @@
 """The `probes` check."""
 
+import re
 from typing import Any
 
 from msgspec import structs
 
 from parity_cli.checks.job import Job, Outcome, Side
-from parity_cli.checks.probes import compare_probes, on_baseline_scale
-from parity_cli.model.probes import ProbeEvidence, ProbeSet
+from parity_cli.checks.probes.check import compare_probes
+from parity_cli.checks.probes.scales import on_baseline_scale
+from parity_cli.model.probes import ACTIVATION_STAGES, ProbeEvidence, ProbeKey, ProbeSet, module_of
+from parity_cli.model.steps import StepRange
 from parity_cli.readers.case import PROBE_FOLDER
 from parity_cli.readers.probes import probe_files, read_probes
+from parity_cli.terms.coverage import Extent
+from parity_cli.terms.naming import Naming
 from parity_cli.terms.options import Options
 
 
@@ -23,22 +28,56 @@ def presence(job: Job) -> tuple[bool, bool]:
 
 
 def run(job: Job) -> Outcome:
-    baseline = _chosen_steps(job.baseline, job.options)
-    candidate = on_baseline_scale(baseline, _chosen_steps(job.candidate, job.options))
+    timeline = job.terms.timeline
+    ours, theirs = (side.load(read_probes) for side in job.sides)
+    spelling, notes = _spelling(ours, theirs, job.terms.naming)
+    baseline = _viewed(ours, timeline.span, 0, {})
+    candidate = on_baseline_scale(
+        baseline, _viewed(theirs, timeline.span, timeline.offset, spelling)
+    )
     result = compare_probes(baseline, candidate, job.terms)
-    if job.options.steps is not None:
-        note = f"only steps {job.options.steps} were compared (--steps)"
-        result = structs.replace(result, notes=[*result.notes, note])
-    return Outcome(result, ProbeEvidence(baseline, candidate))
+    result = structs.replace(result, notes=[*result.notes, *timeline.notes(), *notes])
+    whole = all(side.location.is_dir() for side in job.sides)
+    found = (Extent(ranks=ours.ranks), Extent(ranks=theirs.ranks)) if whole else None
+    return Outcome(result, ProbeEvidence(baseline, candidate), found=found)
 
 
-def _chosen_steps(side: Side, options: Options) -> ProbeSet:
-    found = side.load(read_probes)
-    if options.steps is None:
+def _spelling(
+    baseline: ProbeSet, candidate: ProbeSet, naming: Naming
+) -> tuple[dict[str, str], list[str]]:
+    """A module's name gets the dot that its tensors' names have, so that one rename serves both."""
+    if not naming.renames:
+        return {}, []
+    ours, theirs = ({_dotted(key): None for key in side.probes} for side in (baseline, candidate))
+    return naming.as_baseline(ours, theirs)
+
+
+def _dotted(key: ProbeKey) -> str:
+    _, stage, name = key
+    module = module_of(name)
+    return f"{module}.{name.removeprefix(module)}" if stage in ACTIVATION_STAGES else name
+
+
+def _viewed(found: ProbeSet, span: StepRange, offset: int, spelling: dict[str, str]) -> ProbeSet:
+    """The rows within `span`, under the baseline's steps and names."""
+    if span == StepRange() and not offset and not spelling:
         return found
-    span = options.step_range
-    kept = {key: ranks for key, ranks in found.probes.items() if key[0] in span}
-    return structs.replace(found, probes=kept)
+
+    def name_of(key: ProbeKey) -> str:
+        if (new := spelling.get(_dotted(key))) is None:
+            return key[2]
+        return re.sub(r"\.(?=[:#]|\Z)", "", new, count=1) if key[1] in ACTIVATION_STAGES else new
+
+    probes = {
+        (key[0] + offset, key[1], name_of(key)): rows
+        for key, rows in found.probes.items()
+        if key[0] + offset in span
+    }
+    if (recording := found.recording) is not None:
+        first, last = recording.first_step, recording.last_step
+        last = None if last is None else last + offset
+        recording = structs.replace(recording, first_step=first + offset, last_step=last)
+    return structs.replace(found, probes=probes, recording=recording)
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:
@@ -52,6 +91,6 @@ def describe(side: Side, options: Options) -> dict[str, Any]:
         "last_step": max(steps, default=None),
         "stages": list(dict.fromkeys(stage for _, stage, _ in found.probes)),
         "names": len({name for _, _, name in found.probes}),
-        "ranks": sorted({probe.rank for ranks in found.probes.values() for probe in ranks}),
+        "ranks": sorted(found.ranks),
     }
     return {"probes": described, "problems": found.problems}

@@ -10,6 +10,7 @@ from parity_cli.model.recording import Recording
 from parity_cli.model.wording import count, some
 from parity_cli.terms.rules import matches
 from parity_cli.terms.terms import Terms
+from parity_cli.terms.timeline import Timeline
 
 
 def rank_pairs(ours: tuple[Probe, ...], theirs: tuple[Probe, ...]) -> Iterator[tuple[Probe, Probe]]:
@@ -31,16 +32,19 @@ def judge_unpaired(baseline: ProbeSet, candidate: ProbeSet, terms: Terms, tally:
     only_candidate = candidate.probes.keys() - baseline.probes.keys()
     if terms.resume and candidate.probes:
         resumed = candidate.steps
-        _check_resumed_steps(baseline.steps, resumed, terms.resumes_at(min(resumed)), tally)
+        _check_resumed_steps(baseline.steps, resumed, terms.timeline, tally)
         only_baseline = {key for key in only_baseline if key[0] in resumed}
     _one_sided(only_baseline, baseline, "candidate", candidate, tally)
     _one_sided(only_candidate, candidate, "baseline", baseline, tally)
 
 
-def _check_resumed_steps(steps: set[int], resumed: set[int], start: int, tally: Tally) -> None:
+def _check_resumed_steps(
+    steps: set[int], resumed: set[int], timeline: Timeline, tally: Tally
+) -> None:
+    start = timeline.counted(min(resumed)).first or 0
     if earlier := sum(step < start for step in steps):
         tally.notes.append(f"{count(earlier, 'step')} before the resume at {start} left out")
-    if skipped := sorted(step for step in steps - resumed if step >= start):
+    if skipped := timeline.lacking(steps, resumed)["candidate"]:
         tally.block_step(
             skipped[0],
             "missing_steps",
@@ -75,11 +79,29 @@ def _one_sided(
     if absent_steps:
         steps = f"{count(len(absent_steps), 'step')} that the other side has: {some(absent_steps)}"
         tally.fail_step(absent_steps[0], "missing_steps", f"the {role} has no probes at {steps}")
+    activations = [key for key in lacking if key[0] in known_steps and key[1] in ACTIVATION_STAGES]
+    _lacking_activations(activations, holder, role, lacker, tally)
     for key in lacking:
-        if key[0] in known_steps and key[1] in ACTIVATION_STAGES:
-            tally.leave_unjudged(key[2], f"the {role} did not see them, as in compiled code")
-        elif key[0] in known_steps:
+        if key[0] in known_steps and key[1] not in ACTIVATION_STAGES:
             tally.fail(key, holder.probes[key][0], one_sided_code(role), f"absent from the {role}")
+
+
+def _lacking_activations(
+    keys: list[ProbeKey], holder: ProbeSet, role: str, lacker: ProbeSet, tally: Tally
+) -> None:
+    """Fused or compiled code hides some modules at every step. Other holes are lost evidence."""
+    shared = holder.probes.keys() & lacker.probes.keys() if keys else set()
+    stages_at, names = {key[:2] for key in shared}, {key[1:] for key in shared}
+    compiled = bool(lacker.recording and lacker.recording.compiled)
+    for key in keys:
+        sometimes_seen = key[1:] in names and not (lacker.recording and holder.recording)
+        if sometimes_seen or not (compiled or key[:2] in stages_at):
+            next_step = "record the same modules in both runs, or pair them with --rename"
+            tally.block(
+                key, holder.probes[key][0], "not_recorded", f"absent from the {role}", next_step
+            )
+        else:
+            tally.leave_unjudged(key[2], f"the {role} did not see them, as in compiled code")
 
 
 def _without_unrecorded(

@@ -6,7 +6,7 @@ from functools import cache
 
 from msgspec import Struct
 
-from parity_cli.checks.probes.bounds import Bounds, bounds_for, spelt_for
+from parity_cli.checks.probes.bounds import held_against, limit_on
 from parity_cli.checks.probes.measure import Gap, Mode, slope_of
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.place import Place
@@ -20,8 +20,9 @@ from parity_cli.model.probes import (
     place_of,
 )
 from parity_cli.model.report import NotChecked
+from parity_cli.terms.limits import GapLimit, Limits
 from parity_cli.terms.noise import Ruling, TensorGap
-from parity_cli.terms.rules import matches
+from parity_cli.terms.rules import matches, spelt_for
 from parity_cli.terms.terms import Terms
 
 MAP_COLUMNS = 50
@@ -76,7 +77,7 @@ class Reading(Struct, frozen=True, gc=False):
 class Track:
     """One tensor at one stage, over all steps."""
 
-    bounds: Bounds
+    bounds: GapLimit
     worst: Reading
     compared: int = 0
     failed: int = 0
@@ -109,6 +110,7 @@ class Tally:
     def __init__(self, baseline: ProbeSet, candidate: ProbeSet, terms: Terms) -> None:
         self._runs = (baseline, candidate)
         self.terms = terms
+        self._limits = Limits(terms, "probes")
         self.findings: list[Finding] = []
         self.notes: list[str] = []
         self.left_out: list[NotChecked] = []
@@ -139,14 +141,14 @@ class Tally:
         track = self.tracks.get((stage, name, gap.mode))
         if track is None:
             # A rule for a parameter also covers its optimizer states.
-            bounds = bounds_for(self.terms, stage, (name, pair.parameter), gap.mode)
+            bounds = limit_on(self._limits, stage, (name, pair.parameter), gap.mode)
             track = Track(bounds, Reading(pair, gap, 0.0))
             self.tracks[stage, name, gap.mode] = track
-        noise = self.terms.noise if track.bounds.yields_to_noise else None
+        noise = track.bounds.noise
         ruling = None if noise is None else noise.tensor(pair.tensor_gap(gap))
         if ruling is None:
             track.bounds_applied = True
-            within, over_limit = track.bounds.judge(gap, pair.baseline, pair.candidate)
+            within, over_limit = held_against(track.bounds, gap, pair.baseline, pair.candidate)
         elif ruling.over_limit is None:
             return True, False
         else:
@@ -155,6 +157,7 @@ class Tally:
         track.add(reading, self._column[step])
         if gap.absolute:
             self._widen(gap)
+            track.bounds.use.passed(gap.absolute, gap.relative)
         if within:
             track.agreed_steps.append(step)
         elif self.terms.after_inputs_part(step):

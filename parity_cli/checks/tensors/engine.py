@@ -5,19 +5,17 @@ from typing import Any
 
 from parity_cli.checks.job import Outcome
 from parity_cli.checks.tensors.evidence import SetPair, TensorEvidence
-from parity_cli.checks.tensors.limits import LimitOf, Standards, request_for
+from parity_cli.checks.tensors.limits import LimitOf, request_for, standard_of
 from parity_cli.checks.tensors.pairing import Pairing, pair_sets
 from parity_cli.checks.tensors.result import conclude_tensors
 from parity_cli.checks.tensors.traces import absent_trace_points
-from parity_cli.model.errors import UsageError
 from parity_cli.model.finding import Finding
 from parity_cli.model.report import NotChecked
 from parity_cli.model.tensors import TensorSet
 from parity_cli.numerics.engine import Workers, measure_pairs
 from parity_cli.readers.tensors import from_array
-from parity_cli.terms.names import parse_rename
+from parity_cli.terms.limits import Limits
 from parity_cli.terms.options import Options
-from parity_cli.terms.tensors import TensorPolicy
 from parity_cli.terms.terms import Terms
 
 _PLAIN_VALUES = (str, bytes, int, type(None))
@@ -50,13 +48,18 @@ def compare_sets(
     arguments join the result.
     """
     pairing = Pairing(findings=[*findings], not_checked=[*not_checked], notes=[*notes])
-    renames = [*map(parse_rename, options.rename), *terms.policy.renames]
     for item in sets:
-        pairing.add(pair_sets(item, terms, renames, disjoint_fails=item.saved_state))
+        pairing.add(pair_sets(item, terms, disjoint_fails=item.saved_state))
         pairing.findings += absent_trace_points(item, terms)
-    standards = Standards(check, terms, _settings(terms.policy.tensors, options), limit_of)
-    _report_unused_rules(standards, pairing, alone)
-    held = [(pair, standards.of(pair)) for pair in pairing.pairs]
+    limits = Limits(terms, check)
+    terms.rule_use.other_names.update(pairing.names if terms.policy.rules else ())
+    if pairing.pairs and not pairing.findings:
+        limits.require_rules_used(
+            pairing.names,
+            "tensor",
+            lambda rule: bool(rule.check or (alone and rule.needs_full_tensors)),
+        )
+    held = [(pair, standard_of(pair, limits, limit_of)) for pair in pairing.pairs]
     requests = {
         at: request_for(pair, standard)
         for at, (pair, standard) in enumerate(held)
@@ -69,26 +72,3 @@ def compare_sets(
     outcomes = [(pair, standard, results.get(at)) for at, (pair, standard) in enumerate(held)]
     result, pairs = conclude_tensors(check, pairing, outcomes, terms)
     return Outcome(result, TensorEvidence(list(sets), pairs))
-
-
-def _settings(policy: TensorPolicy, options: Options) -> TensorPolicy:
-    return TensorPolicy(
-        preset=options.preset or policy.preset,
-        allow_cast=options.allow_cast or policy.allow_cast,
-        equal_nan=options.equal_nan or policy.equal_nan,
-    )
-
-
-def _report_unused_rules(standards: Standards, pairing: Pairing, alone: bool) -> None:
-    """A rule meant for these tensors that names none is a mistake, which could hide a fault."""
-    for rule in standards.unused_rules(pairing.names) if pairing.pairs else ():
-        source = standards.terms.rule_source(rule)
-        meant = rule.check is not None or (alone and rule.needs_full_tensors)
-        if meant and not pairing.findings:
-            from difflib import get_close_matches
-
-            close = get_close_matches(rule.match, pairing.names, n=1)
-            advice = f"Did you mean {close[0]!r}?" if close else "`parity inspect` lists the names."
-            raise UsageError(f"{source} matches no tensor. {advice}")
-        if alone or rule.needs_full_tensors:
-            pairing.notes.append(f"{source} matches no tensor of this check")

@@ -1,7 +1,7 @@
 """Reading, comparing and describing the tensor files of the sides."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked, unreadable
 from parity_cli.model.report import NotChecked
 from parity_cli.model.source import Location
+from parity_cli.model.steps import StepRange
 from parity_cli.model.tensors import TensorSet
 from parity_cli.model.wording import some
 from parity_cli.readers.tensors import TensorItem, find_tensor_files, read_tensors, step_in_name
@@ -58,6 +59,7 @@ def compare_matches(
         baseline = _read(job.baseline, match.baseline, findings)
         candidate = _read(job.candidate, match.candidate, findings)
         if baseline is not None and candidate is not None:
+            findings += _steps_apart(job, baseline, candidate)
             sets.append(
                 SetPair(baseline, candidate, match.name, _is_saved_state(job, check, match))
             )
@@ -78,9 +80,9 @@ def compare_matches(
 
 def _outside_the_steps(job: Job, matches: Sequence[Match]) -> dict[str, str]:
     """The files of steps that --steps leaves out, or that precede a resumed candidate."""
-    if job.options.steps is None and not job.terms.resume:
+    timeline = job.terms.timeline
+    if timeline.span == StepRange() and not timeline.resume:
         return {}
-
     steps = {}
     for match in matches:
         side, item = (
@@ -88,12 +90,24 @@ def _outside_the_steps(job: Job, matches: Sequence[Match]) -> dict[str, str]:
         )
         content = _read(side, item, []) if item and match.name else None
         if content is not None and content.step is not None:
-            steps[match] = content.step
-    asked = job.options.step_range
-    resumed = min((step for match, step in steps.items() if match.candidate), default=0)
-    before = [m.name for m, step in steps.items() if job.terms.resume and step < resumed]
-    outside = [m.name for m, step in steps.items() if step not in asked]
-    return dict.fromkeys(before, "before the resume") | dict.fromkeys(outside, "outside --steps")
+            steps[match] = content.step + (0 if match.baseline else timeline.offset)
+    counted = timeline.counted(
+        min((s for match, s in steps.items() if match.candidate), default=None)
+    )
+    return {
+        match.name: "before the resume" if step in timeline.span else "outside --steps"
+        for match, step in steps.items()
+        if step not in counted
+    }
+
+
+def _steps_apart(job: Job, baseline: TensorSet, candidate: TensorSet) -> Iterator[Finding]:
+    """Files whose names tell no step pair by name alone, which an offset may contradict."""
+    offset, ours, theirs = job.terms.timeline.offset, baseline.step, candidate.step
+    if offset and ours is not None and theirs is not None and theirs + offset != ours:
+        message = f"{baseline.label} is of step {ours}, and {candidate.label} of step {theirs}"
+        advice = f"give files whose steps lie {offset} apart, or leave out --step-offset"
+        yield blocked("no_shared_step", message, advice, step=ours, file=candidate.label)
 
 
 def _is_saved_state(job: Job, check: str, match: Match) -> bool:

@@ -12,24 +12,33 @@ from parity_cli.model.finding import blocked
 from parity_cli.model.report import conclude, joined
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import some
-from parity_cli.readers.stores.locate import Argument, locate
+from parity_cli.readers.stores.locate import locate
 from parity_cli.terms.gate_file import read_gate_file
 from parity_cli.terms.gates import Gate, Named, entry_for
+from parity_cli.terms.limits import Limits
 from parity_cli.terms.tensors import TensorLimit
 from parity_cli.terms.terms import Terms
-from parity_cli.terms.tolerance import EXACT
 
 UNGATED = TensorLimit(source="no gate")
 
 
-def run_gated(job: Job, file: Argument, run: Callable[[LimitOf], Outcome]) -> Outcome:
-    """Run the tensor check by the gates in a file, every one of which must be met or ignored."""
-    location = locate(file, "gate file")
+def run_gated(
+    job: Job, check: str, run: Callable[[LimitOf | None], Outcome], *, last: bool = True
+) -> Outcome:
+    """Run a check by the gates of --gates, each of which the `last` check must find met."""
+    if job.options.gates is None:
+        return run(None)
+    location = locate(job.options.gates, "gate file")
     frozen = read_gate_file(location).by_name
     gates = {name: gate for name, gate in frozen.items() if not job.terms.ignores(name)}
     measured = {name: gate for name, gate in gates.items() if gate.is_measured}
-    outcome = run(limits_by_gates(measured, str(location), job.terms, job.options.preset))
-    require_names(measured, outcome, f"{location} has a gate on")
+    # Taps are often taken only to be looked at. Saved state has no such excuse.
+    outcome = run(limits_by_gates(measured, str(location), job.terms, only=check == "tensors"))
+    if not last:
+        return outcome
+    earlier = [done for done in job.earlier.values() if isinstance(done.evidence, TensorEvidence)]
+    met = set().union(*map(_names_in, earlier))
+    require_names(measured.keys() - met, outcome, f"{location} has a gate on")
     unjudged = [
         blocked(
             "gate_not_measured",
@@ -55,16 +64,16 @@ def entry_of(table: Mapping[str, Named], pair: Pair) -> Named | None:
 
 
 def limits_by_gates(
-    gates: Mapping[str, Gate], source: str, terms: Terms, preset: str | None
+    gates: Mapping[str, Gate], source: str, terms: Terms, *, only: bool = True
 ) -> LimitOf:
-    """A tensor that neither a gate nor the policy gives a limit is measured, and not judged."""
-    accepted = terms.policy.acceptance.values(terms.topology, terms.source)
-    all_have_limits = preset or terms.policy.tensors.preset or terms.noise or accepted is not EXACT
+    """With `only`, a tensor that nothing else gives a limit is measured, and not judged."""
+    limits = Limits(terms, "tensors")
+    all_have_limits = not only or limits.bounds_every_tensor()
 
     def limit_of(pair: Pair) -> TensorLimit | None:
         if (gate := entry_of(gates, pair)) is not None:
             return _measurable(gate.limit(source), pair.name)
-        ruled = any(terms.rule_for("tensors", name) for name in (pair.name, pair.baseline_name))
+        ruled = limits.rule_for((pair.name, pair.baseline_name))
         return None if ruled or all_have_limits else UNGATED
 
     return limit_of
@@ -76,17 +85,19 @@ def _measurable(limit: TensorLimit, name: str) -> TensorLimit:
     return limit
 
 
-def require_names(names: Collection[str], outcome: Outcome, subject: str) -> None:
-    """A limit on a name that exists nowhere is a mistake, which could hide a fault."""
+def _names_in(outcome: Outcome) -> set[str]:
     evidence = cast(TensorEvidence, outcome.evidence)
     contents = [content for pair in evidence.sets for content in (pair.baseline, pair.candidate)]
-    known = {compared.pair.name for compared in evidence.pairs}
-    for content in contents:
-        known.update(content.names)
+    return {compared.pair.name for compared in evidence.pairs}.union(*(c.names for c in contents))
+
+
+def require_names(names: Collection[str], outcome: Outcome, subject: str) -> None:
+    """A limit on a name that exists nowhere is a mistake, which could hide a fault."""
+    known = _names_in(outcome)
     may_be_hidden = any(
         found.verdict is Verdict.BLOCKED and found.file for found in outcome.result.findings
     )
-    unknown = [name for name in names if name not in known]
+    unknown = sorted(name for name in names if name not in known)
     if unknown and known and not may_be_hidden:
         raise UsageError(
             f"{subject} {some([repr(name) for name in unknown])}, which neither side holds. "

@@ -6,11 +6,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from parity_cli.checks.tensors.evidence import Pair
-from parity_cli.checks.tensors.limits import Standard
 from parity_cli.model.exhibits import TensorRow
 from parity_cli.model.verdict import Verdict
 from parity_cli.numerics.measurement import Element, Measurement, Number
 from parity_cli.numerics.request import Measured
+from parity_cli.terms.limits import Standard
 from parity_cli.terms.noise import Ruling, TensorGap
 from parity_cli.terms.tensors import MetricBound, TensorLimit
 from parity_cli.terms.terms import Terms
@@ -33,10 +33,12 @@ def judge(pair: Pair, standard: Standard, measured: Measured | None, terms: Term
     if pair.baseline.dtype != pair.candidate.dtype and not standard.allow_cast:
         return _failed("dtype_mismatch")
     limit, whole = standard.limit, measured.whole
-    if not limit.judges:
-        return Judgement(verdict=None)
     if seen_by(limit, measured).unmatched:
         return _failed("non_finite")
+    if not limit.judges:
+        return Judgement(verdict=None)
+    if standard.use and whole.differing:
+        standard.use.passed(whole.max_abs, whole.rel_l2)
     by_noise = whole.elements and not standard.declared
     ruling = terms.noise.tensor(_gap(pair, whole)) if terms.noise and by_noise else None
     if ruling is not None and ruling.over_limit is None:
@@ -65,7 +67,11 @@ def _failed(code: str) -> Judgement:
 
 def seen_by(limit: TensorLimit, measured: Measured) -> Measurement:
     """The elements that a limit looks at: all, unless it bounds only what a mask selects."""
-    masked = limit.elements is None and all(b.metric == "masked_pcc" for b in limit.bounds)
+    masked = (
+        limit.elements is None
+        and limit.bounds
+        and all(b.metric == "masked_pcc" for b in limit.bounds)
+    )
     return measured.masked if masked else measured.whole
 
 

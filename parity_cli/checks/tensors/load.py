@@ -17,14 +17,12 @@ def presence(job: Job) -> tuple[bool, bool]:
 
 
 def run(job: Job) -> Outcome:
-    if job.options.gates is None:
-        return _run(job)
     from parity_cli.checks.tensors.gated import run_gated
 
-    return run_gated(job, job.options.gates, lambda limit_of: _run(job, limit_of))
+    return run_gated(job, "tensors", lambda limit_of: _run(job, limit_of))
 
 
-def _run(job: Job, limit_of: "LimitOf | None" = None) -> Outcome:
+def _run(job: Job, limit_of: "LimitOf | None") -> Outcome:
     if job.alone:
         return run_alone(job, "tensors", limit_of)
     matching = match_sides(job)

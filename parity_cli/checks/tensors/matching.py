@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 from parity_cli.checks.job import Job
+from parity_cli.model.steps import with_step_moved
 from parity_cli.readers.case import PHASE_FOLDERS, STARTING_FOLDERS, is_case
 from parity_cli.readers.tensors import TensorFiles, TensorItem, find_tensor_files
 
@@ -62,7 +63,8 @@ def match_sides(job: Job) -> Matching:
         matching = _match_file(job, found, is_file)
         matching.not_checked |= _not_checked(found, nested="the other side is a single file")
     else:
-        matching = _match_folders(*found, nested=_wants_nested(job, found))
+        offset = job.terms.timeline.offset
+        matching = _match_folders(*found, nested=_wants_nested(job, found), offset=offset)
     ignored = {m.name for m in matching.matches if m.name and _is_ignored(job, m)}
     matching.not_checked |= dict.fromkeys(sorted(ignored), "ignored")
     matching.matches = [match for match in matching.matches if match.name not in ignored]
@@ -115,7 +117,13 @@ def _match_file(job: Job, found: Sequence[TensorFiles], is_file: Sequence[bool])
     return matching
 
 
-def _match_folders(baseline: TensorFiles, candidate: TensorFiles, *, nested: bool) -> Matching:
+def _match_folders(
+    baseline: TensorFiles, candidate: TensorFiles, *, nested: bool, offset: int = 0
+) -> Matching:
+    if offset:
+        others = {with_step_moved(path, offset): item for path, item in candidate.others.items()}
+        inner = {with_step_moved(path, offset): item for path, item in candidate.nested.items()}
+        candidate = replace(candidate, others=others, nested=inner)
     matching = _match_own(baseline, candidate)
     reason = None if nested else NESTED
     matching.not_checked |= _not_checked((baseline, candidate), nested=reason)

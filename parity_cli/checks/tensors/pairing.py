@@ -10,6 +10,7 @@ from typing import Any
 
 from parity_cli.checks.tensors.evidence import Pair, SetPair
 from parity_cli.checks.tensors.order import place_names
+from parity_cli.checks.tensors.rename_hints import likely_renames
 from parity_cli.checks.tensors.transforms import Leaves, apply_transform
 from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.errors import EvidenceError
@@ -20,8 +21,7 @@ from parity_cli.model.sides import Role
 from parity_cli.model.tensors import StoredTensor, TensorSet
 from parity_cli.model.wording import count, some
 from parity_cli.readers.tensors import from_array
-from parity_cli.terms.names import Rename
-from parity_cli.terms.naming import Names, apply_renames, likely_renames, unwrap_unpaired
+from parity_cli.terms.naming import Names
 from parity_cli.terms.terms import Terms
 
 # Lightning and Megatron record where they saved, which two runs cannot have in common.
@@ -77,12 +77,10 @@ def located(place: Place, file: str) -> dict[str, Any]:
     return {**fields, "file": file or None}
 
 
-def pair_sets(
-    sets: SetPair, terms: Terms, renames: Sequence[Rename], *, disjoint_fails: bool
-) -> Pairing:
+def pair_sets(sets: SetPair, terms: Terms, *, disjoint_fails: bool) -> Pairing:
     """Where no name pairs, nothing was compared: that is BLOCKED, unless `disjoint_fails`."""
     pairing = Pairing()
-    baseline, candidate = _sides(sets, terms, renames, pairing)
+    baseline, candidate = _sides(sets, terms, pairing)
     _resolve_ties(baseline, candidate, pairing)
     _resolve_ties(candidate, baseline, pairing)
     leader = candidate if sets.candidate.ordered and not sets.baseline.ordered else baseline
@@ -104,13 +102,10 @@ def pair_sets(
     return pairing
 
 
-def _sides(
-    sets: SetPair, terms: Terms, renames: Sequence[Rename], pairing: Pairing
-) -> tuple[_Side, _Side]:
-    *renamed, rename_notes = apply_renames(_stored(sets.baseline), _stored(sets.candidate), renames)
-    own_b, own_c, wrapper_notes = unwrap_unpaired(*renamed)
+def _sides(sets: SetPair, terms: Terms, pairing: Pairing) -> tuple[_Side, _Side]:
+    own_b, own_c, notes = terms.naming.pair(_stored(sets.baseline), _stored(sets.candidate))
     sides = _Side("baseline", sets.baseline, own_b), _Side("candidate", sets.candidate, own_c)
-    pairing.notes += [*sets.baseline.notes, *sets.candidate.notes, *rename_notes, *wrapper_notes]
+    pairing.notes += [*sets.baseline.notes, *sets.candidate.notes, *notes]
     for transform in terms.policy.transforms:
         side = sides[transform.side == "candidate"]
         side.leaves, applied = apply_transform(transform, side.leaves)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from parity_cli.checks.tensors.evidence import ComparedPair, Pair
 from parity_cli.checks.tensors.judging import Judgement, judge, tensor_row
-from parity_cli.checks.tensors.limits import Standard, holds_counts, is_setting
+from parity_cli.checks.tensors.limits import holds_counts, is_setting
 from parity_cli.checks.tensors.pairing import Pairing, not_read
 from parity_cli.checks.tensors.wording import finding_on, passing_tolerance
 from parity_cli.checks.wording import NO_GATE
@@ -18,6 +18,7 @@ from parity_cli.model.report import MAX_LISTED_FINDINGS, CheckResult, NotChecked
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count, some
 from parity_cli.numerics.request import Measured
+from parity_cli.terms.limits import Standard
 from parity_cli.terms.terms import Terms
 
 # What the engine gave for a pair. None: its shapes differ, so it was not measured.
