@@ -83,7 +83,9 @@ def test_the_resume_kind_decides_how_strict_layouts_are(output, kind, verdict):
     ],
 )
 def test_launches_count_where_they_are_recorded(output, record, expected):
-    write_json(output / "comparison.json", {"status": "PASS", "cases": [record]})
+    name = record["case"] if isinstance(record["case"], str) else record["case"]["name"]
+    others = [launch(other) for other in ("baseline", "rerun", "tp2", "resumed") if other != name]
+    write_json(output / "comparison.json", {"status": "PASS", "cases": [record, *others]})
     assert not_passing(compare_matrix(output)) == expected
 
 

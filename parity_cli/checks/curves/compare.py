@@ -161,9 +161,8 @@ class _Comparison:
         return False
 
     def _check_coverage(self, pair: Pair, span: StepRange) -> None:
-        shortfalls = list(
-            log_shortfalls(*map(missing_steps.reached_steps, pair.sides.values()), span)
-        )
+        ours, theirs = map(missing_steps.reached_steps, pair.sides.values())
+        shortfalls = list(log_shortfalls(ours, theirs, span))
         if not pair.required:
             said = {found.message for found in self.remarks.findings}
             self.remarks.notes += [f"{pair.name}: {s}" for s in shortfalls if str(s) not in said]

@@ -16,7 +16,6 @@ from parity_cli.model.probes import (
     Recorded,
 )
 from parity_cli.model.report import CheckResult
-from parity_cli.model.sides import SIDES
 from parity_cli.model.wording import count, some
 from parity_cli.terms.terms import Terms
 
@@ -48,9 +47,11 @@ def compare_probes(baseline: ProbeSet, candidate: ProbeSet, terms: Terms) -> Che
             _judge_rows(key, ours[0], theirs[0], tally)
         else:
             if len(ours) != len(theirs) and same_ranks:
-                role, rows = min(zip(SIDES, (ours, theirs), strict=True), key=lambda s: len(s[1]))
+                role, fewer = (
+                    ("baseline", ours) if len(ours) < len(theirs) else ("candidate", theirs)
+                )
                 problem = f"fewer ranks of the {role} have it than of the other side"
-                tally.block(key, rows[0], "missing_rank", problem, _RECORD_AGAIN)
+                tally.block(key, fewer[0], "missing_rank", problem, _RECORD_AGAIN)
             for pair in rank_pairs(ours, theirs):
                 _judge_rows(key, *pair, tally)
     judge_unpaired(baseline, candidate, terms, tally)

@@ -8,17 +8,17 @@ from typing import Any
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
+from parity_cli.model.steps import STEP_IN_NAME
 from parity_cli.model.tensors import StoredTensor, TensorSet
 from parity_cli.readers import limits
 
 # The name of a tensor that is a whole file, so that two such files pair.
 LONE_NAME = "tensor"
-_STEP_IN_NAME = re.compile(r"(?:step|iter|iteration|checkpoint|ckpt)[-_=]?(\d{1,15})(?!\d)", re.I)
 
 
 def step_in_name(path: str) -> int | None:
     """The step that a file's name tells, or else that of the nearest folder above it."""
-    named = filter(None, map(_STEP_IN_NAME.search, reversed(path.split("/"))))
+    named = filter(None, map(STEP_IN_NAME.search, reversed(path.split("/"))))
     return next((int(found[1]) for found in named), None)
 
 
