@@ -100,7 +100,7 @@ def test_another_interval_compares_the_shared_steps_and_counts_them(curves):
     [
         pytest.param(range(1, 41), range(1, 40), "FAIL", 40, id="one-short"),
         pytest.param(range(1, 46), range(5, 41, 5), "FAIL", 41, id="one-log-short"),
-        pytest.param([10, 20, 30, 33], [10, 20, 30], "FAIL", 33, id="last-step-logged"),
+        pytest.param([10, 20, 30, 40, 47], [10, 20, 30, 40, 43], "FAIL", 47, id="other-last-step"),
         pytest.param(range(1, 41), [1], "FAIL", 2, id="one-point"),
         pytest.param(range(1, 41), range(21, 41), "BLOCKED", 1, id="late-start"),
         pytest.param(range(1, 41), [*range(1, 9), *range(12, 41)], "BLOCKED", 9, id="hole"),
