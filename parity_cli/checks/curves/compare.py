@@ -67,7 +67,7 @@ class _Comparison:
         for pair in pairs:
             self._compare(pair, doubt)
         if not self.terms.ignores(SKIPPED):
-            remarks.findings += skipped_in_one_log(self.runs, self.request.steps)
+            remarks.findings += skipped_in_one_log(self.runs, self.terms.timeline.span)
         return self._conclude(pairs, doubt), CurveEvidence(*self.runs, self.aligned, doubt.parts_at)
 
     def _conclude(self, pairs: list[Pair], doubt: InputDoubt) -> CheckResult:
