@@ -6,7 +6,7 @@ import numpy as np
 
 from parity_cli.diagnose.batches.data_repeat import data_repeat
 from parity_cli.diagnose.configs.changed_settings import changed_settings
-from parity_cli.diagnose.curves.causes import curve_causes
+from parity_cli.diagnose.curves.examiner import curve_causes
 from parity_cli.diagnose.evidence import SAVED, Evidence
 from parity_cli.diagnose.examiner import Difference, Examiner
 from parity_cli.diagnose.guard import optional
@@ -68,7 +68,7 @@ def _gathered(causes: Iterator[Cause]) -> list[Cause]:
 def _from_values(
     differences: Sequence[Difference], evidence: Evidence, examiners: Iterable[Examiner]
 ) -> Iterator[Cause]:
-    for witness in _witnesses(differences, calibrated=evidence.calibrated):
+    for witness in _witnesses(differences, calibrated=evidence.job.noise is not None):
         if causes := _gathered(_explain(witness, evidence)):
             yield from causes
             return
@@ -81,6 +81,7 @@ def _witnesses(differences: Sequence[Difference], *, calibrated: bool) -> Iterat
     first = differences[0]
     yield first
     asked = {first.check.result.name}
+    # Under measured noise, a difference that was reported is not rounding.
     faint = not calibrated and first.examiner.is_faint(first.finding)
     for other in differences[1:]:
         name, found = other.check.result.name, other.finding
@@ -92,7 +93,7 @@ def _witnesses(differences: Sequence[Difference], *, calibrated: bool) -> Iterat
 
 def _explain(difference: Difference, evidence: Evidence) -> Iterator[Cause]:
     found = difference.finding
-    if examined := difference.check.examined:
+    if examined := difference.check.evidence:
         yield from examined.causes_of(found)
     if found.stage is Stage.DATA:
         yield from data_repeat(found, evidence)

@@ -50,7 +50,7 @@ def describe_divergence(
         return divergence
     with optional():
         last = _last_agreed(first, evidence, examiners)
-        timed = (result for result, _ in evidence.checks if examiners[result.name].is_timed)
+        timed = (c.result for c in evidence.checks if examiners[c.result.name].is_timed)
         divergence = replace(
             divergence,
             last_agreed=last,
@@ -76,7 +76,7 @@ def _last_agreed(
 ) -> Place | None:
     found, own = first.finding, first.check.result.last_agreed
     agreed = [at for kind in dict.fromkeys(examiners.values()) for at in kind.agreements(found)]
-    agreed += filter(None, (result.last_agreed for result, _ in evidence.checks))
+    agreed += filter(None, (check.result.last_agreed for check in evidence.checks))
     earlier = [place for place in agreed if place.moment[:2] < found.moment[:2]]
     if own is not None and own.moment < found.moment:
         earlier.insert(0, own)

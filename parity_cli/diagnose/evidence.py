@@ -1,11 +1,13 @@
 """Everything that diagnosis may look at."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from parity_cli.checks.tensors.evidence import ComparedPair
+from parity_cli.checks.job import Job, Outcome
+from parity_cli.checks.tensors.evidence import ComparedPair, TensorEvidence
+from parity_cli.diagnose.fetch_limit import with_fetch_limit
 from parity_cli.model.examined import Examined
 from parity_cli.model.finding import Finding
 from parity_cli.model.place import Stage
@@ -13,37 +15,36 @@ from parity_cli.model.probes import ProbeEvidence, ProbeKey, ProbeSet
 from parity_cli.model.recording import Recording, StepIdentity
 from parity_cli.model.report import CheckResult
 from parity_cli.model.run_curves import CurveEvidence
+from parity_cli.readers.identities import read_identity
 
 SAVED = (None, Stage.CHECKPOINT)  # the stages of tensors that have no place within a step
 
 Record = TypeVar("Record", bound=Examined)
 
 
-class Checked(NamedTuple):
-    result: CheckResult
-    examined: Examined | None
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Evidence:
     """The results of the checks, and what they read. A pair is (baseline, candidate)."""
 
-    checks: Sequence[Checked]
-    tensors: list[ComparedPair]  # of every check, in order of time
-    resume: bool
-    calibrated: bool  # so a difference that was reported is not rounding
-    # Reads a step's metrics rows again, for the fields that no check compares.
-    identities: Callable[[int], tuple[StepIdentity | None, StepIdentity | None]]
+    job: Job
+    checks: Sequence[Outcome]
 
     def find(self, kind: type[Record]) -> Record | None:
-        return next((read for _, read in self.checks if isinstance(read, kind)), None)
+        return next((c.evidence for c in self.checks if isinstance(c.evidence, kind)), None)
 
     def result_on(self, kind: type[Examined]) -> CheckResult | None:
-        return next((result for result, read in self.checks if isinstance(read, kind)), None)
+        return next((c.result for c in self.checks if isinstance(c.evidence, kind)), None)
 
     @property
     def findings(self) -> Iterator[Finding]:
-        return (found for result, _ in self.checks for found in result.findings)
+        return (found for check in self.checks for found in check.result.findings)
+
+    @cached_property
+    def tensors(self) -> list[ComparedPair]:
+        """Of every check, in order of time."""
+        sets = (c.evidence for c in self.checks if isinstance(c.evidence, TensorEvidence))
+        pairs = (item for found in sets for item in found.pairs)
+        return with_fetch_limit(sorted(pairs, key=lambda item: item.pair.place.moment))
 
     @cached_property
     def curves(self) -> CurveEvidence | None:
@@ -58,6 +59,11 @@ class Evidence:
     def recordings(self) -> tuple[Recording, Recording] | None:
         baseline, candidate = (run.recording for run in self.probes) if self.probes else (None,) * 2
         return (baseline, candidate) if baseline and candidate else None
+
+    def identities(self, step: int) -> tuple[StepIdentity | None, StepIdentity | None]:
+        """Reads a step's metrics rows again, for the fields that no check compares."""
+        theirs = self.job.candidate.load(read_identity, step - self.job.options.step_offset)
+        return self.job.baseline.load(read_identity, step), theirs
 
     def probed(self, step: int | None, stage: str) -> bool:
         keys = self.probes[0].probes if self.probes else ()

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from parity_cli.diagnose.evidence import Checked, Evidence
+from parity_cli.checks.job import Outcome
+from parity_cli.diagnose.evidence import Evidence
 from parity_cli.model.finding import Finding
 from parity_cli.model.place import Place
 from parity_cli.model.report import Cause, Divergence
@@ -14,7 +15,7 @@ class Difference:
     """A finding which shows that the runs part, and the check that made it."""
 
     finding: Finding
-    check: Checked
+    check: Outcome
     examiner: "Examiner"
 
 

@@ -22,7 +22,7 @@ EXAMINERS = {
 
 def examiners_of(evidence: Evidence) -> dict[str, Examiner]:
     """By check, finest first. Checks of one kind share their examiner."""
-    ran = [result.name for result, _ in evidence.checks]
+    ran = [check.result.name for check in evidence.checks]
     paths = {name: EXAMINERS.get(name, _PLAIN) for name in (*EXAMINERS, *ran) if name in ran}
     made = {path: resolve_name(f"{__package__}.{path}")(evidence) for path in paths.values()}
     return {name: made[path] for name, path in paths.items()}

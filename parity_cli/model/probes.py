@@ -120,6 +120,11 @@ class ProbeSet(Struct, frozen=True, kw_only=True):
     def steps(self) -> set[int]:
         return {step for step, _, _ in self.probes}
 
+    def summary(self, step: int, stage: str, name: str) -> Summary | None:
+        """The lowest rank's."""
+        rows = self.probes.get((step, stage, name))
+        return rows[0].content if rows and isinstance(rows[0].content, Summary) else None
+
 
 @dataclass(frozen=True)
 class ProbeEvidence(Examined):

@@ -1,8 +1,8 @@
 """How a check takes part in diagnosis, and what becomes of a fault in it."""
 
 import pytest
-from parity_cli.api.options import CHECK_NAMES
 
+from parity_cli.checks.registry import CHECKS
 from parity_cli.diagnose import causes, registry
 from parity_cli.diagnose.curves.examiner import CurveExaminer
 from parity_cli.model.report import Cause
@@ -71,4 +71,4 @@ def test_a_check_that_diagnosis_does_not_know_brings_its_own_causes(runs, monkey
 
 
 def test_every_examiner_speaks_for_a_check_that_exists():
-    assert set(registry.EXAMINERS) <= set(CHECK_NAMES)
+    assert set(registry.EXAMINERS) <= set(CHECKS)

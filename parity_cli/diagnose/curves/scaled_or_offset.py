@@ -58,24 +58,18 @@ def _extent(window: AlignedCurve) -> str:
 def _scaled(window: AlignedCurve, factor: float, sizes: list[Size]) -> Cause:
     message = f"{window.name} is {run_sizes.times(factor)} the baseline's {_extent(window)}"
     question = "another base rate, or scaled with the batch size?" if window.name == LR else None
-    return Cause(
-        code="scaled",
-        name=window.name,
-        step=int(window.steps[0]),
-        message=message + run_sizes.about_factor(factor, sizes, question),
-        data={"factor": factor, "points": len(window.steps)},
-    )
+    message += run_sizes.about_factor(factor, sizes, question)
+    return _cause("scaled", window, message, factor=factor, points=len(window.steps))
 
 
 def _offset(window: AlignedCurve, offset: float, sizes: list[Size]) -> Cause:
     message = f"{_extent(window)}, {window.name} is the baseline's {run_sizes.moved_by(offset)}"
-    return Cause(
-        code="offset",
-        name=window.name,
-        step=int(window.steps[0]),
-        message=message + (run_sizes.about_offset(offset, sizes) if window.name == LOSS else ""),
-        data={"offset": offset, "points": len(window.steps)},
-    )
+    message += run_sizes.about_offset(offset, sizes) if window.name == LOSS else ""
+    return _cause("offset", window, message, offset=offset, points=len(window.steps))
+
+
+def _cause(code: str, curve: AlignedCurve, message: str, **data: float) -> Cause:
+    return Cause(code=code, name=curve.name, step=int(curve.steps[0]), message=message, data=data)
 
 
 def stuck(curve: AlignedCurve, evidence: Evidence) -> Iterator[Cause]:
@@ -96,6 +90,5 @@ def stuck(curve: AlignedCurve, evidence: Evidence) -> Iterator[Cause]:
     for words, loss in (guesses or {"where the baseline started": start}).items():
         if math.isclose(level, loss, rel_tol=0.03):
             message = f"loss stays near {level:.4g}, which is {words}: is the model only guessing?"
-            step = int(curve.steps[0])
-            yield Cause(code="offset", name=LOSS, step=step, message=message, data={"level": level})
+            yield _cause("offset", curve, message, level=level)
             return

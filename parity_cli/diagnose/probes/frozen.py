@@ -2,36 +2,24 @@
 
 from parity_cli.diagnose.values.suspect import Explanation
 from parity_cli.diagnose.values.wording import frozen_since
+from parity_cli.model import probes as stages
 from parity_cli.model.finding import Finding
-from parity_cli.model.probes import (
-    ACTIVATION_STAGES,
-    OPTIMIZER_STATE,
-    UPDATE,
-    WEIGHT_AFTER,
-    WEIGHT_BEFORE,
-    ProbeSet,
-    Summary,
-)
+from parity_cli.model.probes import ProbeSet
 
-WEIGHTS_BEFORE = ("main_before", WEIGHT_BEFORE)
-_WEIGHTS_AFTER = (WEIGHT_AFTER, "model_after_copy_back")
-
-
-def _summary(run: ProbeSet, step: int, stage: str, name: str) -> Summary | None:
-    rows = run.probes.get((step, stage, name))
-    return rows[0].content if rows and isinstance(rows[0].content, Summary) else None
+WEIGHTS_BEFORE = ("main_before", stages.WEIGHT_BEFORE)
+_WEIGHTS_AFTER = (stages.WEIGHT_AFTER, "model_after_copy_back")
 
 
 def _moves(run: ProbeSet, step: int, name: str) -> bool | None:
     """Whether that step changed the parameter. None where the probes do not tell."""
-    if update := _summary(run, step, UPDATE, name):
+    if update := run.summary(step, stages.UPDATE, name):
         return update.l2 != 0
     before, after = (
-        next(filter(None, (_summary(run, step, stage, name) for stage in stages)), None)
-        for stages in (WEIGHTS_BEFORE, _WEIGHTS_AFTER)
+        next(filter(None, (run.summary(step, stage, name) for stage in group)), None)
+        for group in (WEIGHTS_BEFORE, _WEIGHTS_AFTER)
     )
-    before = before or _summary(run, step - 1, WEIGHT_AFTER, name)
-    after = after or _summary(run, step + 1, WEIGHT_BEFORE, name)
+    before = before or run.summary(step - 1, stages.WEIGHT_AFTER, name)
+    after = after or run.summary(step + 1, stages.WEIGHT_BEFORE, name)
     if before is None or after is None:
         return None
     figures = [(side.l2, side.sum, side.min, side.max, side.values) for side in (before, after)]
@@ -41,9 +29,12 @@ def _moves(run: ProbeSet, step: int, name: str) -> bool | None:
 def frozen(first: Finding, runs: tuple[ProbeSet, ProbeSet]) -> Explanation | None:
     """A lost update first shows at its own step, or in the weights that the next one reads."""
     assert first.step is not None and first.name is not None
-    if first.probe in ACTIVATION_STAGES:
+    if first.probe in stages.ACTIVATION_STAGES:
         return None
-    names = [first.name, *([first.name.rpartition(".")[0]] * (first.probe == OPTIMIZER_STATE))]
+    names = [
+        first.name,
+        *([first.name.rpartition(".")[0]] * (first.probe == stages.OPTIMIZER_STATE)),
+    ]
     # A warm-up starts from a rate of zero, so the baseline may not move before the next step.
     steps = [first.step - 1] if first.probe in WEIGHTS_BEFORE else [first.step, first.step + 1]
     for name in names:

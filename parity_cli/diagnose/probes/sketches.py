@@ -68,8 +68,8 @@ class SketchPair:
         if dtype is None or not 0.25 < self.gap.relative * 2.0**theirs < 0.6:
             return None
         return Explanation(
-            code="cast",
-            statement=f"fits {dtype} in the candidate only, and differs by as much as that "
+            "cast",
+            f"fits {dtype} in the candidate only, and differs by as much as that "
             f"rounding does (relative L2 error {self.gap.relative:.2g})",
             data={"dtype": dtype, "side": "candidate", "rel_l2": self.gap.relative},
         )
@@ -85,9 +85,9 @@ class SketchPair:
         data = {"rel_l2": self.gap.relative}
         if self._keeps_its_diagonal(max(3 * self.background, 10 * apart, 1e-6)):
             statement = f"looks transposed: it has the baseline's diagonal, and {same}"
-            return Explanation(code="transposed", statement=statement, data=data)
+            return Explanation("transposed", statement, data=data)
         statement = f"holds the baseline's values in another order: {same}"
-        return Explanation(code="permuted", statement=statement, data=data)
+        return Explanation("permuted", statement, data=data)
 
     def _keeps_its_diagonal(self, noise: float) -> bool:
         """Moving only a few rows may leave the diagonal too, but then little else differs."""
@@ -109,8 +109,8 @@ class SketchPair:
             return None
         doubt = "a shard that was never filled?"
         return Explanation(
-            code="zeroed",
-            statement=f"has {more:,} more zeros in the candidate, {share:.0%} of its elements, "
+            "zeroed",
+            f"has {more:,} more zeros in the candidate, {share:.0%} of its elements, "
             f"and they account for the difference: {'a mask?' if self.is_activation else doubt}",
             data={"elements": more},
             share=share,
@@ -148,8 +148,8 @@ class SketchPair:
         ):
             return None
         return Explanation(
-            code="localized",
-            statement=f"differs in few of its {figures.elements:,} elements, since only {touched} "
+            "localized",
+            f"differs in few of its {figures.elements:,} elements, since only {touched} "
             f"of the {SKETCH_LENGTH} buckets of its sketch do: one row, or a corrupt write?",
             data={"buckets": touched},
         )

@@ -22,7 +22,7 @@ def state_lost(
     """`explained`: the values themselves showed a cause."""
     first = differences[0].finding
     reason = _restarted_optimizer(first, evidence) or _reset_counter(evidence)
-    if reason is None and evidence.resume:
+    if reason is None and evidence.job.terms.resume:
         saved = first.stage in SAVED
         reason = (
             _only_training_state(differences)
@@ -38,7 +38,7 @@ def _restarted_optimizer(first: Finding, evidence: Evidence) -> str | None:
     if evidence.probes is None or first.step is None or first.stage is not Stage.OPTIMIZER:
         return None
     baseline, candidate = evidence.probes
-    if first.step == min(baseline.steps, default=first.step) and not evidence.resume:
+    if first.step == min(baseline.steps, default=first.step) and not evidence.job.terms.resume:
         return None
     keys = [key for key in baseline.probes if key[:2] == (first.step, OPTIMIZER_STATE)]
     for _, _, name in keys[:_MOST_PARAMETERS]:
@@ -71,11 +71,8 @@ def _is_fresh(baseline: ProbeSet, candidate: ProbeSet, step: int, name: str, sta
 
 def _over_gradient(run: ProbeSet, step: int, name: str, state: str) -> float | None:
     kept = _states(run, step, name).get(state)
-    rows = run.probes.get((step, GRAD_AFTER_CLIP, name))
-    gradient = rows[0].content if rows else None
-    if kept and kept.l2 and isinstance(gradient, Summary) and gradient.l2:
-        return kept.l2 / gradient.l2
-    return None
+    gradient = run.summary(step, GRAD_AFTER_CLIP, name)
+    return kept.l2 / gradient.l2 if kept and kept.l2 and gradient and gradient.l2 else None
 
 
 def _counter_text(name: str, baseline: float, candidate: float) -> str:
@@ -87,7 +84,7 @@ def _counter_text(name: str, baseline: float, candidate: float) -> str:
 
 def _reset_counter(evidence: Evidence) -> str | None:
     """Saved optimizers that took other numbers of steps, although the runs took the same."""
-    if not evidence.resume and evidence.curves is None:
+    if not evidence.job.terms.resume and evidence.curves is None:
         return None
     if any(f.code == "missing_steps" for f in evidence.findings):
         return None

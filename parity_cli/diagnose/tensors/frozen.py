@@ -71,8 +71,8 @@ def _sign(
     gradient = f"{GRAD}{item.pair.name}"
     if any((found.code, found.name) == ("missing_tensor", gradient) for found in evidence.findings):
         return Explanation(
-            code="frozen",
-            statement="has a gradient in the baseline only, and its saved values differ: "
+            "frozen",
+            "has a gradient in the baseline only, and its saved values differ: "
             "is requires_grad off, or is it detached?",
         )
     if gradient not in known:
@@ -90,7 +90,7 @@ def _is_as_initialised(item: ComparedPair, evidence: Evidence) -> bool:
     if whole.candidate_norm:
         return whole.rel_l2 < 0.5
     curves = evidence.result_on(CurveEvidence)
-    return evidence.calibrated and curves is not None and curves.verdict is Verdict.FAIL
+    return bool(evidence.job.noise) and curves is not None and curves.verdict is Verdict.FAIL
 
 
 def _is_as_traced(item: ComparedPair, known: dict[str, ComparedPair]) -> bool:

@@ -72,13 +72,12 @@ def allowance(rounding: Rounding, measured: float) -> float:
 
 
 def cast(suspect: Suspect) -> Explanation | None:
-    whole = suspect.whole
-    assert whole is not None
+    whole = suspect.measured
     if _only_dtype_differs(suspect):
         dtypes = f"as {suspect.candidate.dtype} and not {suspect.baseline.dtype}"
         return Explanation(
-            code="cast",
-            statement=f"holds the baseline's values exactly, but {dtypes}",
+            "cast",
+            f"holds the baseline's values exactly, but {dtypes}",
             data={"dtype": suspect.candidate.dtype},
             also_fits=_only_dtype_differs,
             cast_error=0.0,
@@ -93,8 +92,8 @@ def cast(suspect: Suspect) -> Explanation | None:
         statement = f"was rounded to {rounding.dtype} in the baseline only"
     allowed = allowance(rounding, whole.rel_l2)
     return Explanation(
-        code="cast",
-        statement=f"{statement} (relative L2 error {whole.rel_l2:.2g})",
+        "cast",
+        f"{statement} (relative L2 error {whole.rel_l2:.2g})",
         data={"dtype": rounding.dtype, "side": rounding.side, "rel_l2": whole.rel_l2},
         also_fits=partial(_rounded_alike, rounding, allowed),
         cast_error=allowed,

@@ -63,7 +63,7 @@ def match_of(baseline: Values, guess: Values, before: Values | None) -> Match | 
     centred = baseline - baseline.mean()
     gap = 2**0.5 * norm(centred) if before is None else norm(before - baseline)
     rest, correlation = norm(guess - baseline), _correlation(centred, guess)
-    relative = rest / norm(baseline) if rest and baseline.any() else rest
+    relative = rest / (norm(baseline) or 1.0)
     if gap and rest <= (0.1 * gap if baseline.size >= 16 else 0.01 * gap):
         return Match(relative, correlation, close=True)
     earlier = 0.0 if before is None else _correlation(centred, before)

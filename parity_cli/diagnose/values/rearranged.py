@@ -53,7 +53,7 @@ def rearranged(suspect: Suspect) -> Explanation | None:
     if best:
         statement = f"{best[1].statement}, and has changed besides (correlation "
         statement += f"{best[0].correlation:.2f} once that is undone)"
-        return Explanation(code=best[1].code, statement=statement, data={"residual": best[0].rest})
+        return Explanation(best[1].code, statement, data={"residual": best[0].rest})
     return _without_pattern(suspect, bands_again) if suspect.whole else None
 
 
@@ -99,8 +99,8 @@ def _with_rule(match: Match, guess: _Guess, suspect: Suspect) -> Explanation:
         cast_error = allowance(rounding, match.rest)
         rest = f", and the {rounding.side} is rounded to {rounding.dtype}"
     return Explanation(
-        code=guess.code,
-        statement=guess.statement + rest,
+        guess.code,
+        guess.statement + rest,
         data={"residual": match.rest},
         also_fits=partial(_fits, guess.transforms, dtypes),
         transforms=guess.transforms,
@@ -199,7 +199,7 @@ def _reordered(shape: Index, axis: int, runs: list[row_orders.Run]) -> _Guess:
 
 def _without_pattern(suspect: Suspect, bands: _Bands) -> Explanation | None:
     """No transform can undo these."""
-    moved = Explanation(code="permuted", statement="holds the baseline's values in another order")
+    moved = Explanation("permuted", "holds the baseline's values in another order")
     for axis, baseline, candidate in bands:
         if row_orders.are_reordered(baseline, candidate):
             noun = _noun(suspect.baseline.shape, axis)
@@ -209,8 +209,7 @@ def _without_pattern(suspect: Suspect, bands: _Bands) -> Explanation | None:
 
 def _has_the_same_values(suspect: Suspect) -> bool:
     """Two draws from one distribution are also close once sorted, but less so than this."""
-    whole = suspect.whole
-    assert whole is not None
+    whole = suspect.measured
     if whole.elements > suspect.effort:
         return whole.rel_l2 > 0.1 and suspect.keeps_its_moments
     ours, theirs = (np.sort(side, axis=None) for side in suspect.values)

@@ -23,8 +23,8 @@ def scaled_by(
     within = f" (to within {rest:.1g})" if rest and rest > 1e-12 else ""
     statement = f"is {run_sizes.times(factor)} the baseline's{within}"
     return Explanation(
-        code="scaled",
-        statement=statement + run_sizes.about_factor(factor, sizes, question),
+        "scaled",
+        statement + run_sizes.about_factor(factor, sizes, question),
         factor=factor,
         data={"residual": rest},
         also_fits=partial(_has_factor, factor),
@@ -34,10 +34,7 @@ def scaled_by(
 def offset_by(offset: float) -> Explanation:
     statement = f"is the baseline's {run_sizes.moved_by(offset)} in every element"
     return Explanation(
-        code="offset",
-        statement=statement,
-        data={"offset": offset},
-        also_fits=partial(_has_offset, offset),
+        "offset", statement, data={"offset": offset}, also_fits=partial(_has_offset, offset)
     )
 
 
@@ -59,8 +56,7 @@ def _has_offset(offset: float, other: Suspect) -> bool:
 
 def affine(suspect: Suspect) -> Explanation | None:
     """On a constant tensor both fit, and the factor is the likelier."""
-    whole = suspect.whole
-    assert whole is not None
+    whole = suspect.measured
     if whole.rel_l2 < max(run_sizes.SMALLEST_FACTOR, rounding_error(suspect)):
         return None
     baseline, candidate = suspect.values
@@ -81,14 +77,16 @@ def _question(suspect: Suspect, factor: float) -> str | None:
 
 def _counts(fit: Fit, suspect: Suspect) -> bool:
     """Where every tensor has drifted, some drift mostly along one direction."""
-    assert suspect.whole is not None
-    return fit.holds and (fit.left <= _CLOSE_FIT or suspect.whole.rel_l2 > 3 * suspect.background)
+    return fit.holds and (
+        fit.left <= _CLOSE_FIT or suspect.measured.rel_l2 > 3 * suspect.background
+    )
 
 
 def _is_factor(fit: Fit, suspect: Suspect) -> bool:
-    assert suspect.whole is not None
     baseline, candidate = suspect.values
-    if not fit.rest < 0.25 * norm(candidate) or not is_same_factor(fit.value, suspect.whole.slope):
+    if not fit.rest < 0.25 * norm(candidate) or not is_same_factor(
+        fit.value, suspect.measured.slope
+    ):
         return False
     if fit.left < 1e-3 and run_sizes.is_usual_factor(fit.value, suspect.sizes):
         return True

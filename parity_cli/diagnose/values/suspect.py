@@ -1,7 +1,7 @@
 """A pair of tensors under examination, and what can be said about it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -26,6 +26,12 @@ class Suspect:
     kind: Kind = "tensor"
     is_saved: bool = False  # a weight or other state of a checkpoint
     effort: int = samples.THOROUGH
+
+    @property
+    def measured(self) -> Measurement:
+        """For the tests that are put only to tensors of one shape."""
+        assert self.whole is not None
+        return self.whole
 
     @property
     def is_real(self) -> bool:
@@ -62,20 +68,19 @@ class Suspect:
     @property
     def keeps_its_moments(self) -> bool:
         """Whether mean and spread moved far less than a random gap of this size moves them."""
-        whole = self.whole
-        assert whole is not None
+        whole = self.measured
         shift = abs(whole.baseline.step_to(whole.candidate)) * math.sqrt(whole.elements)
         stretch = abs(whole.candidate.spread - whole.baseline.spread)
         return max(shift, stretch) < 0.02 * whole.gap_norm / math.sqrt(whole.elements)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Explanation:
     """A cause, before it is known for how many tensors it holds."""
 
     code: str
     statement: str  # follows the tensor's name
-    data: dict[str, object] = field(default_factory=dict)  # further figures, only for the report
+    data: Mapping[str, object] = field(default_factory=dict)  # further figures, only for the report
     factor: float | None = None
     share: float | None = None  # of the elements that it concerns
     tied_to: str | None = None

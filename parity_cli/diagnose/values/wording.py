@@ -7,16 +7,16 @@ def swapped_with(owner: str, rest: float, misplaced: int = 1) -> Explanation:
     within = f" (to a relative L2 of {rest:.1g})" if rest else ""
     within += f", and is one of {misplaced:,} misplaced tensors" if misplaced > 1 else ""
     return Explanation(
-        code="swapped",
-        statement=f"holds the baseline's {owner}{within}: a wrong name, or a local layer number?",
+        "swapped",
+        f"holds the baseline's {owner}{within}: a wrong name, or a local layer number?",
         data={"holds": owner, "residual": rest, "misplaced": misplaced},
     )
 
 
 def frozen_since(when: str) -> Explanation:
     return Explanation(
-        code="frozen",
-        statement=f"changes in the baseline {when}, but not in the candidate: "
+        "frozen",
+        f"changes in the baseline {when}, but not in the candidate: "
         "is it missing from the optimizer, or without a gradient?",
     )
 
@@ -24,8 +24,8 @@ def frozen_since(when: str) -> Explanation:
 def untied_from(twin: str, tied_side: str) -> Explanation:
     other = "candidate" if tied_side == "baseline" else "baseline"
     return Explanation(
-        code="replica_drift",
-        statement=f"is tied to {twin} in the {tied_side}, but not in the {other}: "
+        "replica_drift",
+        f"is tied to {twin} in the {tied_side}, but not in the {other}: "
         "is the tie lost, or their gradient not reduced?",
         tied_to=twin,
     )

@@ -20,8 +20,8 @@ _SMALLEST_AMID_NOISE = 1e-3  # relative error; below it, noise itself is patchy
 
 def all_zero(baseline_l2: float) -> Explanation:
     return Explanation(
-        code="zeroed",
-        statement=f"is all zeros in the candidate, and has an L2 norm of {baseline_l2:.4g} in the "
+        "zeroed",
+        f"is all zeros in the candidate, and has an L2 norm of {baseline_l2:.4g} in the "
         "baseline: never filled, or reset?",
         share=1.0,
         also_fits=_is_all_zero,
@@ -39,8 +39,7 @@ def stands_out(error: float, background: float) -> bool:
 
 
 def region(suspect: Suspect) -> Explanation | None:
-    whole, worst = suspect.whole, suspect.worst
-    assert whole is not None
+    whole, worst = suspect.measured, suspect.worst
     if whole.unmatched:
         return _not_finite(suspect)
     if _is_all_zero(suspect):
@@ -72,8 +71,8 @@ def _not_finite(suspect: Suspect) -> Explanation | None:
     if not on_one_side or whole.unmatched > whole.elements / 8:
         return None
     return Explanation(
-        code="localized",
-        statement=f"is not finite at only {whole.unmatched:,} of {whole.elements:,} elements, "
+        "localized",
+        f"is not finite at only {whole.unmatched:,} of {whole.elements:,} elements, "
         f"first at {list(first.index)}",
         data={"elements": whole.unmatched, "index": first.index},
     )
@@ -113,8 +112,8 @@ def _zero_slices(
     if scattered or not _holds_the_gap(lost, baseline, candidate):
         return None
     return Explanation(
-        code="zeroed",
-        statement=f"is {flat} in {_slices(suspect, axis, lost)} in the candidate only: "
+        "zeroed",
+        f"is {flat} in {_slices(suspect, axis, lost)} in the candidate only: "
         "a shard that was never filled?",
         data={"axis": axis, "ranges": _runs(lost)[:_MOST_RUNS]},
         share=float(lost.mean()),
@@ -131,8 +130,8 @@ def _zero_box(baseline: Values, candidate: Values) -> Explanation | None:
     if candidate[box].any() and candidate.ravel()[flat[0] : flat[-1]].any():
         return None
     return Explanation(
-        code="zeroed",
-        statement=f"has a block of at least {len(flat):,} zeros in the candidate only: "
+        "zeroed",
+        f"has a block of at least {len(flat):,} zeros in the candidate only: "
         "a shard that was never filled?",
         data={"elements": len(flat)},
         share=1.0,
@@ -161,8 +160,8 @@ def _hot_slices(
         return None  # one element is not its row
     rest = f"differs by {outside:.1g}" if outside else "is equal"
     return Explanation(
-        code="localized",
-        statement=f"differs in {_slices(suspect, axis, hot)}, by a relative L2 of {inside:.2g}, "
+        "localized",
+        f"differs in {_slices(suspect, axis, hot)}, by a relative L2 of {inside:.2g}, "
         f"and the rest {rest}: one shard, padding or a corrupt write?",
         data={"axis": axis, "ranges": _runs(hot)},
         share=float(hot.mean()),
@@ -195,8 +194,8 @@ def _outliers(suspect: Suspect, number: int, rest: str) -> Explanation | None:
         return None  # a ReLU or a maximum fell the other way, as rounding can make it
     ours, theirs = apart(whole.worst.baseline.real, whole.worst.candidate.real)
     return Explanation(
-        code="localized",
-        statement=f"differs in {count(number, 'element')} of {whole.elements:,}: "
+        "localized",
+        f"differs in {count(number, 'element')} of {whole.elements:,}: "
         f"{list(whole.worst.index)} is {theirs} and not {ours}, and {rest}: "
         "a corrupt write or a flipped bit?",
         data={"elements": number, "index": whole.worst.index},
