@@ -55,8 +55,10 @@ class NoteTaker:
             return schedule
         gaps = candidate - baseline
         if (finite := np.isfinite(gaps)).any():
-            columns = (column[finite].tolist() for column in (steps, baseline, gaps))
-            self.control.curves[name] = CurveGaps(*columns)
+            known = self.control.curves.setdefault(name, CurveGaps([], [], []))
+            known.steps.extend(steps[finite].tolist())
+            known.baseline.extend(baseline[finite].tolist())
+            known.gaps.extend(gaps[finite].tolist())
         return Band(np.full(len(steps), np.inf))
 
 

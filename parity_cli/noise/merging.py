@@ -8,7 +8,7 @@ all controls share a bias, or some had a blip. The second longest link is the no
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import median
+from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,20 +16,22 @@ from msgspec.structs import replace
 from parity_cli.model.run_curves import Values
 from parity_cli.noise.bands import band_of, resolution_of
 from parity_cli.noise.blips import credited, without_blips
+from parity_cli.noise.margins import FLOAT32_FLOOR
 from parity_cli.noise.measuring import Control, short
+from parity_cli.noise.peers import InContext, in_context
 from parity_cli.noise.record import CurveNoise, TensorKey, TensorNoise
 
 BASELINE = ""  # in place of a control's path
 Link = tuple[str, str]
 
 # The longest link over the second longest that chance gives.
-_CURVE_CHANCE, _NORM_CHANCE, _SLOPE_CHANCE, _ELEMENT_CHANCE = 4.0, 3.0, 6.0, 10.0
+_CURVE_CHANCE, _NORM_CHANCE, _SLOPE_CHANCE, _ELEMENT_CHANCE = 4.0, 3.0, 10.0, 10.0
 _TWO_CONTROLS = 2.0  # two runs fall close together more easily than three
 _FEW_DRAWS = 128
 # A ReLU or a top-k within rounding of a tie switches in some runs only. Up to these relative
 # sizes, the gap of some controls is taken for that.
 _CURVE_SWITCH, _TENSOR_SWITCH = 1e-3, 2.0**-6
-_WORTH_A_NOTE = 4  # times less noise than the gap
+_WORTH_A_NOTE = 8  # times less noise than the gap
 
 
 def merged_curves(controls: Sequence[Control]) -> Iterator[CurveNoise]:
@@ -39,8 +41,9 @@ def merged_curves(controls: Sequence[Control]) -> Iterator[CurveNoise]:
         steps = np.unique(np.concatenate([curve.steps for curve in curves]))
         baseline, gaps = np.zeros(len(steps)), np.full((len(curves), len(steps)), np.nan)
         for row, curve in zip(gaps, curves, strict=True):
-            at = np.searchsorted(steps, curve.steps)
-            baseline[at], row[at] = curve.baseline, curve.gaps
+            order = np.argsort(np.abs(curve.gaps))  # of a step's gaps, the largest is put last
+            at = np.searchsorted(steps, curve.steps)[order]
+            baseline[at], row[at] = np.take(curve.baseline, order), np.take(curve.gaps, order)
         distances = np.abs(gaps)
         noise = _curve_noise(baseline, gaps) if len(gaps) > 1 else distances[0]
         for at in np.flatnonzero(noise * _WORTH_A_NOTE < np.nanmax(distances, axis=0))[:1]:
@@ -79,26 +82,26 @@ def merged_tensors(
         for noise in control.tensors:
             if link[0] == BASELINE or (noise.check, noise.key) in seen:
                 seen[noise.check, noise.key][link] = noise
-    merged = [(links, _worst(links), _second_link(links, "error")) for links in seen.values()]
-    families = defaultdict(list)
-    for _, worst, second in merged:
-        if worst.norm and second:
-            families[worst.check, worst.group, worst.stage, worst.step].append(second / worst.norm)
-    levels = {family: median(errors) for family, errors in families.items()}
-    tensors = []
-    for links, worst, second in merged:
-        noise = worst
-        if second is not None:
-            level = levels.get((worst.check, worst.group, worst.stage, worst.step), 0.0)
-            noise = _confirmed(links, worst, max(second, level * worst.norm))
-        for (start, path), own in links.items() if noise is not worst else ():
-            if start == BASELINE and (
-                own.error > noise.error * _WORTH_A_NOTE
-                or (own.bias or 0) > (noise.bias or math.inf) * _WORTH_A_NOTE
-            ):
-                by_path[path].uncounted.append(own.name)
-        tensors.append(noise)
-    return tensors
+    merged = {key: _worst(links) for key, links in seen.items()}
+    scatters = defaultdict(list)
+    for key, links in seen.items():
+        if (error := _second_link(links, "error")) is not None:
+            bias, max_abs = _second_link(links, "bias"), _second_link(links, "max_abs")
+            scatters[key[0]].append(replace(merged[key], error=error, bias=bias, max_abs=max_abs))
+    # A few runs can fall close together by chance in one tensor, but not in all that is near it.
+    for scatter in chain.from_iterable(map(in_context, scatters.values())):
+        key = scatter.noise.check, scatter.noise.key
+        own = {path: noise for (start, path), noise in seen[key].items() if start == BASELINE}
+        merged[key] = _confirmed(merged[key], [noise.error for noise in own.values()], scatter)
+        for path, noise in own.items():
+            if _dwarfs(noise, merged[key]):
+                by_path[path].uncounted.append(noise.name)
+    return list(merged.values())
+
+
+def _dwarfs(own: TensorNoise, noise: TensorNoise) -> bool:
+    slope = max(noise.bias or 0.0, FLOAT32_FLOOR / _WORTH_A_NOTE)
+    return own.error > noise.error * _WORTH_A_NOTE or (own.bias or 0.0) > slope * _WORTH_A_NOTE
 
 
 def _worst(links: Mapping[Link, TensorNoise]) -> TensorNoise:
@@ -125,21 +128,24 @@ def _second_link(links: Mapping[Link, TensorNoise], figure: str) -> float | None
     return tree[-2] if len(tree) > 1 else None
 
 
-def _confirmed(links: Mapping[Link, TensorNoise], worst: TensorNoise, error: float) -> TensorNoise:
-    """`error` is the L2 error that the runs' scatter shows."""
-    distances = [noise.error for (start, _), noise in links.items() if start == BASELINE]
+def _confirmed(worst: TensorNoise, distances: Sequence[float], scatter: InContext) -> TensorNoise:
+    """`distances` are the controls' errors, and `scatter` holds the second longest links."""
     luck = _TWO_CONTROLS if len(distances) == 2 else 1
     luck *= math.sqrt(1 + _FEW_DRAWS / min(worst.elements, worst.samples or worst.elements))
     is_switch = min(distances) * _NORM_CHANCE < worst.error <= _TENSOR_SWITCH * worst.norm
     if is_switch or worst.integer:
         return worst
+    second, peers = scatter.noise, scatter.peers
+    flip = min(peers.largest_jump, 2 * worst.rms)  # of one element's sign, in Adam's first step
+    jump, root = max(peers.jump_for(second), flip), math.sqrt(worst.elements)
+    error = max(second.error, peers.level * worst.norm, jump, scatter.rounding)
     figures = {"error": (error, luck * _NORM_CHANCE)}
-    if (largest := _second_link(links, "max_abs")) is not None:
-        figures["max_abs"] = max(largest, error / math.sqrt(worst.elements)), luck * _ELEMENT_CHANCE
-    if worst.norm and (slope := _second_link(links, "bias")) is not None:
+    if second.max_abs is not None:
+        figures["max_abs"] = max(second.max_abs, jump, error / root), luck * _ELEMENT_CHANCE
+    if worst.norm and second.bias is not None:
         relative = error / worst.norm  # which moves a slope by chance, and lowers it
-        least = max(relative / math.sqrt(worst.elements), relative * relative)
-        figures["bias"] = max(slope, least), luck * _SLOPE_CHANCE
+        slope = max(second.bias, peers.coherence * relative / root, relative * relative)
+        figures["bias"] = slope, luck * _SLOPE_CHANCE
     lowered = {
         figure: short(float(credited(size, confirmed, chance)))
         for figure, (confirmed, chance) in figures.items()

@@ -26,7 +26,7 @@ _SHARE_AHEAD = 0.25
 _MOST_AHEAD = 8
 _ALL_JUMPS = 0.75  # relative error of a tensor whose true gradient is zero throughout
 _SAME_UNIT = 4  # a jump of more typical elements than this belongs to another kind of tensor
-_BLIP = 30.0  # times what other steps, or other peers, show
+_BLIP = 100.0  # times what other steps, or other peers, show
 _STRETCHED, _MANY_ELEMENTS = 2.0**-6, 64  # a slope this far from 1, over so many elements
 _SPACING = {"float64": 2.0**-52, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
@@ -90,11 +90,12 @@ def _over_nearby_steps(tensors: Iterable[TensorNoise]) -> Iterator[TensorNoise]:
             yield noise
         else:
             histories[noise.group, noise.name].append(noise)
-    for history in histories.values():
+    for (group, _), history in histories.items():
+        lasting = list if group == UPDATE else _lasting  # Adam's jumps come and go
         history.sort(key=lambda noise: noise.step or 0)
-        errors = _lasting([noise.relative for noise in history])
-        biases = _lasting([noise.bias or 0.0 for noise in history])
-        gaps = _lasting([(noise.max_abs or 0.0) / noise.norm for noise in history])
+        errors = lasting([noise.relative for noise in history])
+        biases = lasting([noise.bias or 0.0 for noise in history])
+        gaps = lasting([(noise.max_abs or 0.0) / noise.norm for noise in history])
         for index, noise in enumerate(history):
             ahead = min(int((index + 1) * _SHARE_AHEAD), _MOST_AHEAD)
             nearby = slice(max(index - _STEPS_BACK, 0), index + ahead + 1)
