@@ -38,6 +38,7 @@ class Judge:
     unmeasured: list[Place] = field(default_factory=list)  # they differ, but have no noise
     changed: list[str] = field(default_factory=list)  # not as the baseline had them
     consulted: bool = False
+    _curves_seen: set[str] = field(default_factory=set)
 
     @property
     def origin(self) -> str:
@@ -104,8 +105,10 @@ class Judge:
         limit = curve_limit(noise, self.calibration.usable_controls, self.policy)
         at = np.searchsorted(limit.steps, steps).clip(max=len(limit.steps) - 1)
         measured = limit.steps[at] == steps
-        if not np.allclose(baseline[measured], limit.baseline[at][measured], _SAME_VALUE, 0):
+        same = np.allclose(baseline[measured], limit.baseline[at][measured], _SAME_VALUE, 0)
+        if not same and name not in self._curves_seen:  # later come the values of repeated steps
             self.changed.append(name)
+        self._curves_seen.add(name)
         if not limit.judged:
             return Band(None)
         if (beyond := ~measured & (baseline != candidate)).any():

@@ -41,9 +41,9 @@ def merged_curves(controls: Sequence[Control]) -> Iterator[CurveNoise]:
         steps = np.unique(np.concatenate([curve.steps for curve in curves]))
         baseline, gaps = np.zeros(len(steps)), np.full((len(curves), len(steps)), np.nan)
         for row, curve in zip(gaps, curves, strict=True):
-            order = np.argsort(np.abs(curve.gaps))  # of a step's gaps, the largest is put last
-            at = np.searchsorted(steps, curve.steps)[order]
-            baseline[at], row[at] = np.take(curve.baseline, order), np.take(curve.gaps, order)
+            # A step with several values keeps the baseline's first, and its largest gap.
+            at, order = np.searchsorted(steps, curve.steps), np.argsort(np.abs(curve.gaps))
+            baseline[at[::-1]], row[at[order]] = curve.baseline[::-1], np.take(curve.gaps, order)
         distances = np.abs(gaps)
         noise = _curve_noise(baseline, gaps) if len(gaps) > 1 else distances[0]
         for at in np.flatnonzero(noise * _WORTH_A_NOTE < np.nanmax(distances, axis=0))[:1]:

@@ -1,6 +1,7 @@
 """`parity calibrate`, and the file that it writes."""
 
 import json
+import math
 import shutil
 
 import pytest
@@ -114,3 +115,19 @@ def test_bad_arguments_are_usage_errors(study, noise_file, parity):
     assert parity("calibrate", study.baseline, study.root / "absent", "-o", "-").code == 2
     assert parity("calibrate", metrics, control / "metrics.jsonl", "-o", metrics).code == 2
     assert parity("calibrate", study.baseline, control, "-o", metrics).code == 2
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [(0.0, Verdict.PASS), (0.01, Verdict.FAIL)])
+def test_steps_with_several_values_take_limits_from_noise(tmp_path, fault, verdict):
+    def log(seed, fault=0.0):
+        rows = (
+            f"{step},{(rank + 3 / step) * (1 + 1e-7 * seed * math.cos(step * seed)) + gap!r}\n"
+            for step in range(1, 31)
+            for rank, gap in ((1, fault), (2, 0.0))
+        )
+        (file := tmp_path / f"{seed}.csv").write_text("step,loss\n" + "".join(rows))
+        return file
+
+    parity_cli.calibrate(log(0), [log(1), log(2), log(3)], file := tmp_path / "noise.json")
+
+    assert parity_cli.compare(log(0), log(4, fault), noise=file).verdict is verdict
