@@ -16,9 +16,10 @@ main()
 """
 
 
-def run_capped(*arguments, mib=512, cpu_seconds=10, **options):
-    """Past a cap the process dies, or exits as a bug. Load on the machine does not count."""
+def run_capped(*arguments, mib=512, cpu_seconds=10, short_of_memory=False, **options):
+    """Past a cap the process dies, or the test fails. Load on the machine does not count."""
     caps = json.dumps([mib, cpu_seconds])
     command = [sys.executable, "-c", _PROGRAM, caps, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert short_of_memory == ("Out of memory" in done.stderr), done.stderr
     return Run(done.returncode, done.stdout, done.stderr)

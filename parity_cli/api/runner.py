@@ -11,6 +11,7 @@ from parity_cli.checks.controls import attach_noise, run_against_noise
 from parity_cli.checks.job import Job, Outcome, Side
 from parity_cli.checks.registry import CHECKS
 from parity_cli.checks.spec import CheckSpec
+from parity_cli.checks.steadiness import unless_changed
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import blocked
 from parity_cli.model.report import CheckResult, NotChecked, Report, conclude, could_not_read
@@ -63,7 +64,9 @@ def run_checks(job: Job, check: str | None = None) -> Report:
             outcomes, not_checked = _Run(job, check).all()
     except EvidenceError as error:
         outcomes, not_checked = {"noise": Outcome(could_not_read("noise", error))}, []
-    if obstacle := _no_verdict(job, outcomes):
+    failures = [failure for side in job.sides for failure in side.location.failures()]
+    outcomes = unless_changed(outcomes, failures)
+    if obstacle := _no_verdict(job, outcomes, failures):
         outcomes[obstacle.name] = Outcome(obstacle)
     return diagnosed(
         job,
@@ -192,10 +195,11 @@ def _missing(job: Job, name: str, present: tuple[bool, bool], required: str | No
     return Outcome(conclude(name, findings, compared=0))
 
 
-def _no_verdict(job: Job, outcomes: dict[str, Outcome]) -> CheckResult | None:
+def _no_verdict(
+    job: Job, outcomes: dict[str, Outcome], failures: list[EvidenceError]
+) -> CheckResult | None:
     """A BLOCKED result, where the checks do not add up to a verdict."""
     gated = [outcome.result for outcome in outcomes.values() if outcome.result.gated]
-    failures = [failure for side in job.sides for failure in side.location.failures()]
     if failures and all(result.verdict is Verdict.PASS for result in gated):
         # A file that could not be fetched to tell its kind may have been evidence.
         return could_not_read("evidence", failures[0])

@@ -42,8 +42,8 @@ def snapshot(
     chosen = Options(**options)
     side = Side(locate(source, "run"))
     run = _narrowed(load_run(side, chosen, "baseline", None), chosen)
-    if run.scalars.problems:
-        raise run.scalars.problems[0]
+    if problems := [*run.scalars.problems, *side.location.failures()]:
+        raise problems[0]
     keys = _kept_keys(run, chosen)
     if not keys:
         next_step = "check --steps and --ignore; `parity inspect` lists the run's scalars"

@@ -27,7 +27,7 @@ class ByteSource(ABC):
 
     @property
     def local_path(self) -> Path | None:
-        """The file to map, where there is one."""
+        """The file to map, where there is one. From then on, any write to it is a change."""
         return None
 
     @property
@@ -71,8 +71,12 @@ class Location(ByteSource):
         """A seekable stream from the first byte."""
 
     def failures(self) -> list[EvidenceError]:
-        """Requests for this side that went unanswered, whoever made them and caught the error."""
+        """Requests for this side that went unanswered, whoever made them and caught the error,
+        and files that changed since they were first read. Ask once the reading is done."""
         return []
+
+    def require_unchanged(self) -> None:
+        """Raise EvidenceError if this file has changed, where that costs no request."""
 
     def head(self, length: int) -> bytes:
         """Up to `length` bytes from the start."""

@@ -44,6 +44,7 @@ def raw_blocks(file: Location, size: int = BLOCK_BYTES) -> Iterator[bytes]:
                 while block := stream.read(size):
                     position += len(block)
                     yield block
+                file.require_unchanged()
                 return
             # read1 hands over what precedes a damaged tail, which read would discard.
             inflated = gzip.GzipFile(fileobj=stream)
@@ -53,6 +54,7 @@ def raw_blocks(file: Location, size: int = BLOCK_BYTES) -> Iterator[bytes]:
                 if position > limits.LINE_BYTES.most:
                     limits.COMPRESSION_RATIO.enforce(position // stream.tell(), file)
                 yield block
+            file.require_unchanged()
         except (OSError, EOFError, zlib.error) as error:
             raise EvidenceError(
                 file, f"cannot be read past byte {position:,}: {error}", "copy the file again"

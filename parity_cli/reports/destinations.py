@@ -2,14 +2,14 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from parity_cli.model.atomic import write_atomically
 from parity_cli.model.errors import UsageError
 from parity_cli.model.report import Report
-from parity_cli.reports.formats import OPENINGS, render
+from parity_cli.reports.formats import OPENING_BYTES, is_report, render
 
 STANDARD_OUTPUT = "-"
 _STEP_SUMMARY_BYTES = 1 << 20  # GitHub drops a larger summary
@@ -55,6 +55,7 @@ def _obstacle(target: str, inputs: tuple[str, ...]) -> str | None:
 
 def require_report_targets(targets: Mapping[str, str], *inputs: str) -> None:
     """`targets` maps each format to its path."""
+    discard_earlier_reports(targets.values(), inputs)
     places = [
         STANDARD_OUTPUT if is_standard_output(target) else os.path.realpath(target)
         for target in targets.values()
@@ -76,12 +77,28 @@ def _belongs_to_a_run(target: str, inputs: tuple[str, ...]) -> bool:
     path = Path(os.path.realpath(target))
     if not any(path.is_relative_to(os.path.realpath(given)) for given in inputs):
         return False
-    try:
-        with path.open("rb") as existing:
-            opening = existing.read(max(map(len, OPENINGS)))
-    except OSError:
-        return True
-    return bool(opening) and not opening.startswith(OPENINGS)
+    return bool(path.stat().st_size) and not _is_report(path)
+
+
+def _is_report(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as existing:
+        return is_report(existing.read(OPENING_BYTES))
+    return False
+
+
+def discard_earlier_reports(targets: Iterable[str], inputs: Iterable[str]) -> None:
+    """Done first, so that however this run ends, an earlier verdict is not taken for its own."""
+    kept = {os.path.realpath("/dev/stdin" if given == "-" else given) for given in inputs}
+    for target in targets:
+        path = Path(os.path.realpath(target))
+        if is_standard_output(target) or _is_step_summary(target) or str(path) in kept:
+            continue
+        if os.path.isfile(path) and os.access(path, os.W_OK) and _is_report(path):
+            try:
+                path.unlink()
+            except OSError:  # its folder is read-only
+                with suppress(OSError):
+                    path.write_bytes(b"")
 
 
 def write_reports(report: Report, targets: Mapping[str, str]) -> None:

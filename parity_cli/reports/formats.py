@@ -1,15 +1,23 @@
 """The report files. Each renderer is imported only when it is asked for."""
 
+import re
+
 from parity_cli.model.report import Report
 from parity_cli.model.strict_json import dumps
 
-# How a file of each format begins, which tells an earlier report from evidence.
-OPENINGS = (
-    b'{\n "schema_version"',
-    b'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites',
-    b"## parity",
-    b"<!doctype html>",
+FORMATS = ("json", "junit", "markdown", "html")
+# How a file of each format begins, which tells an earlier report from anybody else's file.
+_OPENINGS = (
+    rb'\{\s*"schema_version": \d+,\s*"verdict": "\w+",\s*"parity_version"',
+    rb'<\?xml [^>]*>\s*<testsuites name="parity"',
+    rb"## parity: ",
+    rb"(?s)<!doctype html>.* \xc2\xb7 parity</title>",
 )
+OPENING_BYTES = 1 << 14
+
+
+def is_report(opening: bytes) -> bool:
+    return any(re.match(pattern, opening) for pattern in _OPENINGS)
 
 
 def render(report: Report, format: str) -> bytes:

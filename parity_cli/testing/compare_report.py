@@ -18,6 +18,7 @@ from parity_cli.model.errors import UsageError
 from parity_cli.model.finding import Finding
 from parity_cli.model.names import as_names
 from parity_cli.model.report import CheckResult, Divergence, NotChecked, Report, conclude, joined
+from parity_cli.model.source import Location
 from parity_cli.model.strict_json import dumps, to_strict
 from parity_cli.model.verdict import Verdict
 from parity_cli.reports.terminal import format_report
@@ -129,7 +130,9 @@ class CompareReport:
         names: str | Iterable[str] | None = None,
     ) -> list[Entry]:
         """Measure every name of two sets of taps, or only `names`."""
-        shown, sets, terms = limit_for(metric), as_sets(baseline, candidate), self._judge.terms
+        files: list[Location] = []
+        shown, terms = limit_for(metric), self._judge.terms
+        sets = as_sets(baseline, candidate, files)
         held = names_in(sets)
         declared = self._registry.names() if self._registry else self._declared
         every = {name: cast(Gate, self._gate(name, None, metric)) for name in declared}
@@ -145,7 +148,7 @@ class CompareReport:
         for gate in gates.values():
             require_measured(gate.metric)
         limits = limits_by_gates(gates, _SOURCE, terms)
-        outcome = self._judge.compare(sets, limits)
+        outcome = self._judge.compare(sets, limits, files)
         require_names(expected, outcome, "There is a gate on")
         entries = self._take(outcome, gates, shown)
         unpaired = absent_entries([*absent, *outcome.result.findings], gates, metric)

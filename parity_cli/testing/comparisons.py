@@ -11,6 +11,7 @@ from parity_cli.checks.tensors.evidence import Pair
 from parity_cli.checks.tensors.gated import entry_of, require_names
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.report import Report
+from parity_cli.model.source import Location
 from parity_cli.model.verdict import Verdict
 from parity_cli.reports.terminal import format_report
 from parity_cli.terms.options import Options
@@ -70,13 +71,14 @@ def compare_values(
         return (entry_of(limits, pair) or default) if pair.baseline.elements else None
 
     judge = Judge.of(options, _BOUNDS)
-    sets = as_sets(baseline, candidate)
-    outcome = judge.compare(sets, limit_of)
+    files: list[Location] = []
+    sets = as_sets(baseline, candidate, files)
+    outcome = judge.compare(sets, limit_of, files)
     require_names(limits, outcome, "There is a tolerance for")
-    files = (
+    labels = (
         "" if side.format == "memory" else side.label for side in (sets.baseline, sets.candidate)
     )
-    return judge.report(outcome, *files)
+    return judge.report(outcome, *labels)
 
 
 def _limit(given: TensorTolerance | Mapping[str, Any], source: str) -> TensorLimit | None:

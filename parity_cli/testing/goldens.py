@@ -95,6 +95,13 @@ class Goldens(Mapping[str, Any]):
         if self._signature() != self._opened_as:
             raise EvidenceError(self.path, "changed after it was opened", "load it again")
 
+    def watched(self) -> LocalLocation:
+        """The file, which will report any change from now on."""
+        file = LocalLocation(self._file)
+        file.lend()
+        self.require_unchanged()
+        return file
+
     @cached_property
     def sha256(self) -> str:
         self.require_unchanged()
@@ -111,7 +118,9 @@ class Goldens(Mapping[str, Any]):
             return self.content.values[name]
         if name not in self._loaded:
             self.require_unchanged()
-            self._loaded[name] = as_array(self.content.tensors[name])
+            array = as_array(self.content.tensors[name])
+            self.require_unchanged()
+            self._loaded[name] = array
         return self._loaded[name]
 
     def __contains__(self, name: object) -> bool:

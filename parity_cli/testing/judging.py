@@ -1,7 +1,10 @@
 """The terms and the report of a comparison in memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from msgspec.structs import replace
 
 from parity_cli.api.assembly import diagnosed
 from parity_cli.checks.job import Job, Outcome, Side
@@ -10,9 +13,11 @@ from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.checks.tensors.limits import LimitOf
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.report import Report
+from parity_cli.model.source import Location
 from parity_cli.readers.stores.local import MemoryLocation
 from parity_cli.terms.options import Options
 from parity_cli.terms.terms import Terms, load_terms
+from parity_cli.testing.sides import unreadable_set
 
 OPTIONS = ("policy", "ignore", "rename", "preset", "allow_cast", "equal_nan", "topology", "threads")
 
@@ -32,8 +37,13 @@ class Judge:
         options = Options(**given)
         return cls(options, load_terms(options))
 
-    def compare(self, sets: SetPair, limit_of: LimitOf) -> Outcome:
-        return compare_sets([sets], self.terms, self.options, limit_of=limit_of)
+    def compare(self, sets: SetPair, limit_of: LimitOf, files: Sequence[Location] = ()) -> Outcome:
+        """BLOCKED where one of the `files` behind the sets changed meanwhile."""
+        outcome = compare_sets([sets], self.terms, self.options, limit_of=limit_of)
+        if failures := [failure for file in files for failure in file.failures()]:
+            lost = unreadable_set(failures[0])
+            return self.compare(SetPair(lost, replace(lost, problems=[])), limit_of)
+        return outcome
 
     def report(self, outcome: Outcome, baseline: str = "", candidate: str = "") -> Report:
         """The labels are of files. A side in memory has none."""

@@ -11,6 +11,7 @@ from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.names import first_occurrence
 from parity_cli.model.report import NotChecked
+from parity_cli.model.source import Location
 from parity_cli.model.tensors import TensorSet
 from parity_cli.model.wording import some
 from parity_cli.readers.stores.locate import locate
@@ -20,18 +21,21 @@ from parity_cli.testing.leaves import flatten, is_plain
 from parity_cli.testing.traces import StepTrace
 
 
-def as_sets(baseline: object, candidate: object) -> SetPair:
-    """Each side is a tensor, a nest of them, taps, a trace, goldens or a tensor file's path."""
-    ours, theirs = _as_set(baseline, "baseline"), _as_set(candidate, "candidate")
+def as_sets(baseline: object, candidate: object, files: list[Location]) -> SetPair:
+    """Each side is a tensor, a nest of them, taps, a trace, goldens or a tensor file's path.
+
+    The files that the sets will read are added to `files`.
+    """
+    ours, theirs = _as_set(baseline, "baseline", files), _as_set(candidate, "candidate", files)
     return SetPair(_with_numbers_as_in(theirs, ours), _with_numbers_as_in(ours, theirs))
 
 
-def _as_set(value: object, role: str) -> TensorSet:
+def _as_set(value: object, role: str, files: list[Location]) -> TensorSet:
     if isinstance(value, Goldens):
-        value.require_unchanged()
+        files.append(value.watched())
         return value.content
     if isinstance(value, str | os.PathLike):
-        return _read(value, role)
+        return _read(value, role, files)
     if isinstance(value, StepTrace):
         step = value.metadata.get("step")
         held = in_memory(value.tensors, role, step=step if isinstance(step, int) else None)
@@ -62,11 +66,16 @@ def one_tensor(name: str, value: object, role: str) -> TensorSet:
     return TensorSet(label=role, format="memory", tensors={name: from_array(value, repr(name))})
 
 
-def _read(path: str | os.PathLike[str], role: str) -> TensorSet:
+def _read(path: str | os.PathLike[str], role: str, files: list[Location]) -> TensorSet:
     try:
-        return read_tensors(locate(path, role))
+        files.append(locate(path, role))
+        return read_tensors(files[-1])
     except EvidenceError as error:
-        return TensorSet(label=error.file, format="unreadable", tensors={}, problems=[error])
+        return unreadable_set(error)
+
+
+def unreadable_set(error: EvidenceError) -> TensorSet:
+    return TensorSet(label=error.file, format="unreadable", tensors={}, problems=[error])
 
 
 def _with_numbers_as_in(other: TensorSet, content: TensorSet) -> TensorSet:

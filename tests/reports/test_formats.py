@@ -15,7 +15,7 @@ from parity_cli.model.finding import fail
 from parity_cli.model.report import Case, Report, conclude
 from parity_cli.model.verdict import Verdict
 from parity_cli.reports.error_map import error_map
-from parity_cli.reports.formats import OPENINGS, render
+from parity_cli.reports.formats import OPENING_BYTES, is_report, render
 from parity_cli.reports.page_data import Allowance
 from parity_cli.reports.text import printable
 from tests.reports import samples
@@ -52,7 +52,7 @@ def embedded(page):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_each_format_is_known_by_its_opening(format):
-    assert render(samples.failing(), format).startswith(OPENINGS)
+    assert is_report(render(samples.failing(), format)[:OPENING_BYTES])
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,8 @@ class _Handler(SimpleHTTPRequestHandler):
             self.send_error(416)
             return
         span = f"bytes {first}-{first + len(body) - 1}/{self._file().stat().st_size}"
-        self._send(206, body, {"Content-Range": span})
+        written = self.date_time_string(self._file().stat().st_mtime)
+        self._send(206, body, {"Content-Range": span, "Last-Modified": written})
 
     def _send(self, status, body, headers):
         self.server.sent.append(len(body))

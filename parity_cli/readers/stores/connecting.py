@@ -7,6 +7,7 @@ from parity_cli.model.errors import UsageError
 from parity_cli.model.urls import Url
 from parity_cli.readers.stores.drivers import ABSENT, FOLDER, WEB_SCHEMES, Driver, Entry
 
+_VERSION_KEYS = ("ETag", "generation", "etag", "blob_id", "mtime")  # S3, Google, Azure, the Hub
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf"}
 
 
@@ -86,6 +87,11 @@ class FileSystemDriver:
         end = offset + length
         return bytes(self._files.cat_file(str(url), start=offset, end=end, **self._read_options))
 
+    def forget(self) -> None:
+        self._files.invalidate_cache()
+
 
 def _entry(info: dict[str, Any]) -> Entry:
-    return FOLDER if info["type"] == "directory" else Entry(True, int(info["size"]))
+    if info["type"] == "directory":
+        return FOLDER
+    return Entry(True, int(info["size"]), next(filter(None, map(info.get, _VERSION_KEYS)), None))

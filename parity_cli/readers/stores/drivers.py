@@ -1,4 +1,4 @@
-"""The three questions that parity asks of a store, and why one goes unanswered."""
+"""The questions that parity asks of a store, and why one goes unanswered."""
 
 from typing import Literal, NamedTuple, Protocol
 
@@ -10,6 +10,7 @@ WEB_SCHEMES = ("http", "https")
 class Entry(NamedTuple):
     exists: bool
     size: int | None = None  # of a file
+    version: object = None  # differs after any write, where the store tells
 
 
 ABSENT = Entry(False)
@@ -27,6 +28,9 @@ class Driver(Protocol):
         """By name; None where the listing does not say what the name is."""
 
     def read(self, url: Url, offset: int, length: int) -> bytes: ...
+
+    def forget(self) -> None:
+        """Drop what is cached, so that the store itself gives the next answer."""
 
 
 class Refusal(Exception):

@@ -12,8 +12,9 @@ import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import quote, unquote
 
@@ -33,6 +34,8 @@ from parity_cli.readers.stores.drivers import (
 )
 from parity_cli.readers.stores.recent import RecentRanges
 from parity_cli.readers.stores.stream import SourceStream
+from parity_cli.readers.stores.threads import concurrently
+from parity_cli.readers.stores.watch import Reading, Stamp, changed
 
 Result = TypeVar("Result")
 TIMEOUT_VARIABLE = "PARITY_REMOTE_TIMEOUT"
@@ -71,6 +74,10 @@ def _within(seconds: float, work: Callable[[], Result]) -> Result:
     return outcome.result(seconds)
 
 
+def _stamp(entry: Entry) -> Stamp:
+    return Stamp(entry.size or 0, entry.version, entry.exists)
+
+
 class Store:
     """One connection, with what it has learnt. It lives as long as one comparison."""
 
@@ -84,6 +91,8 @@ class Store:
         self._listings: dict[Url, dict[str, Entry | None]] = {}
         self._heads: dict[Url, bytes] = {}
         self._recent = RecentRanges(recent_bytes)
+        self.root = root
+        self.readings: dict[Url, Reading] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _store_of_worker, self._arguments
@@ -114,10 +123,31 @@ class Store:
         return self._heads[url][offset : offset + length]
 
     def _fetch(self, url: Url, offset: int, length: int) -> bytes:
-        content = self._ask(url, lambda: self._driver.read(url, offset, length), length)
+        content = self._request(url, offset, length)
+        if url in self._entries:  # a worker has asked for none, and leaves this to its client
+            self.reading(url).took(offset, content)
         if len(content) != length:
             raise ended_early(url, offset + length)
         return content
+
+    def _request(self, url: Url, offset: int, length: int) -> bytes:
+        return self._ask(url, lambda: self._driver.read(url, offset, length), length)
+
+    def reading(self, url: Url) -> Reading:
+        return self.readings.setdefault(url, Reading(_stamp(self.entry(url))))
+
+    def note_changes(self, urls: list[Url]) -> None:
+        """Ask the store about these files again, and count those that changed as failures."""
+
+        def check(url: Url) -> None:
+            with suppress(EvidenceError):  # which is among the failures already
+                now = _stamp(self._ask(url, lambda: self._driver.entry(url)))
+                if not self.readings[url].still_holds(now, partial(self._request, url)):
+                    self.failures[url] = changed(url)
+
+        if urls:
+            self._driver.forget()
+            concurrently(check, urls, _CONCURRENCY)
 
     def _ask(self, url: Url, request: Callable[[], Result], length: int = 0) -> Result:
         deadline = self._timeout * (2 + length // _SLOWEST_BYTES_PER_TIMEOUT)
@@ -160,6 +190,8 @@ class RemoteLocation(Location):
         return cls(url, Store(url, _timeout(), uuid.uuid4().hex, _RECENT_BYTES))
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.known_size is None and self.is_file():
+            self.store.reading(self.url).lent = True
         return type(self), (self.url, self.store, self.size() if self.is_file() else None)
 
     def __str__(self) -> str:
@@ -203,9 +235,16 @@ class RemoteLocation(Location):
         return size
 
     def failures(self) -> list[EvidenceError]:
-        below = f"{self.url.path}/"
+        def is_below(url: Url) -> bool:
+            return f"{url.path}/".startswith(f"{self.url.path}/")
+
+        # An argument also answers for the neighbours that were read, such as an index's shards.
+        read = {
+            url for url in list(self.store.readings) if is_below(url) or self.url == self.store.root
+        }
+        self.store.note_changes(list(read - self.store.failures.keys()))
         failures = list(self.store.failures.items())
-        return [error for url, error in failures if f"{url.path}/".startswith(below)]
+        return [error for url, error in failures if is_below(url) or url in read]
 
     def open(self) -> BinaryIO:
         return io.BufferedReader(SourceStream(self), _STREAM_BUFFER_BYTES)

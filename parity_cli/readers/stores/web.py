@@ -42,12 +42,13 @@ class WebDriver:
             response.raise_for_status()
             if response.url.path.endswith("/") and response.content_type == "text/html":
                 return FOLDER
+            version = response.headers.get("ETag") or response.headers.get("Last-Modified")
             if response.status == 206:
                 await response.read()  # so that the connection is kept
-                return Entry(True, _range_of(response)[1])
+                return Entry(True, _range_of(response)[1], version)
             if response.content_length is None:
-                return Entry(True, len(await self._whole(url, response)))
-            return Entry(True, response.content_length)
+                return Entry(True, len(await self._whole(url, response)), version)
+            return Entry(True, response.content_length, version)
 
         # Not HEAD, which a signed URL does not permit.
         return self._get(url, "bytes=0-0", examine)
@@ -78,6 +79,9 @@ class WebDriver:
         if url in self._whole_files:
             return self._whole_files[url][offset : offset + length]
         return self._get(url, f"bytes={offset}-{offset + length - 1}", content)
+
+    def forget(self) -> None:
+        pass  # a file that was fetched whole is no mixture, and diagnosis reads it again
 
     async def _whole(self, url: Url, response: Any) -> bytes:
         async with self._one_at_a_time:

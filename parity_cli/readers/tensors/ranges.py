@@ -1,13 +1,12 @@
 """Reading headers with few requests, since a source may be far away."""
 
-import threading
-from collections import deque
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import ByteSource
 from parity_cli.readers.damage import ended_early
+from parity_cli.readers.stores.threads import concurrently
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,33 +28,7 @@ def attempt_each(
     items = list(items)
     if source.concurrency == 1 or len(items) < 2:
         return [attempt(item) for item in items]
-    return _concurrently(attempt, items, source.concurrency)
-
-
-def _concurrently(work: Callable[[Item], Result], items: list[Item], threads: int) -> list[Result]:
-    """On daemon threads, unlike an executor's, so that Ctrl-C does not wait for a stuck read."""
-    from concurrent.futures import Future
-
-    outcomes: list[Future[Result]] = [Future() for _ in items]
-    pending = deque(zip(items, outcomes, strict=True))
-
-    def drain() -> None:
-        while True:
-            try:
-                item, outcome = pending.popleft()
-            except IndexError:
-                return
-            try:
-                outcome.set_result(work(item))
-            except Exception as error:
-                outcome.set_exception(error)
-
-    try:
-        for _ in range(min(threads, len(items))):
-            threading.Thread(target=drain, daemon=True).start()
-        return [outcome.result() for outcome in outcomes]
-    finally:
-        pending.clear()
+    return concurrently(attempt, items, source.concurrency)
 
 
 class Window(ByteSource):

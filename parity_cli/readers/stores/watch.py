@@ -1,0 +1,45 @@
+"""Noticing that a file changed while it was read, since a verdict on a mixture is worth nothing.
+
+A running job's log may grow meanwhile. That is no change while all that was read still stands.
+"""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from parity_cli.model.errors import EvidenceError
+
+CHANGED = "changed"
+
+
+class Stamp(NamedTuple):
+    size: int
+    written: object  # differs after any write
+    identity: object = None  # differs once another file takes the name
+
+
+@dataclass
+class Reading:
+    """One file as it was first seen, and what has been taken from it since."""
+
+    stamp: Stamp
+    lent: bool = False  # to a memory map, a library or a worker, whose reads are not seen
+    ranges: set[tuple[int, int, int]] = field(default_factory=set)
+
+    def took(self, offset: int, content: bytes | memoryview) -> None:
+        if not self.lent:
+            self.ranges.add((offset, len(content), zlib.crc32(content)))
+
+    def still_holds(self, now: Stamp, read: Callable[[int, int], bytes]) -> bool:
+        then = self.stamp
+        if now == then:
+            return True
+        if self.lent or now.identity != then.identity or now.size <= then.size:
+            return False
+        return all(zlib.crc32(read(at, length)) == crc for at, length, crc in sorted(self.ranges))
+
+
+def changed(file: object) -> EvidenceError:
+    problem = "was replaced or rewritten while it was read"
+    return EvidenceError(file, problem, "let its writer finish, and compare again", code=CHANGED)
