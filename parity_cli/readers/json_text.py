@@ -18,13 +18,17 @@ Row = TypeVar("Row")
 MAX_DAMAGED_LINES = 20
 # Small enough to stay in cache, and for the allocator to reuse without asking the system.
 _ROW_BLOCK_BYTES = 1 << 18
+# orjson takes twelve times the text in memory, and crashes where that runs out.
+_ORJSON_BYTES = 1 << 20
 _DIGITS = bytes(ord("0" if n in b"0123456789" else "." if n in b"." else " ") for n in range(256))
 _LONG_INTEGER = b"0" * 19
 _NOT_PLAIN = (msgspec.MsgspecError, ValueError, RecursionError)
 
 
-def _require_short_integers(content: bytes) -> None:
-    """orjson would round an integer beyond 64 bits, and two seeds could then be equal."""
+def _require_fit_for_orjson(content: bytes) -> None:
+    """It would round an integer beyond 64 bits, and two seeds could then be equal."""
+    if len(content) > _ORJSON_BYTES:
+        raise ValueError("too large for orjson")
     digits = content.translate(_DIGITS)
     # From the right, this search is three times as fast.
     if digits.startswith(_LONG_INTEGER) or digits.rfind(b" " + _LONG_INTEGER) >= 0:
@@ -35,7 +39,7 @@ class _FreeFormRows:
     """Reads tables of any keys, as a msgspec decoder reads records."""
 
     def decode_lines(self, block: bytes) -> list[Any]:
-        _require_short_integers(block)
+        _require_fit_for_orjson(block)
         rows: list[Any] = orjson.loads(b"[%b]" % block.removesuffix(b"\n").replace(b"\n", b",\n"))
         if set(map(type, rows)) != {dict}:
             raise ValueError("a row is not a table")
@@ -48,9 +52,9 @@ class _FreeFormRows:
 
 def parse_json(text: str, file: object, line: int | None = None, **options: Any) -> Any:
     """`options` are those of `json.loads`, which also takes NaN and says where damage is."""
-    if not options:
+    if not options and len(text) <= _ORJSON_BYTES:
         with suppress(ValueError):
-            _require_short_integers(content := text.encode())
+            _require_fit_for_orjson(content := text.encode())
             return orjson.loads(content)
     try:
         return json.loads(text, **options)
