@@ -80,4 +80,5 @@ def _lost_steps(curve: Curve, loss: Curve | None) -> Steps:
     interval = max(int(np.diff(curve.steps, prepend=0)[-1]), 1)
     later = loss.steps[loss.steps >= curve.steps[-1] + interval]
     _, due = np.unique((later - curve.steps[-1]) // interval, return_index=True)
-    return np.union1d(lost, later[due])
+    steps: Steps = np.union1d(lost, later[due])
+    return steps

@@ -6,6 +6,7 @@ import pytest
 
 import parity_cli
 from tests.curves.runs import as_csv, case_rows, edited, log_rows, loss_at, outline, write
+from tests.formats.encoding import event, simple
 
 ROWS = log_rows()
 LABELLED = edited(ROWS, range(41), run="old")
@@ -40,6 +41,13 @@ def test_a_folder_must_hold_the_run(tmp_path):
     assert verdicts == ["PASS", "BLOCKED"]
 
 
+def test_a_budget_is_not_met_by_another_run(tmp_path):
+    file = write(tmp_path / "runs.jsonl", edited(ROWS, range(41), step_time=1.0))
+    policy = {"performance": {"max_step_time_ratio": 1.05}}
+    report = parity_cli.compare_performance(file, file, policy=policy, run=["old=new"])
+    assert report.verdict == "BLOCKED"
+
+
 def test_a_metric_cannot_be_asked_for_and_ignored(curves):
     result = curves(ROWS, ROWS, metric=["grad_norm"], ignore=["grad*"])
     assert outline(result) == [("BLOCKED", "nothing_compared", "grad_norm", None)]
@@ -57,6 +65,15 @@ def test_a_trainer_that_stops_between_two_logs_ends_early(curves):
     assert curves(state(45), state(44), resume=True).verdict == "BLOCKED"
     assert curves(state(45), state(44), steps=":44").verdict == "PASS"
     assert curves(state(44), state(44)).verdict == "PASS"
+
+
+def test_a_trainers_events_end_with_its_runtime(curves):
+    scalars = {"train/loss": 2.5, "train/epoch": 0.5, "train/learning_rate": 0.125}
+    killed = b"".join(event(s, *map(simple, scalars, scalars.values())) for s in (10, 20, 30, 40))
+    stopped, complete = (killed + event(s, simple("train/train_runtime", 9)) for s in (42, 45))
+    assert outline(curves(complete, killed)) == [("FAIL", "missing_steps", None, 41)]
+    assert outline(curves(complete, stopped)) == [("FAIL", "missing_steps", None, 43)]
+    assert curves(complete, complete).verdict == "PASS"
 
 
 def test_a_history_must_reach_the_step_that_its_state_declares(curves):

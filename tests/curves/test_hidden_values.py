@@ -38,6 +38,11 @@ def test_a_null_does_not_excuse_an_early_end(curves):
     assert curves(ROWS, edited(ROWS[:20], 7, loss=None)).verdict == "FAIL"
 
 
+def test_a_resume_with_no_shared_step_still_shows_its_nan(curves):
+    resumed = edited(log_rows(range(41, 45)), 42, loss=float("nan"))
+    assert ("FAIL", "non_finite", "loss", 42) in outline(curves(ROWS, resumed, resume=True))
+
+
 def test_a_null_moves_with_the_step_offset(curves):
     lost = [{**row, "step": row["step"] - 1} for row in edited(ROWS, 7, loss=None)]
     assert outline(curves(ROWS, lost, step_offset=1)) == [blocked_at("loss", 7)]

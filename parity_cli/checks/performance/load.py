@@ -29,6 +29,8 @@ def run(job: Job) -> Outcome:
     from parity_cli.checks.performance.compare import compare_performance
 
     baseline, candidate = (_timings(side, job.options, role) for role, side in _sides(job).items())
+    if job.options.run and not (baseline.problems or candidate.problems):
+        baseline = replace(baseline, problems=_unmet_runs(job))
     needed = job.alone or "performance" in (*job.options.only, *job.terms.policy.required)
     span = job.options.step_range
     return Outcome(compare_performance(baseline, candidate, job.terms, span, needed=needed))
@@ -40,6 +42,16 @@ def describe(side: Side, options: Options) -> dict[str, Any]:
     timings = _timings(side, options, "baseline")
     rows = {role: {"count": len(values)} for role, (_, values) in timings.series.items()}
     return {"performance": rows, "problems": timings.problems}
+
+
+def _unmet_runs(job: Job) -> list[EvidenceError]:
+    from parity_cli.checks.curves.selection import unmet_runs
+
+    try:
+        runs = [load_run(side, job.options, role).scalars for role, side in _sides(job).items()]
+    except EvidenceError as error:
+        return [error]
+    return list(unmet_runs(*runs))
 
 
 def _sides(job: Job) -> dict[str, Side]:

@@ -132,7 +132,8 @@ def _moves_state(first: Finding, evidence: Evidence) -> bool:
 def _is_second_point(step: int, resumed: int, evidence: Evidence) -> bool:
     if evidence.curves is None or evidence.probes is not None:  # probes would have shown it
         return False
-    return bool(evidence.curves.aligned[LOSS].steps[:2].tolist() == [resumed, step])
+    loss = evidence.curves.aligned.get(LOSS)
+    return bool(loss and loss.steps[:2].tolist() == [resumed, step])
 
 
 def _random_state_differs(step: int, evidence: Evidence) -> bool:

@@ -51,6 +51,7 @@ class Reading:
     problems: list[EvidenceError] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     known: Known = field(default_factory=dict)
+    whole: bool = False  # it holds all that the run logged, as an export need not
 
     def damage(self, problem: str, line: int | None = None, file: object = None) -> None:
         self.problems.append(EvidenceError(file or self.source, problem, RESTORE, line=line))
@@ -65,7 +66,7 @@ class Reading:
         )
         loss = roles.taken.get("loss")
         if loss and _is_from_trainer({name_of(key): curve for key, curve in curves.items()}):
-            curves[loss] = as_trainer_loss(_with_end(curves[loss], curves))
+            curves[loss] = as_trainer_loss(_with_end(curves[loss], curves, whole=self.whole))
         problems = self.problems[:MAX_DAMAGED_LINES]
         if more := len(self.problems) - len(problems):
             total = f"{count(more, 'more place')} cannot be read"
@@ -159,13 +160,17 @@ def _is_from_trainer(curves: Mapping[str, Curve]) -> bool:
     return fractional and {"train/loss", "train/learning_rate"} <= curves.keys()
 
 
-def _with_end(loss: Curve, curves: Mapping[str, Curve]) -> Curve:
-    """The Trainer logs its runtime at its last step, unless a later launch went further."""
-    ends = [c for key, c in curves.items() if key.endswith("train_runtime") and c.has_steps]
-    if loss.reached is not None or not ends or loss.step_key == LOG_CALLS or loss.passes:
+def _with_end(loss: Curve, curves: Mapping[str, Curve], *, whole: bool) -> Curve:
+    """The Trainer logs its runtime at its last step. A run without one was cut off."""
+    if loss.reached is not None or not loss.has_steps or loss.step_key == LOG_CALLS:
         return loss
-    reached = int(ends[0].steps[-1])
-    return replace(loss, reached=reached) if reached >= loss.steps[-1] else loss
+    summaries = (c for key, c in curves.items() if key.endswith("train_runtime") and c.has_steps)
+    ends = [_last_step(curve) for curve in summaries]
+    return replace(loss, reached=max([_last_step(loss), *ends])) if ends or whole else loss
+
+
+def _last_step(curve: Curve) -> int:
+    return int((curve.passes[-1] if curve.passes else curve).steps[-1])
 
 
 def as_trainer_loss(curve: Curve) -> Curve:

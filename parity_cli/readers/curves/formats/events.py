@@ -27,6 +27,7 @@ def _find(folder: Location, children: dict[str, Location]) -> list[Found]:
 def _read(reading: Tabular) -> CurveSet:
     from parity_cli.readers.curves.event_sessions import read_event_files
 
+    reading.whole = True
     folder, files = reading.source.parent, [reading.source]
     if reading.source.is_dir():
         folder = reading.source

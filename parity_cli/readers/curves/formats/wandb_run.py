@@ -32,7 +32,7 @@ def _find(folder: Location, children: dict[str, Location]) -> list[Found]:
 
 
 def _read(reading: Tabular) -> CurveSet:
-    file, table = reading.source, reading.table
+    file, table, reading.whole = reading.source, reading.table, True
     rows: list[dict[str, Any]] = []
     try:
         for position, record in _records(file):
