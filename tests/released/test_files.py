@@ -8,6 +8,7 @@ import pytest
 
 import parity_cli
 from parity_cli import testing
+from tests.command import ROOT
 
 FILES = Path(__file__).parent / "files"
 
@@ -40,3 +41,31 @@ def test_a_report_is_shown_in_every_format(parity, flag):
     divergence = json.loads((FILES / "report.json").read_bytes())["first_divergence"]
     shown = parity("report", FILES / "report.json", flag, "-")
     assert shown.code == 1 and divergence["name"] in shown.out
+
+
+def assert_has_the_fields(record, saved):
+    if isinstance(saved, list):
+        for item, saved_item in zip(record, saved, strict=True):
+            assert_has_the_fields(item, saved_item)
+    elif isinstance(saved, dict):
+        for key, value in saved.items():
+            field = record[key] if isinstance(record, dict) else getattr(record, key)
+            assert_has_the_fields(field, value)
+    else:
+        assert saved in (record, str(record))  # JSON holds infinity as text
+
+
+def test_every_field_of_a_report_is_an_attribute_in_python():
+    saved = json.loads((FILES / "report.json").read_bytes())
+    assert_has_the_fields(parity_cli.report(FILES / "report.json"), saved)
+
+
+def test_snapshot_and_calibrate_return_the_fields_of_their_files(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    run, control = "fixtures/cases/baseline", "fixtures/cases/reordered"
+    for name, record in [
+        ("snapshot", parity_cli.snapshot(run)),
+        ("noise", parity_cli.calibrate(run, [control])),
+    ]:
+        saved = json.loads((FILES / f"{name}.json").read_bytes())
+        assert [key for key in saved if not hasattr(record, key)] == []

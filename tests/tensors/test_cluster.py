@@ -1,5 +1,7 @@
 """--scheduler, on a real cluster. The later tests take it apart, so they run in this order."""
 
+import os
+import shutil
 import socket
 
 import numpy as np
@@ -35,6 +37,18 @@ def compare(tmp_path, monkeypatch):
         return report.checks[0]
 
     return run
+
+
+def test_a_file_that_is_replaced_under_the_workers_is_blocked(cluster, compare, monkeypatch):
+    gather = on_cluster._gather
+
+    def replace_then_gather(*arguments):
+        os.replace(shutil.copy("a.safetensors", "draft"), "a.safetensors")
+        return gather(*arguments)
+
+    monkeypatch.setattr(on_cluster, "_gather", replace_then_gather)
+    result = compare(scheduler=cluster.address)
+    assert (result.verdict, result.findings[0].code) == ("BLOCKED", "changed")
 
 
 def test_a_cluster_gives_the_local_result(cluster, compare):
