@@ -97,7 +97,7 @@ def test_an_offset_moves_the_candidate(compare):
     assert compare(step_offset=-9).verdict != "PASS"
 
 
-@each_check("resume")
+@each_check("resume", "steps")
 @pytest.mark.parametrize(("first", "passes"), [(4, True), (5, False)])
 def test_a_resume_owes_every_step_after_its_checkpoint(compare, check, sides, first, passes):
     saved(sides[0], 3)
@@ -116,8 +116,8 @@ def test_a_rename_pairs_names_and_hides_no_fault(compare, check):
 
 
 @each_check("allow_cast")
-def test_allow_cast_judges_the_values(compare, check):
-    assert "dtype_mismatch" in codes(compare(Run(), Run(dtype="float64"))) or check == "ops"
+def test_allow_cast_judges_the_values(compare):
+    assert compare(Run(), Run(dtype="float64")).verdict == "FAIL"
     report = compare(allow_cast=True, atol=1e-9)
     assert report.passed or codes(report) == {"hash_not_comparable"}
     assert not compare(Run(), Run(dtype="float64", scale=2), allow_cast=True, atol=1e-9).passed
@@ -180,8 +180,7 @@ def test_a_demand_that_is_not_met_does_not_pass(compare, check, tmp_path, demand
 def test_help_shows_the_flags_that_bear_and_others_get_a_note(parity, compare, check):
     shown = parity(f"compare-{check}", "--help").out.split()
     for flag in (*RELATION, *JUDGING):
-        option = f"{flag_of(flag.name)} "
-        assert (option.strip() in shown) >= CHECKS[check].honours(flag.name)
+        assert flag_of(flag.name) in shown or not CHECKS[check].honours(flag.name)
     idle = "allow_structure" if check != "ops" else "equal_nan"
     assert flag_of(idle) not in shown
     report = compare(Run(), Run(), **{idle: True})

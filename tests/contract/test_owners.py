@@ -185,3 +185,11 @@ def test_a_manifest_does_not_hide_a_mistyped_key(sides, tmp_path, key):
     policy.write_text(json.dumps({"model": "llama", key: 1}))
     with pytest.raises(parity_cli.UsageError, match=key):
         parity_cli.compare(*sides, policy=policy)
+
+
+@pytest.mark.parametrize(("value", "verdict"), [(0.5, "PASS"), (0.6, "FAIL")])
+def test_a_rule_on_a_scalar_asks_for_its_comparison(sides, value, verdict):
+    for side, own in zip(sides, (0.5, value), strict=True):
+        write_rows(side / "metrics.jsonl", [metric(1) | {"accuracy": own}])
+    policy = {"rules": [{"match": "accuracy", "rtol": 0.01}]}
+    assert parity_cli.compare_curves(*sides, policy=policy).verdict == verdict

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from parity_cli.checks.configs.check import compare_configs
 from parity_cli.checks.configs.layout import layout_changes
 from parity_cli.checks.job import Job, Outcome, Side
@@ -10,7 +12,7 @@ from parity_cli.model.configs import RECORDED_LAYOUT, Config, ConfigEvidence
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import unreadable
 from parity_cli.model.source import Location
-from parity_cli.model.wording import some
+from parity_cli.model.wording import count, some
 from parity_cli.readers.case import RESOLVED_CONFIG
 from parity_cli.readers.configs import CONFIG_NAMES, find_configs, looks_like_config, read_config
 from parity_cli.terms.acceptance import Topology
@@ -82,8 +84,18 @@ def run(job: Job) -> Outcome:
         next_step = f"name the files; a directory is searched for {some(CONFIG_NAMES, 20)}"
         raise EvidenceError(job.baseline.location, problem, next_step, code="missing")
     pairs, problems = _paired(job.baseline, ours, job.candidate, theirs)
+    pairs = {name: _renamed(*pair, job.terms) for name, pair in pairs.items()}
     result = compare_configs(pairs, job.terms, list(map(unreadable, problems)))
     return Outcome(result, ConfigEvidence(list(pairs.values())))
+
+
+def _renamed(baseline: Config, candidate: Config, terms: Terms) -> tuple[Config, Config]:
+    spelling, _ = terms.naming.as_baseline(baseline.values, candidate.values)
+    if spelling.keys() <= baseline.values.keys():  # a rename of tensors must not swap settings
+        return baseline, candidate
+    values = {spelling.get(key, key): value for key, value in candidate.values.items()}
+    note = f"had {count(len(spelling), 'key')} renamed"
+    return baseline, structs.replace(candidate, values=values, notes=[*candidate.notes, note])
 
 
 def tell(job: Job) -> Terms:

@@ -36,7 +36,6 @@ def run(job: Job) -> Outcome:
     spelling, notes = job.terms.naming.as_baseline(ours.curves, theirs.curves)
     if spelling:
         runs[1] = replace(runs[1], scalars=_renamed(theirs, spelling, ours.roles, notes))
-    job.terms.rule_use.other_names.update(key for run in runs for key in run.scalars.curves)
     result, evidence = compare_curves(runs[0], runs[1], job.terms, request)
     return Outcome(result, evidence, evidence.inputs_part_at, _extents(runs))
 
@@ -162,9 +161,13 @@ def _facts(curve: Curve) -> dict[str, Any]:
 
 def _readable(job: Job, role: str, metrics: tuple[str, ...]) -> RunCurves:
     """A side that cannot be read has no curves, so that the other side's faults show too."""
+    from parity_cli.checks.curves.selection import ruled_names
+
     side = job.baseline if role == "baseline" else job.candidate
     try:
-        return load_run(side, job.options, role, metrics)
+        ruled = ruled_names(job.terms)
+        wanted = None if any("*" in glob for glob in ruled) else (*metrics, *ruled)
+        return load_run(side, job.options, role, wanted)
     except EvidenceError as error:
         return RunCurves(CurveSet(str(side.location), "unreadable", {}, problems=[error]))
 

@@ -22,6 +22,7 @@ from parity_cli.model.run_curves import (
 from parity_cli.model.sides import SIDES
 from parity_cli.model.wording import some
 from parity_cli.readers.curves.names import RUN_SEPARATOR, plain
+from parity_cli.terms.rules import matches
 from parity_cli.terms.terms import Terms
 
 _MOST_LISTED = 20
@@ -138,11 +139,30 @@ def _select(
             if not found and not terms.ignores(name):
                 _report_undecided(sources, name, remarks)
             pairs += [pair for pair in found if pair.name not in taken]
+    pairs += _ruled(sources, pairs, terms)
     _list_the_rest(runs, pairs, remarks)
     ignored = [pair.name for pair in pairs if any(map(terms.ignores, pair.names))]
     for name in ignored:
         remarks.skip(name, "ignored")
     return [pair for pair in pairs if pair.name not in ignored]
+
+
+def ruled_names(terms: Terms) -> list[str]:
+    """The globs of rules that are plainly about some scalars, and not about everything."""
+    rules = terms.policy.rules
+    plainly = (r for r in rules if r.check == "curves" or not (r.check or "*" in r.match))
+    return [rule.match for rule in plainly if rule.match.strip("*")]
+
+
+def _ruled(sources: tuple[CurveSet, CurveSet], pairs: list[Pair], terms: Terms) -> list[Pair]:
+    """A rule on a scalar asks for its comparison, where both sides have it."""
+    globs, (ours, theirs) = ruled_names(terms), (scalars.curves for scalars in sources)
+    taken = {name for pair in pairs for name in pair.names}
+    return [
+        Pair(name=key, role=None, baseline=ours[key], candidate=theirs[key], required=False)
+        for key in ours
+        if key in theirs and key not in taken and any(matches(key, glob) for glob in globs)
+    ]
 
 
 def _asked_and_ignored(pairs: list[Pair], terms: Terms) -> Iterator[Finding]:

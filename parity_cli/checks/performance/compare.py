@@ -24,6 +24,7 @@ from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart, count
 from parity_cli.terms.performance import PerformancePolicy
 from parity_cli.terms.terms import Terms
+from parity_cli.terms.timeline import Timeline
 
 _NAME = "performance"
 _LOST_SHARE = 0.1  # beyond it, the lost rows could hold the ninetieth percentile
@@ -117,6 +118,7 @@ def compare_performance(
             [
                 *findings,
                 *(faults or [*_unmeasured(summaries, terms), *_too_few(summaries, policy)]),
+                *_other_stretch(runs, terms.timeline),
             ],
             compared=len(judged),
             unit="figures",
@@ -139,6 +141,33 @@ def compare_performance(
         figures=figures,
         data=data,
     )
+
+
+def _other_stretch(runs: dict[str, Timings], timeline: Timeline) -> Iterator[Finding]:
+    """Runs may be timed over more or fewer steps, but one that died early shows nothing."""
+    steps = {
+        side: sorted(
+            {
+                s
+                for role, (own, _) in run.series.items()
+                if role not in run.whole_run
+                for s in own.tolist()
+            }
+        )
+        for side, run in runs.items()
+    }
+    lacking = timeline.lacking(*steps.values())
+    for side, lacked in lacking.items() if all(steps.values()) else ():
+        own = [step for step in steps[side] if step in timeline.span] or steps[side]
+        skipped = (
+            side == "candidate"
+            and timeline.resume
+            and lacked
+            and lacked[0] <= 2 * own[0] - own[:2][-1]
+        )
+        if skipped or (lacked and lacked[-1] - own[-1] > own[-1] - own[0] + 1):
+            message = f"the {side} was timed over steps {own[0]} to {own[-1]} only"
+            yield blocked("missing_steps", message, "choose steps that both ran with --steps")
 
 
 def _faults(side: str, timings: Timings, summary: _Summary) -> Iterator[Finding]:

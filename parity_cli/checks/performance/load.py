@@ -33,7 +33,17 @@ def run(job: Job) -> Outcome:
         baseline = replace(baseline, problems=_unmet_runs(job))
     needed = job.alone or "performance" in (*job.options.only, *job.terms.policy.required)
     span = job.options.step_range
-    return Outcome(compare_performance(baseline, candidate, job.terms, span, needed=needed))
+    result = compare_performance(baseline, candidate, job.terms, span, needed=needed)
+    return Outcome(result, unmet=("run",) if _of_unnamed_runs(job) else ())
+
+
+def _of_unnamed_runs(job: Job) -> bool:
+    """Whether --run chose nothing, which the curves check then reports."""
+    try:
+        sides = _sides(job).items() if job.options.run else ()
+        return not any(load_run(side, job.options, role).scalars.run for role, side in sides)
+    except EvidenceError:
+        return True
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:

@@ -34,14 +34,17 @@ class Matching:
     def select(self, *, weights: bool) -> list[Match]:
         return [match for match in self.matches if match.weights == weights]
 
-    def include(self, path: str, inner: "Matching") -> None:
+    def include(self, path: str, inner: "Matching", offset: int = 0) -> None:
         """Add what was matched in a nested checkpoint, all of which is saved state."""
 
-        def moved(item: TensorItem | None) -> TensorItem | None:
-            return item and replace(item, name=f"{path}/{item.name}".removesuffix("/."))
+        def moved(item: TensorItem | None, folder: str = path) -> TensorItem | None:
+            return item and replace(item, name=f"{folder}/{item.name}".removesuffix("/."))
 
+        theirs = with_step_moved(path, -offset)
         self.matches += [
-            Match(f"{path}/{m.name}".rstrip("/"), moved(m.baseline), moved(m.candidate), True)
+            Match(
+                f"{path}/{m.name}".rstrip("/"), moved(m.baseline), moved(m.candidate, theirs), True
+            )
             for m in inner.matches
         ]
         self.not_checked |= {f"{path}/{name}": why for name, why in inner.not_checked.items()}
@@ -133,7 +136,7 @@ def _match_folders(
             matching.not_checked[path] = "a checkpoint that only one side started from"
             continue
         found = (find_tensor_files(folder) if folder else TensorFiles() for folder in folders)
-        matching.include(path, _match_folders(*found, nested=True))
+        matching.include(path, _match_folders(*found, nested=True), offset)
     return matching
 
 
