@@ -98,13 +98,19 @@ def _baseline_halves(pairs: Sequence[str]) -> tuple[str, ...]:
     return tuple(pair.partition("=")[0] for pair in pairs)
 
 
+def _inputs_part_at(job: Job) -> int | None:
+    for spec in CHECKS.values():
+        if spec.tells == "inputs":
+            job = replace(job, terms=spec.evidence.tell(job))
+    return job.terms.inputs_part_at
+
+
 def _measure(job: Job, first: Location, second: Location, checks: Sequence[str]) -> Control:
-    from parity_cli.checks.curves.load import inputs_part_at
     from parity_cli.noise.fingerprints import baseline_fingerprints
     from parity_cli.noise.measuring import Control, NoteTaker
 
     job = _control_job(job, first, second)
-    control = Control(str(second), inputs_part_at=inputs_part_at(job))
+    control = Control(str(second), inputs_part_at=_inputs_part_at(job))
     for check in checks if control.inputs_part_at is None else ():
         kind = CHECKS[check].evidence
         terms = replace(job.terms, noise=NoteTaker(control, check))

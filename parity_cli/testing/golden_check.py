@@ -14,8 +14,8 @@ from parity_cli.model.report import Report, conclude
 from parity_cli.testing.comparisons import ParityError, assert_passed, compare_values
 from parity_cli.testing.goldens import save_goldens
 from parity_cli.testing.leaves import flatten
-from parity_cli.testing.plugin import UPDATE_FLAG
 from parity_cli.testing.traces import StepTrace
+from parity_cli.testing.update_flag import UPDATE_FLAG
 
 _LONGEST_NAME = 100
 

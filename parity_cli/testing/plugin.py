@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from parity_cli.testing.update_flag import UPDATE_FLAG
+
 if TYPE_CHECKING:
     from parity_cli.model.report import Report
     from parity_cli.testing.golden_check import GoldenCheck
 
-UPDATE_FLAG = "--parity-update-goldens"
 _WRITTEN = "parity_golden_written"
 
 

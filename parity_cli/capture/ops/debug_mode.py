@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import torch
 
+from parity_cli.capture.modules import Model
 from parity_cli.capture.ops import private
 from parity_cli.capture.ops.observer import Call, Observer
 from parity_cli.capture.ops.roles import Role, Usage, usage_of
@@ -17,7 +18,6 @@ from parity_cli.capture.ops.sites import dotted_path, user_line
 from parity_cli.capture.ops.tensors import measure
 from parity_cli.capture.ops.tracer import named_arguments
 from parity_cli.capture.ops.writer import TraceWriter
-from parity_cli.capture.recorder.modules import Model
 from parity_cli.model.errors import UsageError
 from parity_cli.model.ops import Entry, Kind, OpTensor
 from parity_cli.model.place import Stage

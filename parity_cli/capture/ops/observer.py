@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from parity_cli.capture.modules import Model, joined, modules_of
 from parity_cli.capture.ops import private
 from parity_cli.capture.ops.memory import Memory, storage_of
 from parity_cli.capture.ops.recall import Recall
@@ -15,7 +16,6 @@ from parity_cli.capture.ops.roles import Role, Usage
 from parity_cli.capture.ops.sites import Sites
 from parity_cli.capture.ops.tensors import measure_number
 from parity_cli.capture.ops.timeline import Timeline
-from parity_cli.capture.recorder.modules import Model, joined, modules_of
 from parity_cli.model.ops import Entry, Kind, OpTensor
 from parity_cli.model.place import Stage
 from parity_cli.model.tensors import dtype_name

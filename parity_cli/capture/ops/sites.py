@@ -17,8 +17,8 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from parity_cli.capture.modules import Model, modules_of
 from parity_cli.capture.ops import private
-from parity_cli.capture.recorder.modules import Model, modules_of
 from parity_cli.model.names import WRAPPER_ATTRIBUTES
 
 _CAPTURE = os.path.dirname(os.path.dirname(__file__))

@@ -10,9 +10,9 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from parity_cli.capture.modules import Model, joined, modules_of
 from parity_cli.capture.ops import private
 from parity_cli.capture.ops.sites import Site
-from parity_cli.capture.recorder.modules import Model, joined, modules_of
 from parity_cli.model.place import Stage
 
 

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 
+from parity_cli.capture.modules import Model, modules_of
 from parity_cli.capture.ops import private
 from parity_cli.capture.ops.observer import Call, Observer
 from parity_cli.capture.ops.roles import Usage, usage_of
 from parity_cli.capture.ops.writer import TraceWriter
-from parity_cli.capture.recorder.modules import Model, modules_of
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.ops import Kind
 from parity_cli.model.strict_json import to_strict

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from parity_cli.capture.modules import Model, roots_of
 from parity_cli.capture.ops.tensors import DIGEST, as_array, plain_values
-from parity_cli.capture.recorder.modules import Model, roots_of
 from parity_cli.model.ops import TRACE_FOLDER, TRACE_VERSION, Entry, Footer, Header, OpTensor
 
 _BUFFER_BYTES = 1 << 17

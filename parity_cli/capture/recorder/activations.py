@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from parity_cli.capture.modules import Model, modules_of, roots_of, tensors_in
 from parity_cli.capture.recorder.batches import key_of
 from parity_cli.capture.recorder.hooks import Observer, takes_hooks, uncompiled
 from parity_cli.capture.recorder.measure import PendingSurvey, start_survey, unobserved
-from parity_cli.capture.recorder.modules import Model, modules_of, roots_of, tensors_in
 from parity_cli.capture.recorder.selection import Selection
 from parity_cli.capture.recorder.shards import local
 from parity_cli.model.names import MODEL_OUTPUT

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from parity_cli.capture.modules import Model, modules_of
 from parity_cli.capture.recorder.batches import key_of
 from parity_cli.capture.recorder.hooks import Observer, takes_hooks
 from parity_cli.capture.recorder.measure import unobserved
-from parity_cli.capture.recorder.modules import Model, modules_of
 from parity_cli.capture.recorder.parameters import Watched
 from parity_cli.capture.recorder.shards import box_of, local
 from parity_cli.model.errors import UsageError, suggest

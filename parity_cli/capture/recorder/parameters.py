@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.optim import Optimizer
 
+from parity_cli.capture.modules import Model, buffers_of, parameters_of
 from parity_cli.capture.recorder.measure import real, start_norms, start_survey
-from parity_cli.capture.recorder.modules import Model, buffers_of, parameters_of
 from parity_cli.capture.recorder.selection import Selection
 from parity_cli.capture.recorder.shards import Box, box_of, is_distributed, layout_of, local, summed
 from parity_cli.model import probes

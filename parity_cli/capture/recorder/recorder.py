@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 import torch
 from torch.optim import Optimizer
 
+from parity_cli.capture.modules import Model, buffers_of, compiled_paths, modules_of
 from parity_cli.capture.recorder import settings
 from parity_cli.capture.recorder.activations import ActivationProbes
 from parity_cli.capture.recorder.control import Perturbation, control_asked_for
 from parity_cli.capture.recorder.files import ENVIRONMENT, RunFiles
 from parity_cli.capture.recorder.hooks import uncompiled
 from parity_cli.capture.recorder.measure import unobserved
-from parity_cli.capture.recorder.modules import Model, buffers_of, compiled_paths, modules_of
 from parity_cli.capture.recorder.parameters import ParameterProbes, is_outdated, watch
 from parity_cli.capture.recorder.plain_shards import find_plain_shards
 from parity_cli.capture.recorder.ranks import Ranks
