@@ -9,19 +9,23 @@ from functools import cache
 
 KEY_GROUPS = {
     "output path": """
-        output_dir output_path output_folder out_dir outdir save save_dir save_path load work_dir
-        workdir run_dir exp_dir results_dir default_root_dir dump_folder dirpath cache_dir
-        *_cache_dir data_cache_path tmp_dir checkpoint_dir ckpt_dir checkpoint.folder
-        checkpoint.dir save_folder checkpoints_dir experiment_dir _name_or_path
+        output_dir output_path output_folder out_dir outdir save save_dir save_path save_folder
+        work_dir workdir run_dir exp_dir experiment_dir results_dir default_root_dir dump_folder
+        dirpath checkpoint.folder tmp_dir cache_dir hf_cache_dir model_cache_dir data_cache_dir
+        dataset_cache_dir datasets_cache_dir triton_cache_dir compile_cache_dir data_cache_path
     """,
+    "checkpoint folder": "checkpoint_dir checkpoints_dir ckpt_dir checkpoint.dir",
+    "starting weights": "load _name_or_path",
     "run name": """
         run_name run_id exp_name experiment_name experiment_id job_name job_id project
-        project_name entity description notes tags timestamp created_at start_time hub_model_id
+        project_name entity description notes tags hub_model_id
     """,
+    "clock": "timestamp created_at start_time",
     "logging": """
         logging.* logger.* loggers.* wandb.* _wandb.* tensorboard.*
         mlflow.* comet.* profiling.* profiler.* hydra.* exp_manager.* csv_monitor.* logging_*
-        wandb wandb_* use_wandb enable_wandb tensorboard_* *_tensorboard mlflow_* comet_* trackio_*
+        wandb wandb_* use_wandb enable_wandb tensorboard_* *_tensorboard mlflow_* trackio_*
+        comet_project* comet_workspace comet_experiment*
         log_dir logdir log_file log_path log_level* log_interval log_freq* log_every* log_steps
         log_on_each_node log_throughput log_progress log_params_norm log_num_zeros_in_grad
         *_log_dir *_log_interval timing_log_* save_tb_folder steps_per_print print_freq
@@ -40,11 +44,19 @@ KEY_GROUPS = {
         *api_key *secret_key *secret_access_key *password hub_token push_to_hub_token hf_token
         access_token auth_token
     """,
-    "version": "*version",
+    "version": """
+        transformers_version _diffusers_version diffusers_version peft_version trl_version
+        accelerate_version datasets_version tokenizers_version deepspeed_version torch_version
+        pytorch_version lightning_version pytorch_lightning_version jax_version flax_version
+        numpy_version python_version cuda_version nccl_version nemo_version megatron_version
+        unsloth_version library_version framework_version code_version __version__.*
+    """,
     "revision": "git_commit git_hash git_sha git_branch",
     "input path": "path *_path *_paths *_dir *_folder *_file *_files root *_root",
     "resume": """
-        resume resume_* ckpt_path init_from load_step load_path load_dir checkpoint_path
+        resume resume_from* resume_path resume_dir resume_checkpoint* resume_ckpt* resume_step
+        resume_id resume_if_exists resume_ignore_no_checkpoint resume_mode resume_training
+        ckpt_path init_from load_step load_path load_dir checkpoint_path
         initial_load_path iteration start_step consumed_*_samples consumed_*_tokens
     """,
     "layout": """
@@ -67,9 +79,18 @@ KEY_GROUPS = {
         num_micro_batches micro_batches
     """,
     "global batch": "global_batch global_batch_size train_batch_size total_batch_size",
-    "data-parallel size": """
-        data_parallel_size dp_size dp data_parallel_*_degree distributed_state.num_processes
+    "data-parallel size": "data_parallel_size data_parallel_degree dp_size dp_degree dp",
+    "data-parallel axis": "data_parallel_*_degree dp_shard dp_shard_* dp_replicate dp_replicate_*",
+    "model-parallel size": """
+        tensor_model_parallel_size pipeline_model_parallel_size tensor_parallel_size
+        pipeline_parallel_size context_parallel_size sequence_parallel_size model_parallel_size
+        tensor_parallel_degree pipeline_parallel_degree context_parallel_degree tensor_parallel
+        pipeline_parallel context_parallel tp pp cp tp_size pp_size cp_size tp_degree pp_degree
+        cp_degree
     """,
+    "processes": "world_size num_processes",
+    "devices": "devices num_devices num_gpus n_gpu _n_gpu gpus_per_node nproc_per_node",
+    "nodes": "num_nodes nnodes",
     "unordered": "target_modules modules_to_save",
 }
 # These only word and rank a cause, and have no part in a verdict.
@@ -102,14 +123,35 @@ _CAUSE_GROUPS = {
     """,
 }
 
-# Words that mean something else in a table about the mathematics: `lora.rank`, `data.tags`.
+# Words with other meanings: `lora.rank`, `graph.num_nodes`, `sde.start_time`, `teacher.load`.
 _EVERYDAY = re.compile(
-    r"(?:^|\.)(?![^.]*parallel)[^.]*(?:model|lora|peft|adapter|optim|loss|data|token)[^.]*\."
-    r"(?:rank|pid|project|entity|description|tags|timestamp|start_time|log_freq|[dtpce]p)\Z"
+    r"rank|pid|hostname|project|entity|description|notes|tags|timestamp|start_time|created_at"
+    r"|log_freq\w*|log_steps|git_\w+|load|save|dirpath|resume|iteration|start_step|init_from"
+    r"|load_path|load_dir|(ckpt|checkpoints?)_(dir|path)|[dtpce]p|world_size|num_nodes"
+    r"|(num_)?devices|mesh_shape"
 )
+# They have their well-known meaning at the top, and in tables about the running of the job.
+_ABOUT_THE_JOB = re.compile(
+    r"(^|_)(train(er|ing)?|run(time)?|job|exp(eriment)?|meta(data)?|general|common|system|misc|io"
+    r"|paths?|outputs?|log(ging|gers?|s)?|wandb|mlflow|comet|tensorboard|hydra|profil\w+|git"
+    r"|\w*checkpoint(ing|er)?|ckpt|callbacks?|resume|dist(ributed)?|ddp|fsdp|parallel\w*|mesh"
+    r"|layout|topology|cluster|slurm|launcher|compute|hardware|resources|fabric|accelerator"
+    r"|strategy|megatron|deepspeed)(_|$)"
+)
+_WRAPPERS = ("args", "init_args", "kwargs", "config", "cfg", "params", "hparams", "value")
+_SETTINGS = ("model setting", "optimizer setting", "clipping setting", "data setting")
+# Groups with patterns for whole tables, in which a setting may still lie: `parallelism.seed`.
+_OPEN_ENDED = ("logging", "layout")
+_OTHER_MODEL = re.compile(r"(^|[._])(teacher|pretrained|ref|reference|reward|base|tokenizer)[._]")
 # What a group's patterns would otherwise cover.
 _EXCEPTIONS = {
-    "output path": re.compile(r"checkpointer\.checkpoint_dir\Z"),  # torchtune's initial weights
+    "checkpoint folder": re.compile(rf"checkpointer\.|{_OTHER_MODEL.pattern}"),  # torchtune's input
+    "starting weights": _OTHER_MODEL,
+    "resume": _OTHER_MODEL,
+    "logging": re.compile(
+        r"\.(config|ema|env_set|early_stop\w*)\.|early_stop|comet\.(model|weight)"
+    ),
+    "credential": re.compile("watermark"),
     "layout": re.compile("precision|dtype"),
 }
 
@@ -135,9 +177,21 @@ def _pattern(group: str) -> re.Pattern[str]:
 
 def belongs(key: str, group: str) -> bool:
     plain = re.sub(r"\[\d+\]", "", key).lower().replace("-", "_")
-    if _pattern(group).search(plain) is None or _EVERYDAY.search(plain):
+    if _pattern(group).search(plain) is None or (
+        group != "input path" and _means_something_else(plain)
+    ):
+        return False
+    if group in _OPEN_ENDED and any(_pattern(other).search(plain) for other in _SETTINGS):
         return False
     return group not in _EXCEPTIONS or _EXCEPTIONS[group].search(plain) is None
+
+
+def _means_something_else(plain: str) -> bool:
+    *tables, word = plain.split(".")
+    named = [table for table in tables if table not in _WRAPPERS]
+    if not (named and _EVERYDAY.fullmatch(word)):
+        return False
+    return not (_ABOUT_THE_JOB.search(named[-1]) or _pattern("logging").search(f"{named[0]}.x"))
 
 
 def is_secret(key: str) -> bool:

@@ -108,7 +108,8 @@ def test_the_configs_tell_the_topology(tmp_path, changes, topology):
         ("transformers_version", "4.26.0.dev0", "5.1.0", "PASS"),
         ("rope_version", 1, 2, "FAIL"),
         ("dataset.version", "1.0", "2.0", "FAIL"),
-        ("data_path", "/a/c4/", "/b/c4", "PASS"),
+        ("data_path", "/a/c4/", "/a/c4", "PASS"),
+        ("data_path", "/a/c4/", "/b/c4", "FAIL"),
         ("data_path", "/a/c4", "/a/pile", "FAIL"),
         ("resume_from_checkpoint", None, "step-5", "FAIL"),
     ],
@@ -252,7 +253,8 @@ def test_another_file_cannot_stand_in_for_a_lost_resolved_config(tmp_path):
     ("key", "values", "verdict"),
     [
         ("rank", (8, 16), "FAIL"),
-        ("rank", (0, 3), "PASS"),
+        ("rank", (0, 3), "FAIL"),
+        ("local_rank", (0, 3), "PASS"),
         ("lora.rank", (0, 16), "FAIL"),
         ("task_name", ("mrpc", "sst2"), "FAIL"),
         ("data.tags", (["code"], ["math"]), "FAIL"),
@@ -262,7 +264,7 @@ def test_another_file_cannot_stand_in_for_a_lost_resolved_config(tmp_path):
         ("parallelism.mixed_precision", ("bf16", "fp32"), "FAIL"),
         ("loss_version", ("1.0", "2.0"), "FAIL"),
         ("checkpointer.checkpoint_dir", ("/models/base", "/models/instruct"), "FAIL"),
-        ("checkpointer.checkpoint_dir", ("/old/base", "/new/base"), "PASS"),
+        ("checkpointer.checkpoint_dir", ("/old/base", "/new/base"), "FAIL"),
     ],
 )
 def test_a_well_known_word_may_stand_for_mathematics(tmp_path, key, values, verdict):

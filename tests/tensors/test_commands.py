@@ -182,12 +182,15 @@ def test_weights_of_another_time_are_listed(run, folder):
     assert (report["verdict"], skipped(report)) == ("PASS", [folder])
 
 
-def test_folders_of_nothing_but_checkpoints_are_compared_in_order_of_time(run):
+def test_folders_of_nothing_but_checkpoints_are_compared_in_order_of_time(run, tmp_path):
     files = both("iter_2/mp_rank_00/state.safetensors") | both("iter_2/mp_rank_01/s.safetensors")
     assert run("compare-checkpoints", files, "a", "b")["checks"][0]["compared"] == 2
     assert run("compare", {}, "a", "b", "--only", "checkpoints")["verdict"] == "PASS"
     files = both("iter_10/mp_rank_00/s.safetensors", 1) | both("iter_9/mp_rank_01/s.safetensors", 1)
     assert run("compare-checkpoints", files, "a", "b")["first_divergence"]["step"] == 9
+    assert run("compare", {}, "a", "b")["first_divergence"]["step"] == 9
+    for side in "ab":
+        (tmp_path / side / "metrics.csv").write_text("step,loss\n1,2.0\n2,1.0\n")
     reasons = {item["name"]: item["reason"] for item in run("compare", {}, "a", "b")["not_checked"]}
     assert "--values" in reasons["checkpoints"] and "iter_10" in reasons["checkpoints"]
 

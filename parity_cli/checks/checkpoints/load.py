@@ -13,6 +13,7 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.report import CheckResult, could_not_read, joined
 from parity_cli.model.wording import some
 from parity_cli.readers.case import is_case
+from parity_cli.readers.tensors import find_tensor_files
 from parity_cli.terms.options import Options
 from parity_cli.terms.terms import Terms
 
@@ -63,13 +64,14 @@ def tell(job: Job) -> Terms:
 
 
 def why_absent(job: Job) -> str | None:
+    reasons = []
     if (job.candidate.location / "checkpoint").is_dir():
-        return "layout records are checked only with --resume"
-    return (
-        f"--values compares the nested ones: {some(paths)}"
-        if (paths := nested_paths(job))
-        else None
-    )
+        reasons.append("layout records are checked only with --resume")
+    if nested := nested_paths(job):
+        reasons.append(f"--values compares the nested ones: {some(nested)}")
+    if unread := [path for side in job.sides for path in side.load(find_tensor_files).unread]:
+        reasons.append(f"the weights in {some(list(dict.fromkeys(unread)))} were not read")
+    return "; ".join(reasons) or None
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:

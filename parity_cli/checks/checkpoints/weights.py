@@ -1,11 +1,26 @@
 """The values of real checkpoints: one half of the check "checkpoints"."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from parity_cli.checks.job import Job, Outcome, Side
-from parity_cli.checks.tensors.files import compare_matches, describe_items, run_alone
-from parity_cli.checks.tensors.matching import NESTED, match_sides, presence_of
+from parity_cli.checks.tensors.files import (
+    compare_matches,
+    describe_items,
+    run_alone,
+    with_findings,
+)
+from parity_cli.checks.tensors.matching import (
+    NESTED,
+    Matching,
+    match_sides,
+    presence_of,
+    rests_on_curves,
+)
+from parity_cli.model.finding import Finding, blocked
+from parity_cli.model.report import conclude
+from parity_cli.model.wording import some
 from parity_cli.readers.tensors import find_tensor_files
 from parity_cli.terms.options import Options
 
@@ -13,21 +28,42 @@ _CHECK = "checkpoints"
 
 
 def presence(job: Job) -> tuple[bool, bool]:
+    if _unread(job):
+        return True, True  # `run` names them
     return presence_of(match_sides(job).select(weights=True))
 
 
 def run(job: Job) -> Outcome:
+    matching, unread = match_sides(job), _unread(job)
+    if unread and not (matching.matches if job.alone else matching.select(weights=True)):
+        return Outcome(conclude(_CHECK, unread, compared=0))
+    outcome = _compare(job, matching)
+    return replace(outcome, result=with_findings(outcome.result, unread)) if unread else outcome
+
+
+def _compare(job: Job, matching: Matching) -> Outcome:
     from parity_cli.checks.tensors.gated import run_gated
 
     if job.alone:
         return run_gated(job, _CHECK, partial(run_alone, job, _CHECK))
-    matching, options = match_sides(job), job.options
+    options = job.options
     compare = partial(
         compare_matches, job, _CHECK, matching.select(weights=True), matching.not_checked
     )
     others_follow = "tensors" in (options.only or ["tensors"]) and "tensors" not in options.skip
     last = not (others_follow and matching.select(weights=False))
     return run_gated(job, _CHECK, compare, last=last)
+
+
+def _unread(job: Job) -> list[Finding]:
+    """Weights that cannot be read leave a verdict nothing to rest on, unless it has curves."""
+    paths = match_sides(job).unread
+    if not paths or rests_on_curves(job):
+        return []
+    message = f"the weights in {some(paths)} are in a format that parity does not read"
+    advice = "save them as safetensors; --ignore PATH gives a verdict that says nothing of them"
+    holder = job.baseline if (job.baseline.location / paths[0]).is_file() else job.candidate
+    return [blocked("unknown_format", message, advice, file=str(holder.location / paths[0]))]
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:

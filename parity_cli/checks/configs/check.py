@@ -5,8 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from parity_cli.checks.configs.harmless import harmless_group
-from parity_cli.checks.configs.layout import is_layout, same_global_batch, splits_the_batch
+from parity_cli.checks.configs.harmless import Excuses, Settled, may_have_moved
+from parity_cli.checks.configs.layout import (
+    counts_ranks,
+    holds_layout,
+    is_layout,
+    same_global_batch,
+    splits_the_batch,
+    states_global_batch,
+)
 from parity_cli.checks.configs.values import ABSENT, differing
 from parity_cli.model.configs import CASE_INVARIANTS, NOT_AN_INVARIANT, RECORDED_LAYOUT, Config
 from parity_cli.model.exhibits import ConfigDifference
@@ -15,12 +22,14 @@ from parity_cli.model.report import CheckResult, NotChecked, conclude
 from parity_cli.model.urls import without_credentials
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import clipped, some
-from parity_cli.terms.config_keys import is_secret
+from parity_cli.readers.configs import CONFIG_NAMES
+from parity_cli.terms.config_keys import belongs, is_secret
 from parity_cli.terms.rules import matches
 from parity_cli.terms.terms import Terms
 
 MAX_LISTED_DIFFERENCES = 1000
 _MAX_SHOWN_LETTERS = 200
+_NOTHING = Settled()
 
 
 @dataclass
@@ -33,12 +42,17 @@ class _Tally:
 
 
 def compare_configs(
-    pairs: dict[str, tuple[Config, Config]], terms: Terms, problems: Sequence[Finding] = ()
+    pairs: dict[str, tuple[Config, Config]],
+    terms: Terms,
+    problems: Sequence[Finding] = (),
+    settled: Settled = _NOTHING,
+    not_checked: Sequence[NotChecked] = (),
 ) -> CheckResult:
     """`pairs` is keyed by file name, which prefixes the keys where there are several files."""
-    tally = _Tally(list(problems))
+    tally = _Tally(list(problems), not_checked=list(not_checked))
     for name, (baseline, candidate) in pairs.items():
-        _Comparison(baseline, candidate, terms, f"{name}: " if len(pairs) > 1 else "").run(tally)
+        prefix = f"{name}: " if len(pairs) > 1 or ("/" in name and name not in CONFIG_NAMES) else ""
+        _Comparison(baseline, candidate, terms, prefix, settled).run(tally)
     configs = [config for pair in pairs.values() for config in pair]
     tally.findings += _unmatched_invariants(configs, terms) if configs else ()
     tally.differences.sort(key=lambda item: item.verdict is None)
@@ -56,10 +70,18 @@ def compare_configs(
 
 
 class _Comparison:
-    def __init__(self, baseline: Config, candidate: Config, terms: Terms, prefix: str) -> None:
+    def __init__(
+        self, baseline: Config, candidate: Config, terms: Terms, prefix: str, settled: Settled
+    ) -> None:
         self.baseline, self.candidate, self.terms, self.prefix = baseline, candidate, terms, prefix
         self.of_cases = baseline.is_case or candidate.is_case
         self.same_batch = same_global_batch(baseline, candidate)
+        self.settled = settled
+        self.excuses = Excuses(baseline, candidate, settled=settled, resume=terms.resume)
+        # More or fewer ranks then change the mathematics, and no other key would say so.
+        self.ranks_change_the_batch = self.same_batch is False and not (
+            settled.data or states_global_batch(baseline, candidate)
+        )
         self.ignores = (*terms.ignored_globs, *terms.policy.configs.ignore)
         self.keys = baseline.values | candidate.values
         declared = [key for key in self.keys if _covered(key, terms.policy.configs.invariants)]
@@ -75,12 +97,12 @@ class _Comparison:
             if key in self.invariants:
                 continue
             ours, theirs = self._values(key)
-            excuse = self._excuse(key, ours, theirs)
-            tally.compared += excuse is None
-            if key in changed and excuse is None:
+            reason = self._excuse(key, ours, theirs)
+            tally.compared += reason is None
+            if key in changed and reason is None:
                 self._fail(key, "differs", tally)
-            elif key in changed and excuse:
-                tally.differences.append(self._difference(key, None, excuse))
+            elif key in changed and reason:
+                tally.differences.append(self._difference(key, None, reason))
         self._add_caveats(tally)
 
     def _values(self, key: str) -> tuple[Any, Any]:
@@ -110,19 +132,26 @@ class _Comparison:
         if key.startswith(f"{RECORDED_LAYOUT}.") and ours == theirs:
             return "layout"
         if self.terms.policy.configs.default_ignores and (
-            group := harmless_group(key, ours, theirs, resume=self.terms.resume)
+            group := self.excuses.of(key, ours, theirs)
         ):
-            return group if ours != theirs or group != "moved input" else None
+            return group
         if ours == theirs:
             return None
-        if self.terms.topology == "cross" and is_layout(key, same_batch=bool(self.same_batch)):
-            return "layout"
+        if self.terms.topology == "cross" and self._is_layout(key, bool(self.same_batch)):
+            return None if self._changes_the_batch(key) else "layout"
         sides = ((self.baseline, ours, theirs), (self.candidate, theirs, ours))
         if any(
             side.format == "TOML" and own is ABSENT and other is None for side, own, other in sides
         ):
             return "TOML has no null"
         return None
+
+    def _is_layout(self, key: str, same_batch: bool) -> bool:
+        sides = self.baseline, self.candidate
+        return is_layout(key, same_batch=same_batch) and holds_layout(key, *sides)
+
+    def _changes_the_batch(self, key: str) -> bool:
+        return self.ranks_change_the_batch and counts_ranks(key)
 
     def _fail(self, key: str, reason: str, tally: _Tally) -> None:
         difference = self._difference(key, Verdict.FAIL, reason)
@@ -145,9 +174,15 @@ class _Comparison:
             return "yes, no, on and off are words in YAML 1.2; write true or false"
         if key in self.invariants:
             return "set it to the same value in both runs"
+        if self._changes_the_batch(key):
+            return "the global batch changes with it; make up for it with accumulation"
+        if belongs(key, "starting weights"):
+            return "start from the same weights, compare the weights too, or add --resume"
+        if may_have_moved(key, *self._values(key)):
+            return f"only the end of the path agrees; if it is the same content, add --ignore {key}"
         if splits_the_batch(key) and not self.same_batch:
             return "the global batch is not shown to be the same; if it is, add --ignore " + key
-        if is_layout(key, same_batch=True):
+        if self._is_layout(key, True):
             return "this is the layout; if it is meant to differ, add --topology cross"
         return f"make it the same, or if it cannot change the mathematics, add --ignore {key}"
 
@@ -170,8 +205,13 @@ class _Comparison:
     def _add_caveats(self, tally: _Tally) -> None:
         for side in (self.baseline, self.candidate):
             tally.notes += [f"{side.label} {note}" for note in side.notes]
-        if self.same_batch is False and not self.of_cases:
+        if self.same_batch is False and not (self.of_cases or self.settled.data):
             tally.notes.append(f"{self.prefix}the global batch seems to differ; check the inputs")
+        if self.same_batch is None and not (self.of_cases or self.settled.data):
+            changed = differing(self.baseline, self.candidate)
+            if ranks := [key for key in changed if counts_ranks(key)]:
+                reason = f"the configs do not tell whether it changes with {some(ranks, 3)}"
+                tally.not_checked.append(NotChecked(f"{self.prefix}the global batch", reason))
         if unexpanded := [key for key, value in self.keys.items() if "${" in str(value)]:
             reason = "compared as text, since interpolations are not expanded"
             tally.not_checked.append(NotChecked(self.prefix + some(unexpanded), reason))

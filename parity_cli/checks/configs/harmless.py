@@ -1,40 +1,182 @@
-"""Why a differing key may leave the mathematics as it was."""
+"""Why a differing key leaves the mathematics as it was.
+
+A well-known name is not enough: the values must be of the kind that the name is known for.
+"""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
 from typing import Any
 
+from parity_cli.checks.configs.values import ABSENT
+from parity_cli.model.configs import Config
 from parity_cli.terms.config_keys import belongs
 
-_ALWAYS = ("output path", "run name", "logging", "saving", "process", "credential", "revision")
 _RELEASE = re.compile(r"v?\d+\.\d+[\w.+-]*")
-_CONTENT_VERSION = re.compile(
-    r"(data|model|tokenizer|vocab|loss|prompt|reward)[^.]*\.?version", re.IGNORECASE
+_TIME_OF_DAY = re.compile(r"\d\d?[:-]\d\d[:-]\d\d\b.*\d{4}|\d{4}\D?\d\d\D?\d\d\D{1,2}\d\d\D?\d\d")
+_EPOCH_SECONDS = 1e9
+_SAVING_CADENCE = re.compile("save_(steps|strategy)$")
+_WEIGHTS = re.compile(r"model|weights|ckpt|checkpoint|pretrained|init")
+_NOT_THE_MODEL = re.compile(r"teacher|ref|reward|base|token|vocab|data|config|tower|vae")
+_DATA = re.compile(r"data|train|corpus|token|vocab|merges|input")
+_NOT_TRAINING_DATA = re.compile(r"model|weight|ckpt|checkpoint|pretrained|config|val|test")
+_WRITTEN = re.compile(
+    r"(^|[._])(logs?|metrics?|results?|out(put)?s?|plots?|figures?|profiler?|traces?|reports?"
+    r"|events?|save|dump|summary|artifacts?|te?mp|predictions?|tb|export|history)[._]"
 )
 
 
+@dataclass(frozen=True)
+class Settled:
+    """What the other evidence has shown, so that a config need not."""
+
+    weights: bool = False  # the models' own weights were compared, and have their own verdict
+    data: bool = False  # the runs trained on the same batches
+    training: bool = False  # the losses are exactly equal
+
+
+def _given(*values: Any) -> list[Any]:
+    return [value for value in values if value is not ABSENT and value is not None]
+
+
+def _is_name(value: Any) -> bool:
+    return not isinstance(value, bool | float)
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str | bool)
+
+
+def _is_clock(value: Any) -> bool:
+    if isinstance(value, str) and not re.fullmatch(r"\d+(\.\d*)?", value):
+        return _TIME_OF_DAY.search(value[:64]) is not None
+    seconds = float(value) if isinstance(value, str) else value
+    return isinstance(seconds, int | float) and seconds >= _EPOCH_SECONDS
+
+
+# The groups that may always differ, and the values by which each is known.
+_ALWAYS: dict[str, Callable[[Any], object]] = {
+    "output path": _is_text,
+    "run name": _is_name,
+    "clock": _is_clock,
+    "logging": lambda _: True,
+    "saving": lambda _: True,
+    "process": lambda value: type(value) in (int, str),
+    "credential": _is_name,
+    "revision": _is_name,
+    "version": lambda value: isinstance(value, str) and _RELEASE.fullmatch(value),
+}
+
+
 def harmless_group(key: str, ours: Any, theirs: Any, *, resume: bool) -> str | None:
-    """The group of well-known keys that excuses this difference."""
-    if key.lower().rpartition(".")[2] == "rank" and _is_size(ours) and _is_size(theirs):
-        return None  # process 0 writes the config, so this is the rank of a matrix
-    for group in (*_ALWAYS, *(["resume"] if resume else [])):
-        if belongs(key, group):
+    """The group of well-known keys that excuses this difference, by the key and values alone."""
+    given = _given(ours, theirs)
+    if re.search(r"log_(freq\w*|steps)$", key) and any(isinstance(v, bool) for v in given):
+        return None  # a logarithm
+    for group, fits in _ALWAYS.items():
+        if belongs(key, group) and all(map(fits, given)):
             return group
-    if belongs(key, "version") and not _CONTENT_VERSION.search(key):
-        texts = [value for value in (ours, theirs) if isinstance(value, str | int | float)]
-        if all(isinstance(text, str) and _RELEASE.fullmatch(text) for text in texts):
-            return "version"
-    if belongs(key, "input path") and (names := _base_names(ours)) and names == _base_names(theirs):
-        return "moved input"
-    return None
+    if belongs(key, "checkpoint folder") and all(map(_is_text, given)):
+        return "checkpoint folder"
+    starts = belongs(key, "starting weights") and all(map(_is_text, given))
+    return "resume" if resume and (starts or belongs(key, "resume")) else None
 
 
-def _is_size(value: Any) -> bool:
-    return isinstance(value, int) and value > 0
+class Excuses:
+    """As `harmless_group`, given the rest of the configs and of the evidence."""
+
+    def __init__(self, *configs: Config, settled: Settled, resume: bool) -> None:
+        self._sides = [_Surroundings(config.values) for config in configs]
+        self._settled, self._resume = settled, resume
+
+    def of(self, key: str, ours: Any, theirs: Any) -> str | None:
+        group = harmless_group(key, ours, theirs, resume=self._resume)
+        if ours == theirs:
+            return group
+        if group == "checkpoint folder" and not self._resume:
+            group = group if all(side.writes_to(key) for side in self._sides) else None
+        if group:
+            return None if any(side.makes_it_count(key) for side in self._sides) else group
+        if belongs(key, "starting weights") and all(map(_is_text, _given(ours, theirs))):
+            return "settled by the weights" if self._settled.weights else None
+        if not belongs(key, "input path"):
+            return None
+        if _paths(ours) == _paths(theirs):
+            return "same path"
+        if _WRITTEN.search(key) and not (_DATA.search(key) or _NOT_THE_MODEL.search(key)):
+            here, there = (side.places_in_output(key) for side in self._sides)
+            if here & there:
+                return "output path"
+        return "moved input" if may_have_moved(key, ours, theirs) and self._confirms(key) else None
+
+    def _confirms(self, key: str) -> bool:
+        shown = self._settled
+        by_weights = shown.weights and _WEIGHTS.search(key) and not _NOT_THE_MODEL.search(key)
+        by_batches = shown.data and _DATA.search(key) and not _NOT_TRAINING_DATA.search(key)
+        return bool(shown.training or by_weights or by_batches)
 
 
-def _base_names(paths: Any) -> list[Any]:
-    """A data set in another folder is the same one. One with another name may not be."""
+def may_have_moved(key: str, ours: Any, theirs: Any) -> bool:
+    """Only other evidence can confirm it: `c4/train.bin` is not `wiki/train.bin`."""
+    names = [[getattr(path, "name", path) for path in _paths(value)] for value in (ours, theirs)]
+    return belongs(key, "input path") and names[0] == names[1]
+
+
+def _paths(value: Any) -> list[Any]:
     return [
-        re.split(r"[/\\]", path.rstrip("/\\"))[-1] if isinstance(path, str) else path
-        for path in (paths if isinstance(paths, list) else [paths])
+        PurePosixPath(path.replace("\\", "/")) if isinstance(path, str) and path else path
+        for path in (value if isinstance(value, list) else [value])
     ]
+
+
+@dataclass
+class _Surroundings:
+    """What the other keys of a config say about one of them."""
+
+    values: dict[str, Any]
+
+    @cached_property
+    def _world(self) -> int:
+        sizes = (size for key, size in self.values.items() if belongs(key, "processes"))
+        return max((size for size in sizes if type(size) is int), default=1)
+
+    @cached_property
+    def _outputs(self) -> set[PurePosixPath]:
+        keys = (key for key in self.values if belongs(key, "output path"))
+        kept = (self._path(key) for key in keys if not re.search("cache|tmp", key))
+        return set(filter(None, kept))
+
+    @cached_property
+    def _run_names(self) -> set[str]:
+        return {folder.name for folder in self._outputs}
+
+    @cached_property
+    def _run_parents(self) -> set[PurePosixPath]:
+        return {folder.parent for folder in self._outputs if folder.parent.name}
+
+    def _path(self, key: str) -> PurePosixPath | None:
+        value = self.values.get(key)
+        return _paths(value)[0] if isinstance(value, str) and value else None
+
+    def makes_it_count(self, key: str) -> bool:
+        value = self.values.get(key)
+        if key.lower().rpartition(".")[2] == "rank" and type(value) is int:
+            return value >= self._world  # no such process exists, so it is the rank of a matrix
+        # The final model is then chosen among those that were saved.
+        best, is_cadence = _SAVING_CADENCE.subn("load_best_model_at_end", key)
+        return bool(is_cadence) and self.values.get(best) is True
+
+    def places_in_output(self, key: str) -> set[PurePosixPath]:
+        """The path as seen from each of the run's output folders that holds it."""
+        path = self._path(key)
+        return {path.relative_to(f) for f in path.parents if f in self._outputs} if path else set()
+
+    def writes_to(self, key: str) -> bool:
+        """Beside an unrelated output folder, `checkpoint_dir` names the model to fine-tune."""
+        path = self._path(key)
+        if path is None or not self._outputs:
+            return True
+        named = not self._run_names.isdisjoint(path.parts)
+        return named or path.parent in self._run_parents or bool(self.places_in_output(key))

@@ -6,7 +6,9 @@ from typing import Any
 from msgspec import structs
 
 from parity_cli.checks.configs.check import compare_configs
+from parity_cli.checks.configs.components import subfolder_configs
 from parity_cli.checks.configs.layout import layout_changes
+from parity_cli.checks.configs.settling import settled_by
 from parity_cli.checks.job import Job, Outcome, Side
 from parity_cli.model.configs import RECORDED_LAYOUT, Config, ConfigEvidence
 from parity_cli.model.errors import EvidenceError
@@ -20,16 +22,22 @@ from parity_cli.terms.options import Options
 from parity_cli.terms.terms import Terms
 
 Configs = dict[str, Config | EvidenceError]
+_Paired = tuple[dict[str, tuple[Config, Config]], list[EvidenceError]]
 
 
 def _read(location: Location) -> Configs:
-    found: Configs = {}
-    for name, file in find_configs(location).items():
-        try:
-            found[name] = read_config(file)
-        except EvidenceError as error:
-            found[name] = error
-    return found
+    return {name: _attempt(file) for name, file in find_configs(location).items()}
+
+
+def _attempt(file: Location) -> Config | EvidenceError:
+    try:
+        return read_config(file)
+    except EvidenceError as error:
+        return error
+
+
+def _read_below(location: Location, paths: tuple[str, ...]) -> Configs:
+    return {path: _attempt(location / path) for path in paths if (location / path).is_file()}
 
 
 def _found(side: Side) -> Configs:
@@ -48,19 +56,25 @@ def _has_settings(config: Config | EvidenceError) -> bool:
 
 def presence(job: Job) -> tuple[bool, bool]:
     sides = (job.baseline, job.candidate)
-    ours, theirs = (any(map(_has_settings, _found(side).values())) for side in sides)
+    below = tuple(subfolder_configs(job)[0])
+    ours, theirs = (
+        any(map(_has_settings, (_found(side) | side.load(_read_below, below)).values()))
+        for side in sides
+    )
     return ours, theirs
 
 
-def _paired(
-    baseline: Side, ours: Configs, candidate: Side, theirs: Configs
-) -> tuple[dict[str, tuple[Config, Config]], list[EvidenceError]]:
+def _paired(baseline: Side, ours: Configs, candidate: Side, theirs: Configs) -> _Paired:
     """Configs pair by name. Where each side has one, these pair whatever their names."""
     both_folders = baseline.location.is_dir() and candidate.location.is_dir()
     if len(ours) == len(theirs) == 1 and not (both_folders and RESOLVED_CONFIG in ours | theirs):
         theirs = dict(zip(ours, theirs.values(), strict=True))
     elif not both_folders and (shared := ours.keys() & theirs.keys()):
         ours, theirs = ({name: side[name] for name in shared} for side in (ours, theirs))
+    return _by_name(baseline, ours, candidate, theirs)
+
+
+def _by_name(baseline: Side, ours: Configs, candidate: Side, theirs: Configs) -> _Paired:
     pairs, problems = {}, []
     for name in ours | theirs:
         mine = ours.get(name) or _absent(baseline, name)
@@ -79,13 +93,18 @@ def _absent(side: Side, name: str) -> EvidenceError:
 
 def run(job: Job) -> Outcome:
     ours, theirs = job.baseline.load(_read), job.candidate.load(_read)
-    if not ours and not theirs:
+    below, left_out = subfolder_configs(job)
+    if not (ours or theirs or below):
         problem = f"has no config, and neither has {job.candidate.location}"
         next_step = f"name the files; a directory is searched for {some(CONFIG_NAMES, 20)}"
         raise EvidenceError(job.baseline.location, problem, next_step, code="missing")
     pairs, problems = _paired(job.baseline, ours, job.candidate, theirs)
-    pairs = {name: _renamed(*pair, job.terms) for name, pair in pairs.items()}
-    result = compare_configs(pairs, job.terms, list(map(unreadable, problems)))
+    ours, theirs = (side.load(_read_below, tuple(below)) for side in (job.baseline, job.candidate))
+    components, lacking = _by_name(job.baseline, ours, job.candidate, theirs)
+    findings = list(map(unreadable, [*problems, *lacking]))
+    settled = settled_by(job.earlier.values())
+    pairs = {name: _renamed(*pair, job.terms) for name, pair in (pairs | components).items()}
+    result = compare_configs(pairs, job.terms, findings, settled, left_out)
     return Outcome(result, ConfigEvidence(list(pairs.values())))
 
 

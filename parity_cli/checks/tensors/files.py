@@ -1,5 +1,6 @@
 """Reading, comparing and describing the tensor files of the sides."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -7,19 +8,24 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from parity_cli.checks.job import Job, Outcome, Side
-from parity_cli.checks.tensors.matching import Match, match_sides, presence_of
+from parity_cli.checks.tensors.matching import Match, is_ignored_path, match_sides, presence_of
+from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked, unreadable
-from parity_cli.model.report import NotChecked
+from parity_cli.model.report import CheckResult, NotChecked, conclude, joined
+from parity_cli.model.sides import SIDES
 from parity_cli.model.source import Location
 from parity_cli.model.steps import StepRange
 from parity_cli.model.tensors import TensorSet
+from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import some
 from parity_cli.readers.tensors import TensorItem, find_tensor_files, read_tensors, step_in_name
 
 if TYPE_CHECKING:
     from parity_cli.checks.tensors.limits import LimitOf
 
+_WEIGHTS_FORM = re.compile(r"-\*-of-\d+|\.index\.json$")  # one file, or shards
+_UNPAIRED = tuple(map(one_sided_code, SIDES))
 _TRAINING_STATE = re.compile(r"(.*/)?(optim|sched|scaler|rng_state|random_states)[^/]*")
 
 
@@ -31,11 +37,12 @@ def read_item(_: Location, item: TensorItem) -> TensorSet:
 
 def run_alone(job: Job, check: str, limit_of: "LimitOf | None" = None) -> Outcome:
     """A check that was asked for by name takes every tensor file, or says why there is none."""
-    matching = match_sides(job)
+    matching = match_sides(job, for_weights=check == "checkpoints")
     for side, present in zip(
         (job.baseline, job.candidate), presence_of(matching.matches), strict=True
     ):
-        if not present and not side.load(find_tensor_files).items:
+        found = side.load(find_tensor_files)
+        if not (present or found.items or (matching.unread and check == "checkpoints")):
             side.load(read_tensors)  # raises, with the reason
     return compare_matches(job, check, matching.matches, matching.not_checked, limit_of)
 
@@ -65,7 +72,7 @@ def compare_matches(
             )
         if match.name and match.baseline.name != match.candidate.name:
             notes.append(f"{match.baseline.name} was paired with {match.candidate.name}")
-    return compare_sets(
+    outcome = compare_sets(
         sets,
         job.terms,
         job.options,
@@ -76,6 +83,53 @@ def compare_matches(
         not_checked=[NotChecked(*entry) for entry in (not_checked | left_out).items()],
         notes=notes,
     )
+    if outcome.result.verdict is not Verdict.PASS:
+        return outcome
+    kept = [match for match in matches if match.name not in left_out]
+    return _vouched_by_copies(job, outcome, kept, limit_of)
+
+
+def _vouched_by_copies(
+    job: Job, outcome: Outcome, matches: Sequence[Match], limit_of: "LimitOf | None"
+) -> Outcome:
+    """Where a folder holds its weights twice, the one that passed may be a leftover."""
+    from parity_cli.checks.tensors.engine import compare_sets
+    from parity_cli.checks.tensors.evidence import SetPair
+
+    result = outcome.result
+    for match, copy in [(held, copy) for held in matches for copy in held.copies]:
+        in_baseline = copy.baseline != match.baseline
+        taken = match.baseline if in_baseline else match.candidate
+        if not (taken and copy.baseline and copy.candidate) or is_ignored_path(job, copy.name):
+            continue
+        against: list[Finding] = []
+        ours = _read(job.baseline, copy.baseline, against)
+        theirs = _read(job.candidate, copy.candidate, against)
+        sets = [SetPair(ours, theirs, match.name, True)] if ours and theirs else []
+        second = compare_sets(
+            sets, job.terms, job.options, check=result.name, alone=False, limit_of=limit_of
+        ).result
+        against += second.findings
+        if _WEIGHTS_FORM.sub("", taken.name) != _WEIGHTS_FORM.sub("", copy.name):
+            # Another format may name, keep or drop tensors in its own way, or not be fetched.
+            against = [f for f in against if f.verdict is Verdict.FAIL and f.code not in _UNPAIRED]
+        if against:
+            side = (job.baseline if in_baseline else job.candidate).location
+            message = (
+                f"{side} holds its weights twice: {taken.name} agrees with the other side, "
+                f"but {copy.name} does not ({against[0].message})"
+            )
+            advice = "remove the one that is left over, or name the file to compare"
+            doubt = blocked("ambiguous", message, advice, file=str(side / copy.name))
+            result = with_findings(result, [doubt])
+        if against or second.verdict is Verdict.PASS:
+            listed = [item for item in result.not_checked if item.name != copy.name]
+            result = replace(result, not_checked=listed)
+    return dataclasses.replace(outcome, result=result)
+
+
+def with_findings(result: CheckResult, findings: Sequence[Finding]) -> CheckResult:
+    return joined([result, conclude(result.name, findings, compared=0)])
 
 
 def _outside_the_steps(job: Job, matches: Sequence[Match]) -> dict[str, str]:

@@ -9,9 +9,11 @@ from itertools import accumulate
 from parity_cli.checks.job import Job
 from parity_cli.model.steps import with_step_moved
 from parity_cli.readers.case import PHASE_FOLDERS, STARTING_FOLDERS, is_case
+from parity_cli.readers.runs import has_curves
 from parity_cli.readers.tensors import TensorFiles, TensorItem, find_tensor_files
 
 NESTED = "a nested checkpoint, which --values compares"
+_RESULT = re.compile("final|last|latest|best", re.IGNORECASE)
 _ARRAYS = (".npz", ".npy")
 _FORMAT_SUFFIX = re.compile(r"\.(safetensors|pt|pth|bin|ckpt|npz)(\.index\.json)?$")
 
@@ -24,12 +26,15 @@ class Match:
     baseline: TensorItem | None
     candidate: TensorItem | None
     weights: bool = False
+    # One side's further copies of these weights, each against the other side's weights.
+    copies: tuple["Match", ...] = ()
 
 
 @dataclass
 class Matching:
     matches: list[Match] = field(default_factory=list)
     not_checked: dict[str, str] = field(default_factory=dict)  # path -> reason
+    unread: list[str] = field(default_factory=list)  # weights that nothing else stands for
 
     def select(self, *, weights: bool) -> list[Match]:
         return [match for match in self.matches if match.weights == weights]
@@ -41,12 +46,13 @@ class Matching:
             return item and replace(item, name=f"{folder}/{item.name}".removesuffix("/."))
 
         theirs = with_step_moved(path, -offset)
-        self.matches += [
-            Match(
-                f"{path}/{m.name}".rstrip("/"), moved(m.baseline), moved(m.candidate, theirs), True
-            )
-            for m in inner.matches
-        ]
+
+        def inside(match: Match) -> Match:
+            name, copies = f"{path}/{match.name}".rstrip("/"), tuple(map(inside, match.copies))
+            return Match(name, moved(match.baseline), moved(match.candidate, theirs), True, copies)
+
+        self.matches += map(inside, inner.matches)
+        self.unread += [f"{path}/{name}" for name in inner.unread]
         self.not_checked |= {f"{path}/{name}": why for name, why in inner.not_checked.items()}
 
 
@@ -59,29 +65,47 @@ def nested_paths(job: Job) -> list[str]:
     return list(baseline | candidate)
 
 
-def match_sides(job: Job) -> Matching:
+def match_sides(job: Job, *, for_weights: bool = True) -> Matching:
+    """Without `for_weights`, the command is content with any tensors."""
     found = job.baseline.load(find_tensor_files), job.candidate.load(find_tensor_files)
     is_file = not job.baseline.location.is_dir(), not job.candidate.location.is_dir()
     if any(is_file):
         matching = _match_file(job, found, is_file)
         matching.not_checked |= _not_checked(found, nested="the other side is a single file")
     else:
-        offset = job.terms.timeline.offset
-        matching = _match_folders(*found, nested=_wants_nested(job, found), offset=offset)
+        nested = wants_nested(job, for_weights=for_weights)
+        matching = _match_folders(*found, nested=nested, offset=job.terms.timeline.offset)
     ignored = {m.name for m in matching.matches if m.name and _is_ignored(job, m)}
+    ignored |= {path for path in matching.unread if is_ignored_path(job, path)}
+    matching.unread = [path for path in dict.fromkeys(matching.unread) if path not in ignored]
     matching.not_checked |= dict.fromkeys(sorted(ignored), "ignored")
     matching.matches = [match for match in matching.matches if match.name not in ignored]
     return matching
 
 
-def _wants_nested(job: Job, found: Sequence[TensorFiles]) -> bool:
-    """Also where the command can mean nothing else, as with the root of a Megatron save."""
+def wants_nested(job: Job, *, for_weights: bool = True) -> bool:
+    """Without --values too, where they are the only weights and no curves speak for the runs."""
     if job.options.values:
         return True
-    of_cases = is_case(job.baseline.location) or is_case(job.candidate.location)
-    only_nested = all(side.nested and not side.items for side in found)
-    asked_for = job.alone or "checkpoints" in job.options.only
-    return asked_for and only_nested and not of_cases
+    found = [side.load(find_tensor_files) for side in (job.baseline, job.candidate)]
+    nested = [path for side in found for path in side.nested]
+    if not nested or is_case(job.baseline.location) or is_case(job.candidate.location):
+        return False
+    if not for_weights:
+        return all(side.nested and not side.items for side in found)
+    parts_suffice = not any(map(_RESULT.search, nested))
+    has_own = any(side.weights or (side.parts and parts_suffice) for side in found)
+    return not (has_own or rests_on_curves(job))
+
+
+def rests_on_curves(job: Job) -> bool:
+    """Whether the verdict has curves to rest on, and nobody asked for the weights."""
+    only = job.options.only
+    asked_for = job.alone or job.options.values or "checkpoints" in only
+    if asked_for or "checkpoints" in job.terms.policy.required:
+        return False
+    compared = "curves" not in job.options.skip and (not only or "curves" in only)
+    return compared and job.baseline.load(has_curves) and job.candidate.load(has_curves)
 
 
 def _not_checked(found: Sequence[TensorFiles], *, nested: str | None) -> dict[str, str]:
@@ -90,11 +114,32 @@ def _not_checked(found: Sequence[TensorFiles], *, nested: str | None) -> dict[st
     return left_out | {path: nested for side in found for path in side.nested if nested}
 
 
+def is_ignored_path(job: Job, path: str) -> bool:
+    """By itself, or by a folder above it."""
+    return any(map(job.terms.ignores, accumulate(path.split("/"), "{}/{}".format)))
+
+
 def _is_ignored(job: Job, match: Match) -> bool:
-    """By its path, or that of a folder above it."""
-    folders = accumulate(match.name.split("/"), "{}/{}".format)
     files = (item.name for item in (match.baseline, match.candidate) if item)
-    return any(map(job.terms.ignores, (*folders, *files)))
+    return is_ignored_path(job, match.name) or any(map(job.terms.ignores, files))
+
+
+def _with_copies(match: Match, baseline: TensorFiles, candidate: TensorFiles) -> Match:
+    """Copies that both sides have are compared with each other instead."""
+
+    def copies(item: TensorItem | None, side: TensorFiles, other: TensorFiles) -> list[TensorItem]:
+        shared = side.spare.keys() & other.spare.keys()
+        if item is None or item.name in shared:
+            return []
+        folder = item.name.rpartition("/")[0]
+        first = side.parts.get(folder) if folder else side.weights
+        held = [first, *(c for c in side.spare.values() if c.name.rpartition("/")[0] == folder)]
+        return [c for c in held if c and item in held and c != item and c.name not in shared]
+
+    ours, theirs = match.baseline, match.candidate
+    found = [Match(c.name, c, theirs) for c in copies(ours, baseline, candidate)]
+    found += [Match(c.name, ours, c) for c in copies(theirs, candidate, baseline)]
+    return replace(match, copies=tuple(found)) if found else match
 
 
 def _match_file(job: Job, found: Sequence[TensorFiles], is_file: Sequence[bool]) -> Matching:
@@ -116,7 +161,7 @@ def _match_file(job: Job, found: Sequence[TensorFiles], is_file: Sequence[bool])
     weights = not all(item.name.endswith(_ARRAYS) for item in chosen if item)
     if ("tensors" in wanted) != ("checkpoints" in wanted):
         weights = "checkpoints" in wanted
-    matching.matches.append(Match("", chosen[0], chosen[1], weights))
+    matching.matches.append(_with_copies(Match("", chosen[0], chosen[1], weights), *found))
     return matching
 
 
@@ -128,6 +173,8 @@ def _match_folders(
         inner = {with_step_moved(path, offset): item for path, item in candidate.nested.items()}
         candidate = replace(candidate, others=others, nested=inner)
     matching = _match_own(baseline, candidate)
+    matching.matches = [_with_copies(match, baseline, candidate) for match in matching.matches]
+    matching.unread = [*baseline.unread, *candidate.unread]
     reason = None if nested else NESTED
     matching.not_checked |= _not_checked((baseline, candidate), nested=reason)
     for path in baseline.nested | candidate.nested if nested else ():

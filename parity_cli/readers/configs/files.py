@@ -1,5 +1,6 @@
 """Which files are configs, and reading one by its content."""
 
+import re
 from typing import Any
 
 from parity_cli.model.configs import CASE_INVARIANTS, Config
@@ -11,7 +12,7 @@ from parity_cli.readers.configs.flatten import flatten
 from parity_cli.readers.configs.megatron import has_arguments, read_arguments
 from parity_cli.readers.damage import empty_file
 from parity_cli.readers.documents import document_format, parse_document, read_document
-from parity_cli.readers.tensors import is_tensor_file
+from parity_cli.readers.tensors import TensorFiles, is_tensor_file
 from parity_cli.readers.text import read_text, utf8_blocks
 
 CONFIG_NAMES = (
@@ -26,8 +27,20 @@ CONFIG_NAMES = (
     "ds_config.json",
     "args.json",
     "params.json",
+    "model_index.json",
     ".hydra/config.yaml",
     "files/config.yaml",
+)
+# In a subfolder without weights, only those by which a model's components are described.
+_COMPONENT_NAMES = (
+    "config.json",
+    "adapter_config.json",
+    "scheduler_config.json",
+    "preprocessor_config.json",
+)
+# Loggers and exporters keep copies there, often under a name that is new for each run.
+_NO_COMPONENT = re.compile(
+    r"(^|/)(wandb|mlruns|runs|(\w+_)?logs?|onnx|openvino|coreml)(/|$)|\d{4}-?\d\d-?\d\d"
 )
 _PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
@@ -44,6 +57,17 @@ def find_configs(side: Location) -> dict[str, Location]:
         for name in CONFIG_NAMES
         if name.partition("/")[0] in present and (side / name).is_file()
     }
+
+
+def find_component_configs(side: Location, found: TensorFiles) -> list[str]:
+    """The paths of the configs in a model's subfolders, such as `unet/config.json`."""
+    paths = []
+    for folder in found.folders:
+        if folder in found.parts or not _NO_COMPONENT.search(folder):
+            names = (*_COMPONENT_NAMES, *(CONFIG_NAMES if folder in found.parts else ()))
+            files = (side / folder).children()
+            paths += [f"{folder}/{f.name}" for f in files if f.name in names and f.is_file()]
+    return paths
 
 
 def looks_like_config(file: Location) -> bool:

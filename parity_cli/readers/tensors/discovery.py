@@ -45,7 +45,16 @@ _TOKENIZER_FILE = re.compile(
     r".*tokenizer.*\.(json|model)|special_tokens_map\.json|added_tokens\.json|vocab\.(json|txt)"
     r"|merges\.txt|spiece\.model|sentencepiece.*\.model|chat_template\.\w+"
 )
-_OTHER_WEIGHT_FORMATS = (".gguf", ".h5", ".msgpack", ".onnx", ".ot", ".tflite", ".keras")
+# Weights by their name, where no format knows the file.
+_UNREAD_WEIGHTS = re.compile(
+    r".*\.(gguf|ggml|h5|hdf5|keras|msgpack|onnx|ort|ot|tflite|nemo|pdparams|pte|pt2|engine|mlmodel)"
+    r"|.*\.data-\d+-of-\d+|(?-i:_(CHECKPOINT_)?METADATA)|manifest\.ocdbt|checkpoint_\d+"
+    r"|.*\.(safetensors|pt|pth|ckpt)\.(gz|zst|xz|bz2|zip|tar)"
+    r"|([\w-]*[_-])?(model|weights|params|checkpoint|ckpt)[\w-]*"
+    r"(\.(bin|pb|pkl|pickle|joblib|eqx|zip|tar|tgz|gz|zst|xz|bz2))+",
+    re.IGNORECASE,
+)
+_UNREAD = "in a format that parity does not read"
 _TEXT_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".txt", ".log", ".csv", ".md", ".py")
 
 
@@ -76,11 +85,19 @@ class TensorFiles:
     spare: dict[str, TensorItem] = field(default_factory=dict)
     nested: dict[str, Location] = field(default_factory=dict)  # folders of further checkpoints
     not_checked: dict[str, str] = field(default_factory=dict)  # path -> reason; without `nested`
+    folders: list[str] = field(default_factory=list)  # those that are no further checkpoints
 
     @property
     def items(self) -> list[TensorItem]:
         """The side's own evidence."""
         return [*filter(None, [self.weights]), *self.parts.values(), *self.others.values()]
+
+    @property
+    def unread(self) -> list[str]:
+        """Weights in other formats, but for exports that lie beside or below readable weights."""
+        read = tuple(f"{folder}/" for folder in self.parts)
+        unread = (path for path, reason in self.not_checked.items() if reason == _UNREAD)
+        return [] if self.weights else [path for path in unread if not path.startswith(read)]
 
 
 def find_tensor_files(side: Location) -> TensorFiles:
@@ -141,15 +158,16 @@ def _is_entry(child: Location, prefix: str, not_checked: dict[str, str]) -> bool
         return any(re.fullmatch(known.marks, name) for known in FORMATS)
     if _TOKENIZER_FILE.fullmatch(name):
         not_checked[prefix + name] = "a tokenizer file"
-    elif name.endswith(_OTHER_WEIGHT_FORMATS) and not has_tensor_name(name):
-        not_checked[prefix + name] = "in a format that parity does not read"
     elif has_tensor_name(name) or not name.endswith(_TEXT_SUFFIXES):
         try:
-            return child.is_dir() or is_tensor_file(child)
+            if child.is_dir() or is_tensor_file(child):
+                return True
         except EvidenceError as error:
             if error.code != "missing":
                 raise
             not_checked[prefix + name] = "a broken link"
+        if _UNREAD_WEIGHTS.fullmatch(name):
+            not_checked[prefix + name] = _UNREAD
     return False
 
 
@@ -191,6 +209,8 @@ def _descend(folder: Location, path: str, found: TensorFiles, *, inside_checkpoi
     if (items and inside_checkpoint) or (_weights_among(items) and _SAVED_APART.search(path)):
         found.nested[path] = folder
         return
+    if not (inside_checkpoint or _SAVED_APART.search(path)):
+        found.folders.append(path)
     if weights := _take_weights(items, found):
         found.parts[path] = weights
     found.others |= {item.name: item for item in items.values()}
