@@ -72,7 +72,8 @@ def _discard_earlier_reports(arguments: Sequence[str]) -> None:
     from parity_cli.reports.destinations import discard_earlier_reports
     from parity_cli.reports.formats import FORMATS
 
-    targets, others = [], []
+    targets: list[str] = []
+    others: list[str] = []
     words = iter(arguments)
     for word in words:
         flag, equals, value = word.partition("=")

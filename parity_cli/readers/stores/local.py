@@ -2,6 +2,7 @@
 
 import io
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -14,6 +15,9 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.readers.damage import ended_early
 from parity_cli.readers.stores.watch import Reading, Stamp, changed
+
+# An append sets the time before the size, and in between it looks like a rewrite.
+_APPEND_SECONDS = 0.02
 
 
 def _stamp(status: os.stat_result) -> Stamp:
@@ -107,8 +111,15 @@ class LocalLocation(Location):
                 stream.seek(offset)
                 return stream.read(length)
 
-            if reading.still_holds(_stamp(os.fstat(stream.fileno())), read):
+            def holds() -> bool:
+                return reading.still_holds(_stamp(os.fstat(stream.fileno())), read)
+
+            if holds():
                 return
+            if not reading.lent:
+                time.sleep(_APPEND_SECONDS)
+                if holds():
+                    return
             raise changed(self)
         with suppress(OSError):  # one that could never be opened has been reported as that
             if _stamp(self.path.stat()) == reading.stamp:
