@@ -131,5 +131,6 @@ def _settings_by_parameter(recording: Recording) -> dict[str, dict[str, object]]
         for group in optimizer.groups:
             settings = {key: value for key, value in group.items() if key not in _NOT_MATHEMATICS}
             settings["kind"] = optimizer.kind
-            found |= dict.fromkeys(group.get("params", ()), settings)
+            if isinstance(names := group.get("params"), list):
+                found |= dict.fromkeys(map(str, names), settings)
     return found

@@ -13,6 +13,7 @@ from parity_cli.diagnose.values.scaled_or_offset import offset_by, scaled_by
 from parity_cli.diagnose.values.summaries import Figures, figures_of, offset_between
 from parity_cli.diagnose.values.suspect import Explanation
 from parity_cli.diagnose.values.zeroed_or_localized import all_zero, stands_out
+from parity_cli.model.numbers import relative_to
 from parity_cli.model.probes import SKETCH_LENGTH, Recorded, Summary
 from parity_cli.model.run_curves import Values
 
@@ -101,11 +102,11 @@ class SketchPair:
         """Zeroing takes out of the squared norm just what it adds to the squared distance."""
         ours, theirs = self.baseline, self.candidate
         more = theirs.recorded.zeros - ours.recorded.zeros
-        lost = ours.figures.l2**2 - theirs.figures.l2**2
-        if more < 4 or not math.isclose(lost, self.gap.distance**2, rel_tol=0.35):
+        lost = np.square(ours.figures.l2) - np.square(theirs.figures.l2)  # `**` raises on overflow
+        if more < 4 or not math.isclose(lost, np.square(self.gap.distance), rel_tol=0.35):
             return None
         share = more / ours.figures.elements
-        if self.gap.relative**2 < 0.1 * share:  # small values that underflow
+        if np.square(self.gap.relative) < 0.1 * share:  # small values that underflow
             return None
         doubt = "a shard that was never filled?"
         return Explanation(
@@ -141,7 +142,7 @@ class SketchPair:
             return None
         figures, touched = self.baseline.figures, int((~quiet).sum())
         typical = figures.l2 / math.sqrt(figures.elements)
-        each = self.gap.distance / math.sqrt(touched) / typical
+        each = relative_to(self.gap.distance / math.sqrt(touched), typical)
         # Adam makes a full step of a gradient that is nearly zero, so noise is sparse too.
         if each < (0.25 if self.background else 10 * self._noise) or not stands_out(
             each, self.background

@@ -32,7 +32,7 @@ def _corner(shape: Index, box: Index, centre: Index) -> Index:
 
 def _read(tensor: StoredTensor, corner: Index, box: Index) -> Values:
     """What is not finite counts as zero, as in a mask that both sides hold."""
-    values = decode(load(cut(tensor, corner, box)), tensor.dtype).astype(np.float64)
+    values = decode(load(cut(tensor, corner, box)), tensor.dtype).real.astype(np.float64)
     return np.where(np.isfinite(values), values, 0.0)
 
 
