@@ -53,9 +53,12 @@ def _losses(keys: tuple[str, ...]) -> list[str]:
 def _megatron_nans(fields: Fields, earlier: Iterator[Fields]) -> Fields:
     """Megatron-LM leaves a loss that is NaN out of the line, as when every step was skipped."""
     previous = next(earlier, fields)
+    counts_nans = fields.get("number of nan iterations", "0") != "0"
+    if not counts_nans and "lm loss" in fields and fields.keys() == previous.keys():
+        return {}
     before = (_losses(tuple(record)) for record in chain([previous], earlier, [fields]))
     owed = next(filter(None, before), ["lm loss"])
-    if fields.get("number of nan iterations", "0") != "0":
+    if counts_nans:
         return dict.fromkeys(owed, "nan")
     skipped = fields.get(SKIPPED, "")
     steps = max(float(fields["step"]) - float(previous["step"]), 1)
