@@ -92,7 +92,9 @@ def test_a_history_must_reach_the_step_that_its_state_declares(curves):
         (lambda rows: edited(rows, [5, 6, 7, 8], step_time=float("nan")), "BLOCKED"),
         (lambda rows: edited(rows, [5, 6, 7], step_time=float("nan")), "PASS"),
         (lambda rows: edited(rows, [s for s in range(41) if s % 10], step_time=None), "PASS"),
-        (lambda rows: rows[:10], "PASS"),
+        (lambda rows: rows[:19], "BLOCKED"),
+        (lambda rows: rows[:20], "PASS"),
+        (lambda rows: rows[-4:], "BLOCKED"),
     ],
 )
 def test_a_few_steps_do_not_meet_a_budget(tmp_path, candidate, verdict):
