@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from parity_cli.checks.job import Job, Outcome
 from parity_cli.checks.tensors.evidence import ComparedPair, TensorEvidence
-from parity_cli.diagnose.fetch_limit import with_fetch_limit
 from parity_cli.model.examined import Examined
 from parity_cli.model.finding import Finding
 from parity_cli.model.place import Stage
@@ -43,7 +42,10 @@ class Evidence:
     def tensors(self) -> list[ComparedPair]:
         """Of every check, in order of time."""
         sets = (c.evidence for c in self.checks if isinstance(c.evidence, TensorEvidence))
-        pairs = (item for found in sets for item in found.pairs)
+        if not (pairs := [item for found in sets for item in found.pairs]):
+            return []
+        from parity_cli.diagnose.fetch_limit import with_fetch_limit
+
         return with_fetch_limit(sorted(pairs, key=lambda item: item.pair.place.moment))
 
     @cached_property
