@@ -5,7 +5,7 @@ A pattern is a glob on the end of a dotted key, in lower case: `logging.*` cover
 """
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 KEY_GROUPS = {
     "output path": """
@@ -138,6 +138,7 @@ _ABOUT_THE_JOB = re.compile(
     r"|layout|topology|cluster|slurm|launcher|compute|hardware|resources|fabric|accelerator"
     r"|strategy|megatron|deepspeed)(_|$)"
 )
+_INDEX = re.compile(r"\[\d+\]")
 _WRAPPERS = ("args", "init_args", "kwargs", "config", "cfg", "params", "hparams", "value")
 _SETTINGS = ("model setting", "optimizer setting", "clipping setting", "data setting")
 # Groups with patterns for whole tables, in which a setting may still lie: `parallelism.seed`.
@@ -176,7 +177,11 @@ def _pattern(group: str) -> re.Pattern[str]:
 
 
 def belongs(key: str, group: str) -> bool:
-    plain = re.sub(r"\[\d+\]", "", key).lower().replace("-", "_")
+    return _belongs(_INDEX.sub("", key).lower().replace("-", "_"), group)
+
+
+@lru_cache(maxsize=4096)  # the items of a list repeat their keys
+def _belongs(plain: str, group: str) -> bool:
     if _pattern(group).search(plain) is None or (
         group != "input path" and _means_something_else(plain)
     ):
