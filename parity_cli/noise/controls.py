@@ -45,7 +45,7 @@ def calibration_of(
     return Calibration(
         baseline=str(baseline),
         fingerprints={file: mark for each in used for file, mark in each.fingerprints.items()},
-        cross_checked=bool(between),
+        cross_checked=len(unlike) > 1,
         curves=list(merged_curves(unlike)),
         tensors=merged_tensors(unlike, between),
         controls=[  # last, since merging notes what it did not count

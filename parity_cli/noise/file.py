@@ -31,7 +31,11 @@ def read_noise_file(file: Location) -> Calibration:
         next_step = f"make one with `{CALIBRATE}`, or give runs with --control"
         raise EvidenceError(file, "not a noise file", next_step, code="unknown_format")
     refuse_newer(file, "a noise file", document.get("format_version"), NOISE_VERSION)
-    return as_record(document, Calibration, file)
+    calibration = as_record(document, Calibration, file)
+    if calibration.holds_a_bias:
+        problem = "its controls share their gaps in the loss, so it holds a bias and not noise"
+        raise EvidenceError(file, problem, f"make it again with `{CALIBRATE}`", code="stale_noise")
+    return calibration
 
 
 def noise_file_text(calibration: Calibration) -> str:

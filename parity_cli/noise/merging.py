@@ -25,12 +25,13 @@ BASELINE = ""  # in place of a control's path
 Link = tuple[str, str]
 
 # The longest link over the second longest that chance gives.
-_CURVE_CHANCE, _NORM_CHANCE, _SLOPE_CHANCE, _ELEMENT_CHANCE = 4.0, 3.0, 10.0, 10.0
-_TWO_CONTROLS = 2.0  # two runs fall close together more easily than three
+_CURVE_CHANCE, _NORM_CHANCE, _SLOPE_CHANCE, _ELEMENT_CHANCE = 4.0, 2.5, 10.0, 10.0
+_TWO_CONTROLS = 1.5  # two runs fall close together more easily than three
 _FEW_DRAWS = 128
 # A ReLU or a top-k within rounding of a tie switches in some runs only. Up to these relative
 # sizes, the gap of some controls is taken for that.
 _CURVE_SWITCH, _TENSOR_SWITCH = 1e-3, 2.0**-6
+_LONE_JUMP = 1 / 8  # of one element's jump in some controls: with the margin, room for its like
 _WORTH_A_NOTE = 8  # times less noise than the gap
 
 
@@ -133,7 +134,8 @@ def _confirmed(worst: TensorNoise, distances: Sequence[float], scatter: InContex
     luck = _TWO_CONTROLS if len(distances) == 2 else 1
     luck *= math.sqrt(1 + _FEW_DRAWS / min(worst.elements, worst.samples or worst.elements))
     is_switch = min(distances) * _NORM_CHANCE < worst.error <= _TENSOR_SWITCH * worst.norm
-    if is_switch or worst.integer:
+    is_jump = (worst.max_abs or 0.0) > 0.9 * worst.error and worst.elements >= _FEW_DRAWS
+    if (is_switch and not is_jump) or worst.integer:
         return worst
     second, peers = scatter.noise, scatter.peers
     flip = min(peers.largest_jump, 2 * worst.rms)  # of one element's sign, in Adam's first step
@@ -146,8 +148,9 @@ def _confirmed(worst: TensorNoise, distances: Sequence[float], scatter: InContex
         relative = error / worst.norm  # which moves a slope by chance, and lowers it
         slope = max(second.bias, peers.coherence * relative / root, relative * relative)
         figures["bias"] = slope, luck * _SLOPE_CHANCE
+    kept = _LONE_JUMP if is_switch else 0.0
     lowered = {
-        figure: short(float(credited(size, confirmed, chance)))
+        figure: short(max(float(credited(size, confirmed, chance)), size * kept))
         for figure, (confirmed, chance) in figures.items()
         if ((size := getattr(worst, figure)) or 0) > chance * confirmed
     }

@@ -12,6 +12,7 @@ from parity_cli.model.version import VERSION
 
 NOISE_FORMAT: Literal["parity-noise"] = "parity-noise"
 NOISE_VERSION = 1
+SAME_GAPS = "has the same loss gaps as"  # the start of a warning
 
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Count = Annotated[int, Meta(ge=1, le=2**63 - 1)]
@@ -75,13 +76,19 @@ class Calibration(Struct, frozen=True, kw_only=True):
     baseline: str  # for people: the recorded values are what identifies the baseline
     controls: list[ControlRun]
     fingerprints: dict[str, str] = {}  # of the baseline's tensor files
-    cross_checked: bool = False  # whether the controls' tensors were held against one another
+    cross_checked: bool = False  # whether the controls were compared with one another
     curves: list[CurveNoise] = []
     tensors: list[TensorNoise] = []
 
     @property
     def usable_controls(self) -> int:
         return sum(control.rejected is None for control in self.controls)
+
+    @property
+    def holds_a_bias(self) -> bool:
+        """The controls were seen to share their gaps, which were stored as noise all the same."""
+        warnings = (text for run in self.controls if not run.rejected for text in run.warnings)
+        return not self.cross_checked and any(text.startswith(SAME_GAPS) for text in warnings)
 
     @property
     def remarks(self) -> list[str]:

@@ -14,7 +14,7 @@ from parity_cli.model.run_curves import LOSS, LR
 from parity_cli.model.wording import count, some
 from parity_cli.noise.measuring import Control, CurveGaps, short
 from parity_cli.noise.peers import ONLY_NOISE
-from parity_cli.noise.record import TensorNoise
+from parity_cli.noise.record import SAME_GAPS, TensorNoise
 
 _EARLY_STEPS = 10
 _BEYOND_ROUNDING = 1e-3  # relative gap of the loss in those steps; bfloat16 gives a tenth of it
@@ -24,8 +24,8 @@ _SCALED, _MANY_ELEMENTS = 0.1, 64  # a slope this far from 1, over so many eleme
 _OUTLIER = 100  # times the distance of every other control
 _FLOAT32_STEP = 2.0**-23
 _ALL_ALIKE = (
-    "it equals every other control, so it adds nothing to tell their gap from a bias: "
-    "give each control its own number"
+    "its gaps equal those of every other control, so it adds nothing to tell noise from a bias: "
+    "make them with the baseline's code, and give each control its own number"
 )
 
 
@@ -97,7 +97,7 @@ def _repeats(control: Control, used: Sequence[Control]) -> Iterator[str]:
             return
         if _same_gaps(earlier, control):
             yield (
-                f"has the same loss gaps as {earlier.path}, which rounding does not explain: "
+                f"{SAME_GAPS} {earlier.path}, which rounding does not explain: "
                 "were they made with other code or settings than the baseline?"
             )
             return

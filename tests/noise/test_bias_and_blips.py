@@ -127,6 +127,13 @@ def test_a_blip_in_one_weight_does_not_widen_its_peers(judge, controls):
     assert failed(compare(turned(OTHER_WEIGHT, 1e-3))) == [OTHER_WEIGHT]
 
 
+def test_a_blip_in_one_element_makes_room_for_little_more_than_itself(judge):
+    compare = judge(FINE, [corrupted(WEIGHT, 0.3), unchanged, unchanged])
+
+    assert compare(corrupted(WEIGHT, 0.3)).verdict is Verdict.PASS
+    assert failed(compare(turned(WEIGHT, 0.02))) == [WEIGHT]
+
+
 @pytest.mark.parametrize("check", ["probes", "ops", "checkpoints"])
 def test_a_blip_in_a_tensor_does_not_widen_nearby_steps(check):
     history = [
@@ -157,6 +164,17 @@ def test_a_file_that_holds_only_the_largest_gaps_gives_no_room_to_a_blip_or_a_st
 
     assert failed(study.compare(loss_off(0.01, 30), noise_file=file)) == ["loss"]
     assert failed(study.compare(scaled(WEIGHT, 1.08), noise_file=file)) == [WEIGHT]
+
+
+def test_a_file_that_stored_shared_gaps_as_noise_is_blocked(tmp_path):
+    study, file, bias = Study(tmp_path, FINE), tmp_path / "noise.json", loss_off(1e-3, 1)
+    biased = [study.run(f"biased{seed}", bias, seed=seed) for seed in (1, 2, 3)]
+    parity_cli.calibrate(study.baseline, biased, file)
+    file.write_text(file.read_text().replace(' "cross_checked": true,\n', ""))
+
+    (finding,) = study.compare(bias, noise_file=file).findings
+
+    assert (finding.verdict, finding.code) == (Verdict.BLOCKED, "stale_noise")
 
 
 def test_controls_that_are_all_equal_cannot_tell_noise_from_bias(tmp_path):
