@@ -70,7 +70,7 @@ def _objections(control: Control, candidate: Control | None) -> Iterator[str]:
 
 def _differs_widely(control: Control) -> bool:
     """Controls whose logs are coarse may well agree in a few changed digits."""
-    moved = (np.count_nonzero(curve.gaps) / len(curve.gaps) for curve in control.curves.values())
+    moved = (sum(map(bool, curve.gaps)) / len(curve.gaps) for curve in control.curves.values())
     return any(noise.error for noise in control.tensors) or max(moved, default=0) > 0.1
 
 

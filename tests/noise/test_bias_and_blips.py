@@ -167,7 +167,7 @@ def test_a_file_that_holds_only_the_largest_gaps_gives_no_room_to_a_blip_or_a_st
 
 
 def test_a_file_that_stored_shared_gaps_as_noise_is_blocked(tmp_path):
-    study, file, bias = Study(tmp_path, FINE), tmp_path / "noise.json", loss_off(1e-3, 1)
+    study, file, bias = Study(tmp_path, FINE), tmp_path / "noise.json", scaled("loss", 1.0005)
     biased = [study.run(f"biased{seed}", bias, seed=seed) for seed in (1, 2, 3)]
     parity_cli.calibrate(study.baseline, biased, file)
     file.write_text(file.read_text().replace(' "cross_checked": true,\n', ""))
