@@ -74,6 +74,11 @@ def _median(curve: Curve, steps: Steps) -> float:
     return float(np.median(_at(curve, steps)))
 
 
+def _scatter(losses: Values) -> float:
+    """The range of most changes from one step to the next."""
+    return float(np.ptp(np.percentile(np.diff(losses), [10, 90]))) if len(losses) > 1 else 0.0
+
+
 def _departures(
     path: str, candidate: Curve, seeds: list[Curve], steps: Steps, width: float
 ) -> Iterator[Finding]:
@@ -88,16 +93,13 @@ def _departures(
         centres = np.median(medians[max(index - 1, 0) : index + 2], axis=1)
         # The blow-up of one seed makes no room for the candidate's.
         spread = float(np.clip(np.ptp(medians[index]), usual, _PART_WIDTHS * usual))
-        moves = [
-            np.ptp(np.percentile(np.diff(_at(s, part)) if len(part) > 1 else [0], [10, 90]))
-            for s in seeds
-        ]
+        scatter = np.median([_scatter(_at(seed, part)) for seed in seeds])
         stretches = [part]
         if part is parts[-1]:
             end = candidate.steps[candidate.steps >= part[0]]  # it may have run for longer
             stretches += [end[-(len(end) >> n) :] for n in range(len(end).bit_length())]
         for stretch in stretches:
-            room = _PART_WIDTHS * spread + _SCATTERS * np.median(moves) / len(stretch) ** 0.5
+            room = _PART_WIDTHS * spread + _SCATTERS * scatter / len(stretch) ** 0.5
             low, high = centres.min() - room, centres.max() + room
             value = _median(candidate, stretch)
             if value > high or (value < low and stretch is part):
