@@ -4,7 +4,7 @@ SOURCES := pyproject.toml setup.py $(wildcard parity_cli/numerics/*.[ch])
 # The tests start many processes, and each would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint schemas sanitize packaging benchmarks
+.PHONY: demo test integration lint schemas sanitize packaging benchmarks
 
 demo: .venv/core
 	$(BIN)/parity compare fixtures/cases/baseline fixtures/cases/reordered --policy fixtures/policy.toml
@@ -15,6 +15,9 @@ test: lint
 	scripts/install-browser.sh
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 	PARITY_KERNEL=numpy $(BIN)/pytest --quiet tests/tensors
+
+integration: .venv-integration/ready
+	.venv-integration/bin/python -m pytest --numprocesses 2 --dist loadfile -rs integration
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -47,3 +50,7 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet uv torch==2.13.0
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/core
+
+.venv-integration/ready: .venv/dev integration/requirements.txt scripts/integration-env.sh
+	scripts/integration-env.sh
+	touch $@

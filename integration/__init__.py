@@ -1,0 +1,1 @@
+"""Tests against heavy frameworks and pretrained models. `make integration` runs them."""
