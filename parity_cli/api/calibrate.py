@@ -41,6 +41,8 @@ def calibrate(
             Path(output), [side.location, *(locate(c, "control") for c in chosen.control)]
         )
     job = Job(baseline=side, candidate=side, options=chosen, terms=load_terms(chosen), alone=False)
+    if damage := job.declared[0].damage:
+        raise damage[0]
     calibration = measure_controls(job, None)
     if not calibration.usable_controls:
         problem = f"no control is usable: {'; '.join(calibration.remarks)}"

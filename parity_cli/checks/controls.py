@@ -14,6 +14,7 @@ from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import unreadable
 from parity_cli.model.source import Location
 from parity_cli.readers.stores.locate import locate
+from parity_cli.terms.coverage import Coverage
 
 if TYPE_CHECKING:
     from parity_cli.noise.measuring import Control
@@ -111,6 +112,8 @@ def _measure(job: Job, first: Location, second: Location, checks: Sequence[str])
 
     job = _control_job(job, first, second)
     control = Control(str(second), inputs_part_at=_inputs_part_at(job))
+    coverage = Coverage(job.declared, job.terms.timeline)
+    control.lacks += map(unreadable, job.declared[1].damage)
     for check in checks if control.inputs_part_at is None else ():
         kind = CHECKS[check].evidence
         terms = replace(job.terms, noise=NoteTaker(control, check))
@@ -118,6 +121,7 @@ def _measure(job: Job, first: Location, second: Location, checks: Sequence[str])
             if job.alone or all(kind.presence(job)):
                 outcome = kind.run(replace(job, terms=terms))
                 control.findings += outcome.result.findings
+                control.lacks += coverage.lost(outcome.found) if outcome.found else ()
                 control.fingerprints |= baseline_fingerprints(outcome.evidence)
         except EvidenceError as error:
             control.findings.append(unreadable(error))

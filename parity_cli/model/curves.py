@@ -46,6 +46,7 @@ class Curve:
     # Where steps repeat: what each return of the counter replaced, and last the run as it stands.
     passes: tuple[Pass, ...] = ()
     reached: int | None = None  # the run's last step, where its source declares one
+    unrun: int = 0  # steps that were planned after `reached`
 
     def moved(self, offset: int) -> Curve:
         return replace(
@@ -79,7 +80,7 @@ class CurveSet:
     run: str | None = None  # the name that answered to it
     blank: dict[str, str] = field(default_factory=dict)  # role -> its key, which holds no number
     # Step -> the identity of its batch, where a table holds the rows of case evidence.
-    input_hashes: dict[int, object] = field(default_factory=dict)
+    input_hashes: dict[int, list[object]] = field(default_factory=dict)
 
     def keys_for(self, role: str) -> list[str]:
         """The key that has the role, or else those that could."""

@@ -11,6 +11,7 @@ class Declared:
     source: str = ""  # the file that tells the steps
     first_step: int | None = None
     last_step: int | None = None
+    latest_start: int | None = None  # where the first step is not told exactly
     ranks: int = 0  # 0: not told
     probe_rows: int = 0
     damage: Sequence[EvidenceError] = ()  # why nothing of this run may pass
@@ -19,4 +20,6 @@ class Declared:
         """Where only the number of steps is told, a run that starts at 0 ends one earlier."""
         if self.first_step is not None or self.last_step is None:
             return self.first_step or 0, self.last_step
-        return first_found, self.last_step - (first_found == 0)
+        return min(first_found, self.latest_start or first_found), self.last_step - (
+            first_found == 0
+        )

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Container
 from dataclasses import dataclass, replace
+from functools import partial
 
 from parity_cli.model.curves import Curve, Pass
 from parity_cli.model.run_curves import CaseRows, Mask, Steps
@@ -11,14 +13,18 @@ LARGEST_STEP = 2**53  # beyond it, a float no longer tells neighbours apart
 STEP_IN_NAME = re.compile(r"(?:step|iter|iteration|checkpoint|ckpt)[-_=]?(\d{1,15})(?!\d)", re.I)
 
 
-def with_step_moved(path: str, offset: int) -> str:
-    """The path, with each step that it tells moved, and written with at least as many digits."""
+def with_step_moved(path: str, offset: int, known: Container[str] = ()) -> str:
+    """The path, with each step that it tells moved, and padded as in `known` or as it was."""
 
-    def moved(found: re.Match[str]) -> str:
-        width = len(found[1]) if found[1].startswith("0") else 0
+    def moved(found: re.Match[str], *, padded: bool = False) -> str:
+        width = len(found[1]) if padded or found[1].startswith("0") else 0
         return f"{found[0].removesuffix(found[1])}{int(found[1]) + offset:0{width}}"
 
-    return STEP_IN_NAME.sub(moved, path) if offset else path
+    if not offset:
+        return path
+    padded = STEP_IN_NAME.sub(partial(moved, padded=True), path)
+    bare = STEP_IN_NAME.sub(lambda at: f"{at[0].removesuffix(at[1])}{int(at[1]) + offset}", path)
+    return next((own for own in (padded, bare) if own in known), STEP_IN_NAME.sub(moved, path))
 
 
 @dataclass(frozen=True)

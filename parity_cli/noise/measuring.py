@@ -30,6 +30,7 @@ class Control:
     curves: dict[str, CurveGaps] = field(default_factory=dict)
     tensors: list[TensorNoise] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    lacks: list[Finding] = field(default_factory=list)  # against what the runs declare
     fingerprints: dict[str, str] = field(default_factory=dict)  # of the baseline
     inputs_part_at: int | None = None
     uncounted: list[str] = field(default_factory=list)  # where its gap is a bias or a blip

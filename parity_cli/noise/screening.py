@@ -48,6 +48,8 @@ def warnings_on(control: Control, used: Sequence[Control]) -> list[str]:
 
 
 def _objections(control: Control, candidate: Control | None) -> Iterator[str]:
+    if control.lacks:
+        yield f"it is not a whole run ({control.lacks[0].message})"
     if control.inputs_part_at is not None:
         yield f"it saw other inputs, from step {control.inputs_part_at}"
     for found in control.findings:

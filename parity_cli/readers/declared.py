@@ -10,7 +10,7 @@ from parity_cli.model.recording import RECORDING_FILE
 from parity_cli.model.source import Location
 from parity_cli.readers.case import RESOLVED_CONFIG, is_case
 from parity_cli.readers.documents import read_document
-from parity_cli.readers.matrix import MANIFEST
+from parity_cli.readers.matrix import BASELINE, MANIFEST
 from parity_cli.readers.recording import read_recording, recording_damage
 
 _AXES = (
@@ -42,7 +42,8 @@ def read_declared(location: Location) -> Declared:
             steps = _size(read_document(manifest), "matrix", "steps")
         except EvidenceError as error:
             return Declared(damage=[error])
-    return Declared(source=MANIFEST, last_step=steps, ranks=ranks)
+    start = 2 if location.name == BASELINE else None  # it follows a warm start of one step at most
+    return Declared(source=MANIFEST, last_step=steps, latest_start=start, ranks=ranks)
 
 
 def _size(document: dict[str, Any], table: str, key: str) -> int | None:

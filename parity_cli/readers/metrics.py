@@ -91,9 +91,11 @@ def _every_batch(steps: Steps, hashes: Hashes, rows: Steps) -> Hashes:
 
 def as_case(scalars: CurveSet) -> RunCurves:
     """Case rows that were saved again as CSV or as one JSON array."""
-    steps = sorted(scalars.input_hashes)
-    hashes = as_hashes([scalars.input_hashes[step] for step in steps])
-    rows = CaseRows(np.array(steps, np.int64), hashes, np.empty(0, np.int64))
+    cells = [(step, cell) for step, own in sorted(scalars.input_hashes.items()) for cell in own]
+    steps = np.array([step for step, _ in cells], np.int64)
+    hashes = _every_batch(steps, as_hashes([cell for _, cell in cells]), np.arange(len(steps)))
+    steps, first = np.unique(steps, return_index=True)
+    rows = CaseRows(steps, hashes[first], np.empty(0, np.int64))
     return RunCurves(replace(scalars, roles=_roles(scalars.curves), ambiguous={}), rows)
 
 

@@ -140,6 +140,7 @@ def _read_file(
     file_rank = int(named[1]) if named else 0
     by_rank: dict[int, dict[ProbeKey, tuple[Probe, ...]]] = {}
     total = 0
+    rerun_at: dict[int, int | None] = {}  # by rank: the step of its last row, if that is a repeat
     for lines, records in read_rows(file, ProbeRecord, problems):
         total += len(records)
         for line, record in zip(lines, records, strict=True):
@@ -154,7 +155,14 @@ def _read_file(
             probe = Probe(
                 content, record.comparison == "exact_hash", rank, label, line, record.order
             )
-            by_rank.setdefault(rank, {})[key] = (probe,)
+            own = by_rank.setdefault(rank, {})
+            rerun_at[rank] = record.step if key in own else None
+            own[key] = (probe,)
+    for rank, step in rerun_at.items():
+        if step is not None and step < (last := max(by_rank[rank])[0]):
+            problem = f"a rerun ends at step {step}, and the rows up to {last} are an earlier run's"
+            next_step = "let the rerun finish, or remove the earlier run's rows"
+            problems.append(EvidenceError(file, problem, next_step, code="incomplete"))
     return by_rank, total - sum(map(len, by_rank.values()))
 
 

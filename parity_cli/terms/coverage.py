@@ -1,5 +1,6 @@
 """Whether all that each side declares, and all that the user demands, was compared."""
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -37,11 +38,14 @@ class Coverage:
             return result
         findings = [unreadable(error) for side in self.declared for error in side.damage]
         if found and not findings:
-            findings = [*self._lost_steps(found), *self._lost_ranks(found)]
+            findings = self.lost(found)
         if not findings:
             return result
         whole = joined([result, conclude(result.name, findings, compared=0)])
         return replace(whole, unit=result.unit)
+
+    def lost(self, found: tuple[Extent, Extent]) -> list[Finding]:
+        return [*self._lost_steps(found), *self._lost_ranks(found)]
 
     def _lost_steps(self, found: tuple[Extent, Extent]) -> Iterator[Finding]:
         for role, declared, extent in zip(SIDES, self.declared, found, strict=True):
@@ -68,6 +72,8 @@ class Coverage:
             size = max(declared.ranks, max(own, default=-1) + 1)
             every_rank_writes = len(other) == theirs.ranks > 1
             owed = range(size) if every_rank_writes else (rank for rank in other if rank < size)
-            if own and (lost := sorted(set(owed) - own)):
+            # Several writers are evenly spaced, as the first ranks of pipeline stages are.
+            spaced = range(0, size, math.gcd(*own)) if len(own) > 1 and size <= 2**20 else ()
+            if own and (lost := sorted({*owed, *spaced} - own)):
                 message = f"the {role} ran on {count(size, 'rank')}, and lacks rank {some(lost)}"
                 yield blocked("missing_rank", message, "restore that rank's file", rank=lost[0])

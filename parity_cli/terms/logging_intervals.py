@@ -12,6 +12,8 @@ from parity_cli.model.sides import SIDES
 from parity_cli.model.steps import StepRange
 from parity_cli.terms.steps import among, spell, usual_interval
 
+_FEW, _MANY_TIMES = 4, 25  # so few values do not vouch for a log with so many times more
+
 
 @dataclass(frozen=True)
 class Shortfall:
@@ -62,9 +64,11 @@ def log_shortfalls(baseline: Steps, candidate: Steps, span: StepRange) -> Iterat
             yield Shortfall(side, "middle", skipped)
 
 
-def unvouched(baseline: Steps, candidate: Steps) -> Steps:
+def unvouched(baseline: Steps, candidate: Steps, *, means: bool = False) -> Steps:
     """The longest stretch of the sparser log with no shared step, unless intervals explain it."""
     sparse, dense = sorted((baseline, candidate), key=len)
+    if len(sparse) <= _FEW and len(dense) > _MANY_TIMES * len(sparse) and not means:
+        return dense[~among(dense, sparse)]
     edges = np.flatnonzero(np.concatenate([[True], among(sparse, dense), [True]]))
     at = int(np.diff(edges).argmax())
     stretch = sparse[edges[at] : edges[at + 1] - 1]

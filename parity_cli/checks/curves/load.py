@@ -12,6 +12,7 @@ from parity_cli.model.run_curves import LOSS, PERFORMANCE_ROLES, TRAINING_ROLES,
 from parity_cli.model.sides import SIDES
 from parity_cli.readers.runs import case_metrics, has_curves, may_hold_input_hashes, read_run
 from parity_cli.terms.coverage import Extent
+from parity_cli.terms.naming import Naming
 from parity_cli.terms.options import Options
 from parity_cli.terms.terms import Terms
 
@@ -33,11 +34,17 @@ def run(job: Job) -> Outcome:
     request = _request(job)
     runs = [_readable(job, role, request.metrics) for role in ("baseline", "candidate")]
     ours, theirs = (run.scalars for run in runs)
-    spelling, notes = job.terms.naming.as_baseline(ours.curves, theirs.curves)
-    if spelling:
-        runs[1] = replace(runs[1], scalars=_renamed(theirs, spelling, ours.roles, notes))
+    runs[1] = replace(runs[1], scalars=_as_baseline(ours, theirs, job.terms.naming))
     result, evidence = compare_curves(runs[0], runs[1], job.terms, request)
     return Outcome(result, evidence, evidence.inputs_part_at, _extents(runs))
+
+
+def _as_baseline(ours: CurveSet, theirs: CurveSet, naming: Naming) -> CurveSet:
+    if naming.renames and theirs.ranks and ours.ranks.keys() == theirs.ranks.keys():
+        ranks = {r: _as_baseline(ours.ranks[r], own, naming) for r, own in theirs.ranks.items()}
+        theirs = replace(theirs, ranks=ranks)
+    spelling, notes = naming.as_baseline(ours.curves, theirs.curves)
+    return _renamed(theirs, spelling, ours.roles, notes) if spelling else theirs
 
 
 def _renamed(

@@ -20,7 +20,9 @@ def reached_steps(curve: Curve) -> Steps:
 
 
 def too_few_shared(pair: Pair, span: StepRange) -> Iterator[Finding]:
-    if len(stretch := unvouched(*(span.clip(curve).steps for curve in pair.sides.values()))):
+    curves = [span.clip(curve) for curve in pair.sides.values()]
+    means = any(curve.interval_mean for curve in curves)
+    if len(stretch := unvouched(*(curve.steps for curve in curves), means=means)):
         yield blocked(
             "few_shared_steps",
             f"{pair.name}: too few steps are shared to vouch for the run: none of {spell(stretch)}",

@@ -29,6 +29,15 @@ def ends_early(pair: Pair, span: StepRange, *, resume: bool) -> Iterator[Finding
                 yield blocked("missing_steps", message, next_step, **place)
             else:
                 yield fail("missing_steps", message, details={"next": next_step}, **place)
+        elif own.unrun and other.reached is None and own.reached + 1 in span:
+            planned = own.reached + own.unrun
+            if planned < other.steps[-1] + (usual_interval(other.steps) or 0):
+                message = (
+                    f"the {side} stopped at step {own.reached} of {planned}, "
+                    "and the other's log is that of a finished run"
+                )
+                next_step = f"to compare the common part, add --steps :{own.reached}"
+                yield blocked("missing_steps", message, next_step, step=own.reached + 1)
 
 
 def skipped_in_one_log(runs: tuple[RunCurves, RunCurves], span: StepRange) -> Iterator[Finding]:

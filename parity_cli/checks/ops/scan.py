@@ -1,5 +1,6 @@
 """Walking one rank's aligned calls in order, and noting the first of each kind of event."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -53,6 +54,7 @@ class Scan:
         self._open: list[Sighting] = []
         self._parted = False
         self._moved_view: Row | None = None  # the latest that selects other elements
+        self._last_cuts: dict[OneSide, Row] = {}  # unpaired slices that no call has followed
         self.leftovers = Leftovers(self.judge)
 
     def unpaired(self, entry: Entry, status: OneSide) -> None:
@@ -62,6 +64,10 @@ class Scan:
             self._note(Event.NON_FINITE, row, side=status.removesuffix("_only"))
         if self.allow_structure:
             self.leftovers.follow(row, entry, status)
+            if entry.kind != "view":
+                self._last_cuts.pop(status, None)
+            elif _leaves_elements_out(entry):
+                self._last_cuts[status] = row
         else:
             self._parted = True
 
@@ -74,6 +80,7 @@ class Scan:
                 self._parted |= not self.allow_structure
                 self._moved_view = row
             return
+        self._last_cuts.clear()
         inputs, outputs = self.judge.call(baseline, candidate, self.rank)
         row = self._add_row(candidate, baseline, _status(inputs, outputs))
         self._count(row, outputs)
@@ -97,7 +104,8 @@ class Scan:
         accepted = self.allow_structure and Event.STRUCTURE in self.sightings
         rows = [Row(self._rows, theirs, ours, "differs") for ours, theirs in state if accepted]
         conflicts = self.leftovers.settle(rows)
-        view, self._moved_view = self._moved_view, None
+        view = self._lone_cut() or self._moved_view
+        self._moved_view, self._last_cuts = None, {}
         if cut or self._parted:
             return
         if conflicts:
@@ -105,6 +113,12 @@ class Scan:
         elif view and self._is_result(view):
             self.sightings[Event.LEFTOVER] = Sighting(view, list(self._recent))
         self._parted = Event.LEFTOVER in self.sightings
+
+    def _lone_cut(self) -> Row | None:
+        """The slice that one side ends with, unless the other's selects the same elements."""
+        rows = list(self._last_cuts.values())
+        ends = [[(view.shape, view.layout) for view in row.entry.outputs] for row in rows]
+        return rows[-1] if rows and (len(rows) == 1 or ends[0] != ends[1]) else None
 
     def _is_result(self, view: Row) -> bool:
         """Whether a forward pass ends with the view, so that no agreeing call vouches for it."""
@@ -175,6 +189,11 @@ def _status(inputs: Judgement, outputs: Judgement) -> Status:
     if isinstance(inputs, Mismatch) or isinstance(outputs, Mismatch):
         return "differs"
     return "close" if Agreement.CLOSE in (inputs, outputs) else "same"
+
+
+def _leaves_elements_out(view: Entry) -> bool:
+    kept = sum(math.prod(tensor.shape) for tensor in view.outputs)
+    return bool(view.inputs) and kept < math.prod(view.inputs[0].shape)
 
 
 def _views_differ(baseline: Entry, candidate: Entry) -> bool:

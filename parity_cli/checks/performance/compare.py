@@ -24,11 +24,9 @@ from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart, count
 from parity_cli.terms.performance import PerformancePolicy
 from parity_cli.terms.terms import Terms
-from parity_cli.terms.timeline import Timeline
 
 _NAME = "performance"
 _LOST_SHARE = 0.1  # beyond it, the lost rows could hold the ninetieth percentile
-_FEW_STEPS = 5
 
 
 def _ninetieth(values: Values) -> float:
@@ -63,7 +61,7 @@ class _Summary:
     steady_steps: int
     left_out: int  # rows with no usable step time
     rows: dict[str, tuple[int, int]]  # role -> how many were usable, and how many there were
-    reach: dict[str, int]  # role -> the steps up to its last usable row, from its first row
+    steps: dict[str, list[int]]  # role -> the sorted steps of its rows, where it has a series
 
     @property
     def empty(self) -> bool:
@@ -72,8 +70,10 @@ class _Summary:
 
 def _summarise(timings: Timings, warmup: int, span: StepRange) -> _Summary:
     usable: dict[str, Values] = {}
-    left_out, rows, reach = 0, {}, {}
+    left_out, rows, timed = 0, {}, {}
     for role, (steps, values) in timings.series.items():
+        if role not in timings.whole_run:
+            timed[role] = np.unique(steps).tolist()
         steady = slice(None) if role in timings.whole_run else slice(warmup, None)
         wanted = span.holds(steps[steady])
         steps, values = steps[steady][wanted], values[steady][wanted]
@@ -83,8 +83,6 @@ def _summarise(timings: Timings, warmup: int, span: StepRange) -> _Summary:
             # A peak needs no more than one row, but an infinite one is no peak to leave out.
             owed = ~np.isnan(values) if role in timings.whole_run else np.ones(len(values), bool)
             rows[role] = len(usable[role]), int(owed.sum())
-            if role not in timings.whole_run:
-                reach[role] = int(steps[sound].max() - steps.min()) + 1
         if role == STEP_TIME:
             left_out = len(values) - len(usable[role])
     figures = {
@@ -95,7 +93,7 @@ def _summarise(timings: Timings, warmup: int, span: StepRange) -> _Summary:
     }
     counts = {role: len(values) for role, values in usable.items() if role not in timings.whole_run}
     return _Summary(
-        figures, counts.get(STEP_TIME, max(counts.values(), default=0)), left_out, rows, reach
+        figures, counts.get(STEP_TIME, max(counts.values(), default=0)), left_out, rows, timed
     )
 
 
@@ -117,8 +115,7 @@ def compare_performance(
             _NAME,
             [
                 *findings,
-                *(faults or [*_unmeasured(summaries, terms), *_too_few(summaries, policy)]),
-                *_other_stretch(runs, terms.timeline),
+                *(faults or [*_unmeasured(summaries, terms), *_too_few(summaries, terms)]),
             ],
             compared=len(judged),
             unit="figures",
@@ -141,33 +138,6 @@ def compare_performance(
         figures=figures,
         data=data,
     )
-
-
-def _other_stretch(runs: dict[str, Timings], timeline: Timeline) -> Iterator[Finding]:
-    """Runs may be timed over more or fewer steps, but one that died early shows nothing."""
-    steps = {
-        side: sorted(
-            {
-                s
-                for role, (own, _) in run.series.items()
-                if role not in run.whole_run
-                for s in own.tolist()
-            }
-        )
-        for side, run in runs.items()
-    }
-    lacking = timeline.lacking(*steps.values())
-    for side, lacked in lacking.items() if all(steps.values()) else ():
-        own = [step for step in steps[side] if step in timeline.span] or steps[side]
-        skipped = (
-            side == "candidate"
-            and timeline.resume
-            and lacked
-            and lacked[0] <= 2 * own[0] - own[:2][-1]
-        )
-        if skipped or (lacked and lacked[-1] - own[-1] > own[-1] - own[0] + 1):
-            message = f"the {side} was timed over steps {own[0]} to {own[-1]} only"
-            yield blocked("missing_steps", message, "choose steps that both ran with --steps")
 
 
 def _faults(side: str, timings: Timings, summary: _Summary) -> Iterator[Finding]:
@@ -247,24 +217,38 @@ def _unmeasured(summaries: dict[str, _Summary], terms: Terms) -> Iterator[Findin
             )
 
 
-def _too_few(summaries: dict[str, _Summary], policy: PerformancePolicy) -> Iterator[Finding]:
+def _too_few(summaries: dict[str, _Summary], terms: Terms) -> Iterator[Finding]:
     """A budget is on the run, and a few of its steps do not vouch for it."""
+    policy = terms.policy.performance
     budgeted = (m.role for m in _MEASURES if getattr(policy, m.budget) is not None)
     for role in dict.fromkeys(budgeted):
         if not all(role in summary.rows for summary in summaries.values()):
             continue
-        longest = max(summary.reach.get(role, 0) for summary in summaries.values())
+        timed = [summary.steps.get(role, []) for summary in summaries.values()]
+        lacking = terms.timeline.lacking(*timed) if all(timed) else {}
         for side, summary in summaries.items():
             usable, rows = summary.rows[role]
-            reach = summary.reach.get(role, longest)
+            own = [step for step in summary.steps.get(role, ()) if step in terms.timeline.span]
+            resumed = side == "candidate" and terms.resume
             if rows - usable > max(_LOST_SHARE * rows, usable > 1):
                 problem = f"a usable {role} in only {usable:,} of {count(rows, 'row')}"
-            elif reach < _FEW_STEPS and longest >= 2 * _FEW_STEPS:
-                problem = f"{role} for only {count(reach, 'step')}, against {longest:,}"
+            elif _is_cut(own, lacking.get(side, []), resumed=resumed):
+                problem = f"{role} for steps {own[0]} to {own[-1]} only"
             else:
                 continue
             next_step = "log it throughout the run, or narrow the range with --steps"
             yield blocked("no_steady_steps", f"the {side} has {problem}", next_step, name=role)
+
+
+def _is_cut(own: list[int], lacked: list[int], *, resumed: bool) -> bool:
+    """Runs may be timed over more or fewer steps, but half of the other's is the least."""
+    if not (own and lacked):
+        return False
+    if resumed and lacked[0] <= 2 * own[0] - own[:2][-1]:  # a whole interval after its checkpoint
+        return True
+    interval = own[:2][-1] - own[0] or 1
+    outside = max(lacked[-1] - own[-1], 0) + max(own[0] - interval - lacked[0], 0)
+    return outside > own[-1] - own[0] + interval
 
 
 def _notes(

@@ -29,21 +29,13 @@ def run(job: Job) -> Outcome:
     from parity_cli.checks.performance.compare import compare_performance
 
     baseline, candidate = (_timings(side, job.options, role) for role, side in _sides(job).items())
-    if job.options.run and not (baseline.problems or candidate.problems):
-        baseline = replace(baseline, problems=_unmet_runs(job))
+    chose, unmet = _chosen_runs(job) if job.options.run else (True, [])
+    if not (baseline.problems or candidate.problems):
+        baseline = replace(baseline, problems=unmet)
     needed = job.alone or "performance" in (*job.options.only, *job.terms.policy.required)
     span = job.options.step_range
     result = compare_performance(baseline, candidate, job.terms, span, needed=needed)
-    return Outcome(result, unmet=("run",) if _of_unnamed_runs(job) else ())
-
-
-def _of_unnamed_runs(job: Job) -> bool:
-    """Whether --run chose nothing, which the curves check then reports."""
-    try:
-        sides = _sides(job).items() if job.options.run else ()
-        return not any(load_run(side, job.options, role).scalars.run for role, side in sides)
-    except EvidenceError:
-        return True
+    return Outcome(result, unmet=() if chose else ("run",))
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:
@@ -54,14 +46,15 @@ def describe(side: Side, options: Options) -> dict[str, Any]:
     return {"performance": rows, "problems": timings.problems}
 
 
-def _unmet_runs(job: Job) -> list[EvidenceError]:
+def _chosen_runs(job: Job) -> tuple[bool, list[EvidenceError]]:
+    """Whether --run chose anything, and what it asked for in vain."""
     from parity_cli.checks.curves.selection import unmet_runs
 
     try:
         runs = [load_run(side, job.options, role).scalars for role, side in _sides(job).items()]
     except EvidenceError as error:
-        return [error]
-    return list(unmet_runs(*runs))
+        return False, [error]
+    return any(scalars.run for scalars in runs), list(unmet_runs(*runs))
 
 
 def _sides(job: Job) -> dict[str, Side]:

@@ -169,8 +169,14 @@ def _match_folders(
     baseline: TensorFiles, candidate: TensorFiles, *, nested: bool, offset: int = 0
 ) -> Matching:
     if offset:
-        others = {with_step_moved(path, offset): item for path, item in candidate.others.items()}
-        inner = {with_step_moved(path, offset): item for path, item in candidate.nested.items()}
+        others = {
+            with_step_moved(path, offset, baseline.others): item
+            for path, item in candidate.others.items()
+        }
+        inner = {
+            with_step_moved(path, offset, baseline.nested): item
+            for path, item in candidate.nested.items()
+        }
         candidate = replace(candidate, others=others, nested=inner)
     matching = _match_own(baseline, candidate)
     matching.matches = [_with_copies(match, baseline, candidate) for match in matching.matches]

@@ -20,6 +20,7 @@ Rows = NDArray[np.int64]
 
 RANK = "rank"
 INPUT_HASH = "global_input_sha256"
+_NARROW = 64  # columns
 _PLACEHOLDERS = frozenset({"null", "none", "n/a", "na", "#n/a", "-", "--"})
 _RUN_NAMES = frozenset({"run", "run id", "run name", "run uuid", "rank", "global rank"})
 _PHASE_NAMES = frozenset({"mode", "split", "phase", "stage", "type", "event", "subset"})
@@ -44,7 +45,7 @@ class Column:
     parts: list[tuple[Rows, Values]] = field(default_factory=list)
     printing: Printing = field(default_factory=Printing)
     nulls: list[int] = field(default_factory=list)  # the rows of cells such as null and N/A
-    empties: list[Rows] = field(default_factory=list)  # kept only where the key names a role
+    empties: list[Rows] = field(default_factory=list)  # in a wide table, kept for roles only
     unreadable: int = 0
     first_unreadable: tuple[int, str] = (0, "")  # its row and text
 
@@ -157,7 +158,7 @@ class Table:
         if key.lower() == INPUT_HASH:
             self.input_hashes.update(zip(rows.tolist(), cells, strict=True))
             return
-        if names.names_a_role(key) and "" in cells:
+        if "" in cells and (len(self.columns) <= _NARROW or names.names_a_role(key)):
             self.columns[key].empties.append(rows[[cell == "" for cell in cells]])
         if names.role_rank("lr", key) is not None:
             groups = rates_by_group(key, cells)

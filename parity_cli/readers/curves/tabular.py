@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,13 +80,16 @@ class Tabular(Reading):
         self._report()
         return curves
 
-    def _input_hashes(self) -> dict[int, object]:
+    def _input_hashes(self) -> dict[int, list[object]]:
         """For every step, where the rows are those of case evidence."""
         if not self.table.input_hashes:
             return {}
         _, steps = self._steps(INPUT_HASH, np.arange(self.table.row_count))
         rows = np.flatnonzero(_is_whole(steps)).tolist()
-        return {int(steps[row]): self.table.input_hashes.get(row) for row in rows}
+        hashes = {}
+        for step, adjacent in groupby(rows, lambda row: int(steps[row])):  # a restart replaces them
+            hashes[step] = [self.table.input_hashes.get(row) for row in adjacent]
+        return hashes
 
     def _runs(self, are_ranks: bool) -> Runs:
         if len(self.table.runs) < 2:
@@ -168,6 +172,8 @@ class Tabular(Reading):
 
     def _null_steps(self, curve: Curve, rows: Rows) -> tuple[int, ...]:
         nulls, empties = self._lacking(curve.key, rows)
+        if len(curve.steps) < 3 and not names.names_a_role(curve.key):  # it shows no interval
+            empties = empties[:0]
         if not len(curve.steps) or not (len(nulls) or len(empties)):
             return ()
         counter = self._counters.get(curve.step_key or "", self._epochs)
