@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from parity_cli.checks.controls import measure_controls
+from parity_cli.checks.curves.load import loss_curve
 from parity_cli.checks.job import Job, Side
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.readers.stores.locate import Argument, locate
@@ -43,6 +45,8 @@ def calibrate(
     job = Job(baseline=side, candidate=side, options=chosen, terms=load_terms(chosen), alone=False)
     if damage := job.declared[0].damage:
         raise damage[0]
+    for metric in chosen.metric:
+        loss_curve(side, replace(chosen, metric=(metric,)))  # raises if the baseline lacks it
     calibration = measure_controls(job, None)
     if not calibration.usable_controls:
         problem = f"no control is usable: {'; '.join(calibration.remarks)}"

@@ -115,8 +115,9 @@ def _compare_case(
             as_cases=True,
         )
     )
+    recorded = launches or (baseline.location.parent.parent / matrix.RESULTS).is_file()
     own = [launch for launch in launches if launch.name in (BASELINE, record.name)]
-    launched = [judge_launches(own, (BASELINE, record.name))] if launches else []
+    launched = [judge_launches(own, (BASELINE, record.name))] if recorded else []
     report = structs.replace(
         report,
         verdict=combine([report.verdict, *(result.verdict for result in launched)]),

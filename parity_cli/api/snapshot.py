@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from parity_cli.checks.curves.load import load_run
+from parity_cli.checks.curves.load import whole_run
 from parity_cli.checks.job import Side
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.run_curves import PERFORMANCE_ROLES, RunCurves
@@ -41,8 +41,8 @@ def snapshot(
 
     chosen = Options(**options)
     side = Side(locate(source, "run"))
-    run = _narrowed(load_run(side, chosen, "baseline", None), chosen)
-    if problems := [*run.scalars.problems, *side.location.failures()]:
+    run = _narrowed(whole_run(side, chosen, "baseline", None), chosen)
+    if problems := side.location.failures():
         raise problems[0]
     keys = _kept_keys(run, chosen)
     if not keys:

@@ -45,23 +45,9 @@ class Coverage:
         return replace(whole, unit=result.unit)
 
     def lost(self, found: tuple[Extent, Extent]) -> list[Finding]:
-        return [*self._lost_steps(found), *self._lost_ranks(found)]
-
-    def _lost_steps(self, found: tuple[Extent, Extent]) -> Iterator[Finding]:
-        for role, declared, extent in zip(SIDES, self.declared, found, strict=True):
-            if extent.steps is None or not len(extent.steps):
-                continue
-            offset = self.timeline.offset_of(role)
-            first, last = declared.owed_steps(int(extent.steps[0]))
-            if last is None:
-                continue
-            owed = self.timeline.span.starting_at(first + offset).ending_at(last + offset)
-            if (step := owed.first_absent(extent.steps + offset)) is not None:
-                message = (
-                    f"the {role} has no step {step - offset}, but {declared.source} counts {last:,}"
-                )
-                advice = "restore the whole file, or choose a range with --steps"
-                yield blocked("missing_steps", message, advice, step=step)
+        sides = zip(SIDES, self.declared, found, strict=True)
+        steps = [finding for side in sides for finding in lost_steps(*side, self.timeline)]
+        return [*steps, *self._lost_ranks(found)]
 
     def _lost_ranks(self, found: tuple[Extent, Extent]) -> Iterator[Finding]:
         """Some writers leave only rank 0's file, so the other side tells which ranks write."""
@@ -77,3 +63,19 @@ class Coverage:
             if own and (lost := sorted({*owed, *spaced} - own)):
                 message = f"the {role} ran on {count(size, 'rank')}, and lacks rank {some(lost)}"
                 yield blocked("missing_rank", message, "restore that rank's file", rank=lost[0])
+
+
+def lost_steps(
+    role: str, declared: Declared, extent: Extent, timeline: Timeline
+) -> Iterator[Finding]:
+    if extent.steps is None or not len(extent.steps):
+        return
+    offset = timeline.offset_of(role)
+    first, last = declared.owed_steps(int(extent.steps[0]))
+    if last is None:
+        return
+    owed = timeline.span.starting_at(first + offset).ending_at(last + offset)
+    if (step := owed.first_absent(extent.steps + offset)) is not None:
+        message = f"the {role} has no step {step - offset}, but {declared.source} counts {last:,}"
+        advice = "restore the whole file, or choose a range with --steps"
+        yield blocked("missing_steps", message, advice, step=step)

@@ -12,7 +12,7 @@ from parity_cli.model.sides import SIDES
 from parity_cli.model.steps import StepRange
 from parity_cli.terms.steps import among, spell, usual_interval
 
-_FEW, _MANY_TIMES = 4, 25  # so few values do not vouch for a log with so many times more
+_FEW, _MANY_TIMES = 4, 25
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,15 @@ def log_shortfalls(baseline: Steps, candidate: Steps, span: StepRange) -> Iterat
             yield Shortfall(side, "middle", skipped)
 
 
+def are_few(values: int, others: int) -> bool:
+    """Whether so few values cannot vouch for a log of so many."""
+    return values <= _FEW and others > _MANY_TIMES * values
+
+
 def unvouched(baseline: Steps, candidate: Steps, *, means: bool = False) -> Steps:
     """The longest stretch of the sparser log with no shared step, unless intervals explain it."""
     sparse, dense = sorted((baseline, candidate), key=len)
-    if len(sparse) <= _FEW and len(dense) > _MANY_TIMES * len(sparse) and not means:
+    if are_few(len(sparse), len(dense)) and not means:
         return dense[~among(dense, sparse)]
     edges = np.flatnonzero(np.concatenate([[True], among(sparse, dense), [True]]))
     at = int(np.diff(edges).argmax())

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from parity_cli.model.curves import CurveSet
 from parity_cli.model.run_curves import CaseRows, Mask, RunCurves, Steps
 from parity_cli.model.wording import count
 
@@ -40,8 +41,13 @@ def spell(steps: Steps) -> str:
 def shifted(run: RunCurves, offset: int) -> RunCurves:
     if not offset:
         return run
-    curves = {key: curve.moved(offset) for key, curve in run.scalars.curves.items()}
     rows = run.rows and CaseRows(
         run.rows.steps + offset, run.rows.hashes, run.rows.skipped + offset
     )
-    return replace(run, scalars=replace(run.scalars, curves=curves), rows=rows)
+    return replace(run, scalars=_moved(run.scalars, offset), rows=rows)
+
+
+def _moved(scalars: CurveSet, offset: int) -> CurveSet:
+    curves = {key: curve.moved(offset) for key, curve in scalars.curves.items()}
+    ranks = {rank: _moved(own, offset) for rank, own in scalars.ranks.items()}
+    return replace(scalars, curves=curves, ranks=ranks)

@@ -123,3 +123,13 @@ def test_another_argument_with_the_same_result_is_a_note(tmp_path):
 
     assert report.verdict == "PASS"
     assert "has (max=60), and had (max=50)" in report.check("ops").notes[0]
+
+
+@pytest.mark.parametrize(
+    ("end", "verdict"), [(lambda y: y[:-1], "FAIL"), (lambda y: y.view(-1), "PASS")]
+)
+def test_a_pass_may_not_end_in_a_slice_that_only_one_side_takes(tmp_path, end, verdict):
+    a = record_call(tmp_path / "a", torch.sin, batch())
+    b = record_call(tmp_path / "b", lambda x: end(x.sin()), batch())
+
+    assert accepted(a, b).verdict == accepted(b, a).verdict == verdict

@@ -10,11 +10,13 @@ from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.run_curves import LOSS, PERFORMANCE_ROLES, TRAINING_ROLES, RunCurves
 from parity_cli.model.sides import SIDES
+from parity_cli.readers.declared import read_declared
 from parity_cli.readers.runs import case_metrics, has_curves, may_hold_input_hashes, read_run
-from parity_cli.terms.coverage import Extent
+from parity_cli.terms.coverage import Extent, lost_steps
 from parity_cli.terms.naming import Naming
 from parity_cli.terms.options import Options
 from parity_cli.terms.terms import Terms
+from parity_cli.terms.timeline import Timeline
 
 if TYPE_CHECKING:
     from parity_cli.checks.curves.request import Request
@@ -105,15 +107,29 @@ def load_run(
     return side.load(read_run, _run_name(options, role), options.pattern, wanted)
 
 
+def whole_run(
+    side: Side, options: Options, role: str, metrics: tuple[str, ...] | None
+) -> RunCurves:
+    """For commands that take a run by itself: it raises where the run lacks anything."""
+    from parity_cli.checks.curves.selection import unmet_runs
+
+    run = load_run(side, options, role, metrics)
+    declared = side.load(read_declared)
+    for problem in (*run.scalars.problems, *declared.damage, *unmet_runs(run.scalars, run.scalars)):
+        raise problem
+    timeline = Timeline(span=options.step_range, offset=options.step_offset)
+    for lost in lost_steps(role, declared, _extents([run, run])[0], timeline):
+        raise EvidenceError(side.location, lost.message, lost.details["next"], code="missing_steps")
+    return run
+
+
 def loss_curve(side: Side, options: Options, role: str = "baseline") -> Curve:
     """The loss, or the first chosen metric, of one undamaged side."""
     from parity_cli.checks.curves.selection import require_key, split_metric
     from parity_cli.terms.steps import shifted
 
-    whole = load_run(side, options, role, tuple(options.metric))
+    whole = whole_run(side, options, role, tuple(options.metric))
     scalars = shifted(whole, options.step_offset if role == "candidate" else 0).scalars
-    if scalars.problems:
-        raise scalars.problems[0]
     names = split_metric(options.metric[0] if options.metric else LOSS, scalars)
     key = require_key(scalars, names[role == "candidate"])
     return options.step_range.clip(scalars.curves[key])

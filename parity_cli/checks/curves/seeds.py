@@ -7,6 +7,8 @@ from parity_cli.model.checks import CHECK_NAMES
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import blocked
 from parity_cli.model.report import NotChecked, conclude, could_not_read
+from parity_cli.model.run_curves import LOSS
+from parity_cli.model.wording import some
 from parity_cli.noise.envelope import compare_envelope
 
 _WHY_NOT = "--envelope judges the loss alone"
@@ -17,6 +19,8 @@ def run_envelope(job: Job, check: str | None) -> tuple[dict[str, Outcome], list[
     options = job.options
     if check not in (None, "curves") or "curves" in options.skip or set(options.only) - {"curves"}:
         raise UsageError(f"{_WHY_NOT}. Use it with compare or compare-curves, for the curves.")
+    if options.gates is not None or len(options.metric) > 1:
+        raise UsageError(f"{_WHY_NOT}, or one --metric. Leave out --gates and further metrics.")
     if options.noise is not None or job.terms.quick is not None or options.require_inputs:
         raise UsageError(
             "--envelope takes its limit from other seeds, given with --control. "
@@ -31,8 +35,17 @@ def run_envelope(job: Job, check: str | None) -> tuple[dict[str, Outcome], list[
         result = could_not_read("curves", error)
     outcomes = {"curves": Outcome(result)}
     others = [] if check else [name for name in CHECK_NAMES if name != "curves"]
-    for name in set(others) & set(job.terms.policy.required):
-        message = f"{job.terms.source} requires the {name} check, but {_WHY_NOT}"
+    unjudged = set(job.terms.policy.curves.metrics) - {*(options.metric or [LOSS])}
+    asked = [name for name in others if _is_asked_for(job, name)] + ["metrics"] * bool(unjudged)
+    for name in asked:
+        what = some(sorted(unjudged)) if name == "metrics" else f"the {name} check"
+        message = f"{job.terms.source} requires {what}, but {_WHY_NOT}"
         finding = blocked("missing", message, "compare runs of one seed, or use another policy")
         outcomes[name] = Outcome(conclude(name, [finding], compared=0))
     return outcomes, [NotChecked(name, _WHY_NOT) for name in others if name not in outcomes]
+
+
+def _is_asked_for(job: Job, name: str) -> bool:
+    policy = job.terms.policy
+    by_key = {"configs": policy.configs.invariants, "performance": policy.performance.has_budget}
+    return name in policy.required or (bool(by_key.get(name)) and name not in job.options.skip)

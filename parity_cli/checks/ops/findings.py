@@ -137,6 +137,8 @@ def _leftover(sighting: Sighting, scan: Scan) -> Finding:
         "state": "differs when the recording ends, though every paired operator agrees",
         "view": "views other elements than the baseline's, and is what the pass ends with",
     }.get(row.entry.kind, "has no counterpart, and leaves another result than the other side has")
+    if row.entry.kind == "view" and not row.baseline:
+        text = "has no counterpart, and leaves out elements of what the pass ends with"
     found = _at(row, scan.rank, "output_differs", text, sighting)
     if sighting.mismatch and sighting.mismatch.limit and not scan.judge.has_limit_for(row.entry):
         found.details["limit"] = "none: controls measure the noise of paired operators only"

@@ -22,6 +22,7 @@ from parity_cli.model.sides import SIDES
 from parity_cli.model.steps import StepRange
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart, count
+from parity_cli.terms.logging_intervals import are_few
 from parity_cli.terms.performance import PerformancePolicy
 from parity_cli.terms.terms import Terms
 
@@ -245,6 +246,8 @@ def _is_cut(own: list[int], lacked: list[int], *, resumed: bool) -> bool:
     if not (own and lacked):
         return False
     if resumed and lacked[0] <= 2 * own[0] - own[:2][-1]:  # a whole interval after its checkpoint
+        return True
+    if are_few(len(own), len(lacked)):
         return True
     interval = own[:2][-1] - own[0] or 1
     outside = max(lacked[-1] - own[-1], 0) + max(own[0] - interval - lacked[0], 0)

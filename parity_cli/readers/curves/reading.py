@@ -13,9 +13,12 @@ from parity_cli.readers.curves.discovery import METRICS_FILES, Source, find_curv
 from parity_cli.readers.curves.format import Kind, Sample
 from parity_cli.readers.curves.formats import console
 from parity_cli.readers.curves.header import NUMBER
+from parity_cli.readers.curves.names import RUN_SEPARATOR
 from parity_cli.readers.curves.registry import FORMATS, format_of
 from parity_cli.readers.curves.same_run import losses_differ
 from parity_cli.readers.curves.tabular import Tabular
+
+_RANK = re.compile(r"rank[-_]?(\d{1,9})")
 
 
 def read_chosen_run(location: Location, run: str | None, pattern: str | None) -> CurveSet:
@@ -74,6 +77,8 @@ def _read_preferred(folder: Location, sources: list[Source], run: str | None) ->
     preferred = [source for source in sources if source.preference == sources[0].preference]
     if len(preferred) > 1 and run is None and sources[0].kind is Kind.OTHER_FILE:
         preferred = [source for source in preferred if _may_hold_loss(source)] or preferred
+    if asked is None and (by_rank := _by_rank(preferred)):
+        return _read_ranks(folder, by_rank)
     if len(preferred) > 1:
         raise several_runs(folder, [source.name for source in preferred], run)
     source = preferred[0]
@@ -90,6 +95,32 @@ def _read_preferred(folder: Location, sources: list[Source], run: str | None) ->
     elif others := [s.name for s in every if s is not source and _is_worth_naming(s, found)]:
         found = _noted(found, f"read {source.name}, and not {some(others)}; --run chooses")
     return found
+
+
+def _by_rank(sources: list[Source]) -> dict[str, Source]:
+    """Several sources whose paths differ only in the number of a rank."""
+    ranks = {f"rank{int(at[1])}": s for s in sources if (at := _RANK.search(s.name))}
+    alike = len({_RANK.sub("", source.name) for source in sources}) == 1
+    return ranks if alike and len(ranks) == len(sources) > 1 else {}
+
+
+def _read_ranks(folder: Location, sources: dict[str, Source]) -> CurveSet:
+    ranks = {rank: _read_source(source, None) for rank, source in sources.items()}
+    if any(own.runs or own.input_hashes for own in ranks.values()):
+        raise several_runs(folder, [source.name for source in sources.values()])
+    curves = {
+        (name := rank + RUN_SEPARATOR + key): replace(curve, key=name)
+        for rank, own in ranks.items()
+        for key, curve in own.curves.items()
+    }
+    return CurveSet(
+        str(folder),
+        next(iter(ranks.values())).format,
+        curves,
+        problems=[problem for own in ranks.values() for problem in own.problems],
+        runs=list(ranks),
+        ranks=ranks,
+    )
 
 
 def _is_another_run(other: Source, source: Source, found: CurveSet) -> bool:

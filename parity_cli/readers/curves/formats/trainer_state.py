@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.names import in_natural_order
@@ -63,8 +61,8 @@ def _declared(loss: Curve, state: dict[str, Any], reading: Tabular) -> Curve:
         return loss
     # `logging_steps` is also stored where the run logged once an epoch.
     regular = every == last - sum(before) and last + every <= reached
-    if every is None and len(gaps := np.diff(loss.steps)) > 1:  # older states do not store it
-        regular = last + 2 * int(gaps.max()) <= reached
+    if every is None and len(loss.steps) > 2:  # older states do not store it
+        regular = last + 2 * int(max(loss.steps[1:] - loss.steps[:-1])) <= reached
     if regular and not loss.null_steps:
         reading.damage(f"global_step is {reached}, but the loss of log_history ends at step {last}")
     if isinstance(planned := state.get("max_steps"), int) and reached < planned:
