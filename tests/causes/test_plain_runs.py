@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 
-from parity_cli.diagnose.values import samples
+from parity_cli.numerics import samples
 from tests.causes.runs import compared, found, save, write_rows
 
 torch = pytest.importorskip("torch")

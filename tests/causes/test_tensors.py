@@ -5,7 +5,7 @@ import pytest
 from parity_cli import compare
 from parity_cli.diagnose import fetch_limit
 from parity_cli.diagnose.tensors import examiner as tensors
-from parity_cli.diagnose.values import samples
+from parity_cli.numerics import samples
 from tests.causes.runs import compare_tensors, compared, found, noisy, save, through, weights
 from tests.tensor_files.servers import web_server
 

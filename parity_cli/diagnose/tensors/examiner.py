@@ -17,7 +17,6 @@ from parity_cli.diagnose.tensors.untied import untied
 from parity_cli.diagnose.values.examine import as_cause, background_of, examine, onsets
 from parity_cli.diagnose.values.fit import FAINT
 from parity_cli.diagnose.values.run_sizes import sizes_of
-from parity_cli.diagnose.values.samples import QUICK
 from parity_cli.diagnose.values.suspect import Explanation, Kind, Suspect
 from parity_cli.diagnose.values.wording import swapped_with
 from parity_cli.model.finding import Finding
@@ -25,6 +24,7 @@ from parity_cli.model.names import ACT, ACT_GRAD, GRAD, pattern_of
 from parity_cli.model.place import Place, Stage
 from parity_cli.model.report import Cause, Divergence
 from parity_cli.model.verdict import Verdict
+from parity_cli.numerics.samples import QUICK
 
 MOST_EXAMINED, MOST_IN_VAIN = 16, 8
 MOST_GLANCED_AT = 4_000  # for what another tensor has already shown

@@ -9,13 +9,13 @@ from parity_cli.checks.tensors.evidence import ComparedPair
 from parity_cli.diagnose.evidence import SAVED, Evidence
 from parity_cli.diagnose.guard import optional
 from parity_cli.diagnose.tensors.peers import look_equal, of_same_shape, whole_of
-from parity_cli.diagnose.values.samples import inner_product
 from parity_cli.diagnose.values.suspect import Explanation
 from parity_cli.diagnose.values.wording import frozen_since
 from parity_cli.model.names import ACT, ACT_GRAD, GRAD
 from parity_cli.model.place import Stage
 from parity_cli.model.run_curves import CurveEvidence
 from parity_cli.model.verdict import Verdict
+from parity_cli.numerics.samples import inner_product
 
 _MOST_TESTED = 4
 _MOST_ELEMENTS = 1 << 26

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from parity_cli.checks.tensors.evidence import ComparedPair
-from parity_cli.diagnose.values.samples import QUICK, sample
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.numerics.measurement import Measurement
+from parity_cli.numerics.samples import QUICK, sample
 
 
 def whole_of(item: ComparedPair) -> Measurement:

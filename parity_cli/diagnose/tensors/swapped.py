@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from parity_cli.checks.tensors.evidence import ComparedPair
 from parity_cli.diagnose.tensors.peers import of_same_shape, whole_of
 from parity_cli.diagnose.values.fit import Match, match_of
-from parity_cli.diagnose.values.samples import QUICK, sample
+from parity_cli.numerics.samples import QUICK, sample
 
 _MOST_RIVALS = 24
 

@@ -7,10 +7,10 @@ import ml_dtypes
 import numpy as np
 
 from parity_cli.diagnose.values.fit import norm
-from parity_cli.diagnose.values.samples import thinned
 from parity_cli.diagnose.values.suspect import Explanation, Suspect
 from parity_cli.model.run_curves import Values
 from parity_cli.model.tensors import is_integer
+from parity_cli.numerics.samples import thinned
 
 # Bits of the significand, narrowest first.
 PRECISIONS = {"float8_e5m2": 3, "float8_e4m3fn": 4, "bfloat16": 8, "float16": 11, "float32": 24}

@@ -12,7 +12,6 @@ from itertools import permutations, tee
 import numpy as np
 
 from parity_cli.checks.tensors.transforms import Leaves, apply_transform
-from parity_cli.diagnose.values import row_orders, samples
 from parity_cli.diagnose.values.cast import allowance, find_rounding
 from parity_cli.diagnose.values.fit import Match, match_of, norm
 from parity_cli.diagnose.values.suspect import Explanation, Suspect
@@ -21,6 +20,7 @@ from parity_cli.model.run_curves import Values
 from parity_cli.model.sides import Role
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.model.wording import count
+from parity_cli.numerics import row_orders, samples
 from parity_cli.numerics.measurement import Index
 from parity_cli.terms.names import Transform
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from parity_cli.diagnose.values import samples
 from parity_cli.diagnose.values.run_sizes import Size
 from parity_cli.model.run_curves import Values
 from parity_cli.model.tensors import StoredTensor
+from parity_cli.numerics import samples
 from parity_cli.numerics.measurement import Index, Measurement
 from parity_cli.terms.names import Transform
 

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from parity_cli.diagnose.values import samples
 from parity_cli.diagnose.values.cast import rounding_error
 from parity_cli.diagnose.values.fit import norm
 from parity_cli.diagnose.values.suspect import Explanation, Suspect
 from parity_cli.model.numbers import relative_to
 from parity_cli.model.run_curves import Mask, Values
 from parity_cli.model.wording import apart, count, some
+from parity_cli.numerics import samples
 
 _SMALLEST_BLOCK = 4
 _MOST_RUNS = 4
