@@ -123,3 +123,11 @@ def test_a_rank_that_both_sides_lost_leaves_a_gap(tmp_path, ranks, verdict):
     for side in "ab":
         write_probes(tmp_path / side, [probe(rank=rank) for rank in ranks])
     assert parity_cli.compare_probes(tmp_path / "a", tmp_path / "b").verdict == verdict
+
+
+@pytest.mark.parametrize(("first", "verdict"), [(11, "PASS"), (13, "BLOCKED")])
+def test_a_config_tells_which_steps_a_resumed_run_owes(tmp_path, first, verdict):
+    for side, start, loaded in (("a", 1, None), ("b", first, "a/checkpoint-10")):
+        log(tmp_path / side / "metrics.csv", range(start, 21))
+        write_json(tmp_path / side / "config.json", {"lr": 1, "resume_from_checkpoint": loaded})
+    assert parity_cli.compare(tmp_path / "a", tmp_path / "b", resume=True).verdict == verdict

@@ -59,8 +59,9 @@ def _without_values_caveat(result: CheckResult) -> CheckResult:
 
 
 def tell(job: Job) -> Terms:
-    timeline = replace(job.terms.timeline, restored=events.restored_step(job.candidate))
-    return replace(job.terms, timeline=timeline)
+    if (step := events.restored_step(job.candidate)) is None:
+        return job.terms
+    return replace(job.terms, timeline=replace(job.terms.timeline, restored=step))
 
 
 def why_absent(job: Job) -> str | None:

@@ -1,5 +1,6 @@
 """The `configs` check, and the topology that two configs tell."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -18,11 +19,14 @@ from parity_cli.model.wording import count, some
 from parity_cli.readers.case import RESOLVED_CONFIG
 from parity_cli.readers.configs import CONFIG_NAMES, find_configs, looks_like_config, read_config
 from parity_cli.terms.acceptance import Topology
+from parity_cli.terms.config_keys import belongs
 from parity_cli.terms.options import Options
 from parity_cli.terms.terms import Terms
 
 Configs = dict[str, Config | EvidenceError]
 _Paired = tuple[dict[str, tuple[Config, Config]], list[EvidenceError]]
+
+_SAVED_AT = re.compile(r"(?:checkpoint-|(?:step|iter)[-_=]?)(\d{1,15})(?:\.\w+|/)?$")
 
 
 def _read(location: Location) -> Configs:
@@ -119,7 +123,22 @@ def _renamed(baseline: Config, candidate: Config, terms: Terms) -> tuple[Config,
 
 def tell(job: Job) -> Terms:
     topology, source = _topology_of(job.baseline, job.candidate, job.options)
-    return replace(job.terms, topology=topology, topology_source=source)
+    timeline = job.terms.timeline
+    if timeline.resume and timeline.restored is None:
+        timeline = replace(timeline, restored=_resumed_from(job.candidate))
+    return replace(job.terms, topology=topology, topology_source=source, timeline=timeline)
+
+
+def _resumed_from(side: Side) -> int | None:
+    """The step in the name of the checkpoint that a config says the run resumed from."""
+    steps = (
+        int(found[1])
+        for config in _found(side).values()
+        if isinstance(config, Config)
+        for key, value in config.values.items()
+        if isinstance(value, str) and belongs(key, "resume") and (found := _SAVED_AT.search(value))
+    )
+    return max(steps, default=None)
 
 
 def _topology_of(baseline: Side, candidate: Side, options: Options) -> tuple[Topology, str]:

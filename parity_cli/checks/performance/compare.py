@@ -247,7 +247,7 @@ def _is_cut(own: list[int], lacked: list[int], *, resumed: bool) -> bool:
         return False
     if resumed and lacked[0] <= 2 * own[0] - own[:2][-1]:  # a whole interval after its checkpoint
         return True
-    if are_few(len(own), len(lacked)):
+    if are_few(len(own), len(own) + len(lacked)):
         return True
     interval = own[:2][-1] - own[0] or 1
     outside = max(lacked[-1] - own[-1], 0) + max(own[0] - interval - lacked[0], 0)
