@@ -42,4 +42,6 @@ DECOMPRESSED_TENSOR_BYTES = Limit("size in bytes of highly compressed tensors", 
 PICKLE_BYTES = Limit("pickle size in bytes", 1024 * MIB)
 PICKLE_EXPANSION = Limit("values repeated by reference in a pickle", 1_000_000)
 PICKLE_STACK = Limit("values pending in a pickle", 2_000_000)
+GGUF_ARRAY = Limit("values in an array of a GGUF header", 10_000_000)
+SPLIT_FILES = Limit("files of a split GGUF model", 10_000)
 UNRANGED_BYTES = Limit("bytes held from a server without range requests", 512 * MIB)

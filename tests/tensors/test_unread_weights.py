@@ -42,8 +42,8 @@ def left_out(report):
 @pytest.mark.parametrize(
     "path",
     [
-        "model.gguf",
-        "export/Net.ONNX",
+        "model.ggml",
+        "export/Net.TFLITE",
         "final/flax_model.msgpack",
         "params.pkl",
         "model.safetensors.gz",

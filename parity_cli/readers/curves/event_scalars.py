@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parity_cli.model.run_curves import Values
-from parity_cli.readers.curves import protobuf
-from parity_cli.readers.curves.protobuf import FIXED32, FIXED64, SIZED, VARINT, Field, Malformed
+from parity_cli.readers import protobuf
+from parity_cli.readers.protobuf import FIXED32, FIXED64, SIZED, VARINT, Field, Malformed
 
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]

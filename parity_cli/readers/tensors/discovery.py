@@ -47,13 +47,14 @@ _TOKENIZER_FILE = re.compile(
 )
 # Weights by their name, where no format knows the file.
 _UNREAD_WEIGHTS = re.compile(
-    r".*\.(gguf|ggml|h5|hdf5|keras|msgpack|onnx|ort|ot|tflite|nemo|pdparams|pte|pt2|engine|mlmodel)"
+    r".*\.(ggml|h5|hdf5|keras|msgpack|ort|ot|tflite|nemo|pdparams|pte|pt2|engine|mlmodel)"
     r"|.*\.data-\d+-of-\d+|(?-i:_(CHECKPOINT_)?METADATA)|manifest\.ocdbt|checkpoint_\d+"
     r"|.*\.(safetensors|pt|pth|ckpt)\.(gz|zst|xz|bz2|zip|tar)"
     r"|([\w-]*[_-])?(model|weights|params|checkpoint|ckpt)[\w-]*"
     r"(\.(bin|pb|pkl|pickle|joblib|eqx|zip|tar|tgz|gz|zst|xz|bz2))+",
     re.IGNORECASE,
 )
+_EXPORT = re.compile(r".*\.(gguf|onnx)", re.IGNORECASE)
 _UNREAD = "in a format that parity does not read"
 _TEXT_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".txt", ".log", ".csv", ".md", ".py")
 
@@ -111,6 +112,7 @@ def find_tensor_files(side: Location) -> TensorFiles:
     for folder in folders:
         _descend(folder, folder.name, found, inside_checkpoint=is_case(side))
     _gather_npy(side, found.others)
+    _place_exports(found)
     return found
 
 
@@ -174,7 +176,7 @@ def _is_entry(child: Location, prefix: str, not_checked: dict[str, str]) -> bool
 def _weights_among(items: dict[str, TensorItem]) -> list[str]:
     patterns = [r"\.", *_WEIGHT_NAMES]
     ranked = [name for pattern in patterns for name in items if re.fullmatch(pattern, name)]
-    return list(dict.fromkeys(ranked))
+    return [name for name in dict.fromkeys(ranked) if not _EXPORT.fullmatch(name)]
 
 
 def _take_weights(items: dict[str, TensorItem], found: TensorFiles) -> TensorItem | None:
@@ -217,6 +219,21 @@ def _descend(folder: Location, path: str, found: TensorFiles, *, inside_checkpoi
     found.not_checked |= skipped
     for inner in folders:
         _descend(inner, f"{path}/{inner.name}", found, inside_checkpoint=inside_checkpoint)
+
+
+def _place_exports(found: TensorFiles) -> None:
+    """A GGUF or ONNX file is the weights of its folder, unless that has others."""
+    exports = list(filter(_EXPORT.fullmatch, found.others))
+    folders, has_weights = [path.rpartition("/")[0] for path in exports], bool(found.weights)
+    read = tuple(f"{folder}/" for folder in found.parts)
+    for path, folder in zip(exports, folders, strict=True):
+        if has_weights or path.startswith(read):
+            del found.others[path]
+            found.not_checked[path] = "an export beside the weights; name it to compare it"
+        elif folders.count(folder) == 1 and folder:
+            found.parts[folder] = found.others.pop(path)
+        elif folders.count(folder) == 1:
+            found.weights = found.others.pop(path)
 
 
 def _gather_npy(side: Location, items: dict[str, TensorItem]) -> None:

@@ -48,6 +48,8 @@ FORMATS = (
     TensorFormat("torch_save", _TORCH, _TORCH_START, damaged=b"PK"),
     TensorFormat("dcp", _DCP, _DCP_START, marks=rf"{_DCP}|(pytorch_model_fsdp|optimizer)_\d+"),
     TensorFormat("safetensors", r".*\.safetensors", rb'.{5}\0{3}\s*\{\s*["}]', damaged=rb".{8}\{"),
+    TensorFormat("gguf_file", r".*\.gguf", b"GGUF", marks=r"[^.].*-\d{5}-of-\d{5}\.gguf"),
+    TensorFormat("onnx_file", r".*\.onnx", damaged=b"\x08"),
     TensorFormat("shard_index", _INDEX, _INDEX_START, marks=_INDEX, damaged=b"(?!version )"),
     TensorFormat("numbered_shards", marks=r"[^.].*-\d{1,9}-of-\d{1,9}\.\w+"),
 )

@@ -1,6 +1,8 @@
 """Describing stored tensors, with every shape, stride and offset checked against the file."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import ByteSource
@@ -26,6 +28,17 @@ def unsupported(file: object, problem: str) -> EvidenceError:
     )
 
 
+@contextmanager
+def needs_extra(file: object, kind: str, extra: str) -> Iterator[None]:
+    """Around the import of a format's own package."""
+    try:
+        yield
+    except ImportError as error:
+        problem = f"is {kind}, which needs a package that is not installed ({error.name})"
+        advice = f"pip install 'parity-cli[{extra}]'"
+        raise EvidenceError(file, problem, advice, code="unsupported") from error
+
+
 def unknown_format(file: object, head: bytes) -> EvidenceError:
     if head.startswith(LFS_POINTER):
         problem = "is a Git LFS pointer, not the file that it stands for"
@@ -34,10 +47,8 @@ def unknown_format(file: object, head: bytes) -> EvidenceError:
         return empty_file(file)
     return EvidenceError(
         file,
-        "is a GGUF file, which parity does not read"
-        if head.startswith(b"GGUF")
-        else "is not a tensor file, or its first bytes are damaged",
-        "give safetensors, torch.save, a distributed checkpoint, .npy or .npz",
+        "is not a tensor file, or its first bytes are damaged",
+        "give safetensors, torch.save, a distributed checkpoint, GGUF, ONNX, .npy or .npz",
         code="unknown_format",
     )
 

@@ -56,3 +56,22 @@ class Window(ByteSource):
                     self._edges[edge] = bytes(self.source.read(self.start + edge, width))
                 return self._edges[edge][offset - edge : offset - edge + length]
         return bytes(self.source.read(self.start + offset, length))
+
+
+class ReadAhead:
+    """A source that is sliced like `bytes`, for a header of many small fields."""
+
+    def __init__(self, source: ByteSource) -> None:
+        self._source, self._size = source, source.size()
+        self._ahead = 1 << (20 if source.concurrency > 1 else 14)
+        self._start, self._held = 0, b""
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, span: slice) -> bytes:
+        start, stop = min(span.start, self._size), min(span.stop, self._size)
+        if start < self._start or stop > self._start + len(self._held):
+            length = min(max(stop - start, self._ahead), self._size - start)
+            self._start, self._held = start, bytes(self._source.read(start, length))
+        return self._held[start - self._start : stop - self._start]

@@ -9,10 +9,11 @@ from typing import Any
 from parity_cli.model.curves import CurveSet
 from parity_cli.model.errors import EvidenceError, refuse_newer
 from parity_cli.model.source import Location
-from parity_cli.readers.curves import names, protobuf
+from parity_cli.readers import protobuf
+from parity_cli.readers.curves import names
 from parity_cli.readers.curves.format import CurveFormat, Found, Kind, Tabular
-from parity_cli.readers.curves.protobuf import FIXED64, SIZED, VARINT, Field
 from parity_cli.readers.damage import RESTORE
+from parity_cli.readers.protobuf import FIXED64, SIZED, VARINT, Field
 from parity_cli.readers.text import raw_blocks
 
 _MAGIC = b":W&B\xe1\xbe"
