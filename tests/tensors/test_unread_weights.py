@@ -74,7 +74,7 @@ def test_unread_weights_block_unless_curves_or_the_user_take_their_place(sides, 
     [
         ("model.safetensors", "onnx/model.onnx", "PASS"),
         ("unet/model.safetensors", "unet/model.onnx", "PASS"),
-        ("unet/model.safetensors", "vae/model.onnx", "BLOCKED"),
+        ("unet/model.safetensors", "vae/model.tflite", "BLOCKED"),
     ],
 )
 def test_an_export_is_listed_only_beside_weights_that_were_read(sides, read, unread, verdict):
