@@ -73,8 +73,8 @@ def timings_of(scalars: CurveSet) -> Timings:
 
 def _lost_steps(curve: Curve, loss: Curve | None) -> Steps:
     """Where the figure is null, and where it had ceased while the loss went on."""
-    lost: Steps = np.array(curve.null_steps, np.int64)
-    lost = lost[lost >= curve.steps[0]]
+    nulls = np.array(curve.null_steps, np.int64)
+    lost: Steps = nulls[nulls >= curve.steps[0]]
     if loss is None or not (loss.has_steps and curve.has_steps) or loss.step_key != curve.step_key:
         return lost
     interval = max(int(np.diff(curve.steps, prepend=0)[-1]), 1)

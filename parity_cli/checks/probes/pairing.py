@@ -92,7 +92,8 @@ def _lacking_activations(
     """Fused or compiled code hides some modules at every step. Other holes are lost evidence."""
     shared = holder.probes.keys() & lacker.probes.keys() if keys else set()
     stages_at, names = {key[:2] for key in shared}, {key[1:] for key in shared}
-    compiled = bool(lacker.recording and lacker.recording.compiled)
+    # A recording that holds all the rows it counts lost none. It may not know of a compiled caller.
+    compiled = bool(lacker.recording and (lacker.recording.compiled or lacker.recording.probe_rows))
     for key in keys:
         sometimes_seen = key[1:] in names and not (lacker.recording and holder.recording)
         if sometimes_seen or not (compiled or key[:2] in stages_at):
