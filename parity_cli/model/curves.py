@@ -47,6 +47,11 @@ class Curve:
     passes: tuple[Pass, ...] = ()
     reached: int | None = None  # the run's last step, where its source declares one
     unrun: int = 0  # steps that were planned after `reached`
+    epochs: NDArray[np.float64] | None = None  # of each value, by which rows without a step pair
+    # Where a step is a count within an epoch: the epoch taken as the first, and the steps in one.
+    counted_from: tuple[int, int] | None = None
+    keeps_first: bool = False  # the second mean may cover the first step too, as Megatron-LM's does
+    origin: int | None = None  # the step before those that the first mean covers, where it is known
 
     def moved(self, offset: int) -> Curve:
         return replace(
@@ -81,6 +86,8 @@ class CurveSet:
     blank: dict[str, str] = field(default_factory=dict)  # role -> its key, which holds no number
     # Step -> the identity of its batch, where a table holds the rows of case evidence.
     input_hashes: dict[int, list[object]] = field(default_factory=dict)
+
+    example: str | None = None  # one line of a log, and what was taken from it
 
     def keys_for(self, role: str) -> list[str]:
         """The key that has the role, or else those that could."""

@@ -1,6 +1,7 @@
 """JSON documents and JSON Lines, with the bare NaN and Infinity that Python writes."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ _ROW_BLOCK_BYTES = 1 << 18
 _ORJSON_BYTES = 1 << 20
 _DIGITS = bytes(ord("0" if n in b"0123456789" else "." if n in b"." else " ") for n in range(256))
 _LONG_INTEGER = b"0" * 19
+_PART_OF_RECORD = re.compile(rb'^\s*(?:\{|\[[\d\s,.]*\]?$|[-\d.]+$)|":|\0|^[^{]*\}')
 _NOT_PLAIN = (msgspec.MsgspecError, ValueError, RecursionError)
 
 
@@ -82,9 +84,12 @@ def read_json(file: Location, kind: type[Row]) -> Row:
 
 
 def read_rows(
-    file: Location, kind: type[Row], problems: list[EvidenceError]
+    file: Location, kind: type[Row], problems: list[EvidenceError], prose: list[int] | None = None
 ) -> Iterator[tuple[Sequence[int], list[Row]]]:
-    """Yield (line numbers, rows) block by block. Damage is appended to `problems`."""
+    """Yield (line numbers, rows) block by block. Damage is appended to `problems`.
+
+    Given `prose`, the numbers of lines that are no part of any record go there instead.
+    """
     decoder: Any = _FreeFormRows() if kind == dict[str, Any] else msgspec.json.Decoder(kind)
     first_line = 1
     damaged = 0
@@ -108,6 +113,9 @@ def read_rows(
                         numbers.append(number)
                         rows.append(row)
                 except EvidenceError as error:
+                    if prose is not None and not _PART_OF_RECORD.search(line):
+                        prose.append(number)
+                        continue
                     damaged += 1
                     if damaged <= MAX_DAMAGED_LINES:
                         problems.append(error)

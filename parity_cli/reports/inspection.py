@@ -49,9 +49,10 @@ def _lines(found: dict[str, Any], most: int | None) -> Iterator[Line]:
 def _curve_lines(curves: dict[str, dict[str, Any]]) -> Iterator[Line]:
     def cells(name: str, curve: dict[str, Any]) -> list[str]:
         key = curve.get("source_key") or name
+        first, last = curve["first_step"], curve["last_step"]
         return [
             f"{curve['count']:,}",
-            f"{curve['first_step']} to {curve['last_step']}",
+            "not logged" if first is None else f"{first} to {last}",
             _scalar(curve["first"]),
             _scalar(curve["last"]),
             name if key == name else f"{name} (read from {key})",

@@ -104,7 +104,7 @@ def test_null_is_not_logged_and_says_so():
     ("text", "line", "words"),
     [
         (CSV + "13,oops\n", 14, "'oops', which is not a number"),
-        (CSV + "Total,30\n", 14, "no whole step"),
+        (CSV + "Later,30\n", 14, "no whole step"),
         (CSV + "13.5,1\n", 14, "no whole step"),
         (CSV + "13,1,2\n", 14, "3 cells"),
         (lines("{},{}", "step,loss\n0\n"), 2, "1 cell "),

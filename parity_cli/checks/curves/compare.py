@@ -123,7 +123,7 @@ class _Comparison:
 
     def _compare(self, given: Pair, doubt: InputDoubt) -> None:
         remarks = self.remarks
-        pair = with_steps(given, remarks)
+        pair = with_steps(given, remarks, resume=self.terms.resume)
         span = self._span((pair or given).candidate.steps)
         remarks.findings += non_finite(pair or given, span)
         if pair is None:

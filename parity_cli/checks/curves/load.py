@@ -156,7 +156,7 @@ def describe(side: Side, options: Options) -> dict[str, Any]:
     return {
         "curves": {names.get(key, key): _facts(scalars.curves[key]) for key in keys},
         "curves_source": {"file": scalars.label, "format": scalars.format},
-        "notes": [*choices, *scalars.notes],
+        "notes": [*filter(None, [scalars.example]), *choices, *scalars.notes],
         "problems": scalars.problems,
     }
 

@@ -32,6 +32,8 @@ def needs_averaging(pair: Pair) -> bool:
     curves = list(pair.sides.values())
     if not all(len(curve.steps) for curve in curves):
         return False
+    if any(curve.origin is not None for curve in curves):
+        return True
     if not any(curve.interval_mean and (_lengths(curve) > 1).any() for curve in curves):
         return False
     common = StepRange(last=min(curve.steps[-1] for curve in curves))
@@ -46,7 +48,10 @@ def _lengths(curve: Curve) -> Steps:
     lengths = np.diff(curve.steps, prepend=0).clip(min=1)
     # A longer stretch than usual has lost rows, or precedes a resume.
     interval = usual_interval(curve.steps)
-    return lengths if interval is None else lengths.clip(max=interval)
+    lengths = lengths if interval is None else lengths.clip(max=interval)
+    if curve.origin is not None:
+        lengths[0] = curve.steps[0] - curve.origin
+    return lengths
 
 
 def _windows(curve: Curve, ends: Steps, origin: int) -> _Windows:
@@ -79,8 +84,9 @@ def align_means(pair: Pair, span: StepRange, remarks: Remarks) -> AlignedCurve:
     first, second = (_windows(curve, ends, origin) for curve in pair.sides.values())
     untouched = first.single & second.single
     matched = first.whole & second.whole & (first.starts == second.starts)
+    opening = np.isin(ends, [c.steps[0] for c in pair.sides.values() if c.origin is not None])
     if _same_cadence(pair):  # a copy of a mean, in a format that does not say what it is
-        matched |= untouched
+        matched |= untouched & ~opening
     summing = _SUMMING_ERROR * np.sqrt(ends - first.starts) * np.abs(np.nan_to_num(first.means))
     stored = storage_gap(
         replace(pair.baseline, steps=ends, values=first.means),
@@ -90,7 +96,12 @@ def align_means(pair: Pair, span: StepRange, remarks: Remarks) -> AlignedCurve:
     wanted = span.holds(ends)
     if (wanted & matched & ~untouched).any():
         remarks.notes.append(f"{pair.name} is a mean over each logging interval; averaged to match")
-    _report_unmatched(pair, ends[wanted & ~matched], remarks)
+    # A run that was loaded between two logs has only a part of that interval.
+    if (partial := wanted & ~matched & opening & (ends == ends[0]) & (origin > 0)).any():
+        reason = "one side's mean covers only the steps since it was loaded"
+        remarks.skip(f"{pair.name} at {spell(ends[partial])}", reason)
+    excused = partial & (wanted & matched).any()
+    _report_unmatched(pair, ends[wanted & ~matched & ~excused], remarks)
     curve = AlignedCurve(
         name=pair.name, steps=ends, baseline=first.means, candidate=second.means, rounding=rounding
     )

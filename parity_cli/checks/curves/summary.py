@@ -61,6 +61,8 @@ def reading_notes(runs: tuple[RunCurves, RunCurves], pairs: list[Pair]) -> Itera
         if run.rows is None and curves:
             taken = [_taken(name, curve.key, curve.precision) for name, curve in curves.items()]
             yield f"{side} ({run.scalars.format}): {some(taken)}"
+        if run.scalars.example:
+            yield f"{side}: {run.scalars.example}"
         if repeated := max((curve.repeated for curve in curves.values()), default=0):
             replaced = count(repeated, "earlier row")
             yield f"{side}: the last value of a repeated step counts ({replaced} replaced)"

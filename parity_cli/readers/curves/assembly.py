@@ -20,6 +20,7 @@ from parity_cli.readers.json_text import MAX_DAMAGED_LINES
 from parity_cli.readers.passes import as_pass, pass_rows, worth_keeping
 
 TRAINER_DECIMALS = 4
+_CAPTURED = (".log", ".out", ".txt", "stdout")
 
 
 def make_curve(
@@ -55,6 +56,16 @@ class Reading:
 
     def damage(self, problem: str, line: int | None = None, file: object = None) -> None:
         self.problems.append(EvidenceError(file or self.source, problem, RESTORE, line=line))
+
+    def pass_over(self, prose: Sequence[int], last_row: int, problem: str) -> None:
+        """Lines of text may close a table. Only captured output also has them among its rows."""
+        captured = self.source.name.removesuffix(".gz").endswith(_CAPTURED)
+        for line in prose:
+            if line < last_row and not captured:
+                self.damage(problem, line)
+        if skipped := [line for line in prose if line > last_row or captured]:
+            lines = count(len(skipped), "line")
+            self.notes.append(f"passed over {lines} of other text, from line {skipped[0]}")
 
     def finish(self, found: Iterable[Curve], name_of: Callable[[str], str] = str) -> CurveSet:
         every = {curve.key: curve for curve in found}

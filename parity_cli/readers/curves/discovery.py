@@ -42,7 +42,7 @@ METRICS_FILES = (
 )
 _OTHER_FILE = re.compile(
     r".*\.(jsonl|ndjson|csv|tsv|log|out|txt)|(golden_values|metrics|history|loss|log).*\.json"
-    r"|\d{8}_\d{6}\.json|stdout|loss"
+    r"|\d{8}_\d{6}\.json|stdout|loss|ml(flow|runs)\.(db|sqlite3?)"
 )
 # Text that stands beside a run, and evidence of other checks.
 _NEVER = re.compile(

@@ -97,5 +97,10 @@ class Sample:
         lines = map(str.strip, self.text.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED])
         return [line for line in lines if line and not line.startswith("#")][:_LINES_SAMPLED]
 
+    @property
+    def has_json_rows(self) -> bool:
+        lines = self.lines
+        return len(lines) > 1 and lines[0].startswith("{") and lines[0].endswith("}")
+
     def mostly(self, row: re.Pattern[str]) -> bool:
         return 2 * sum(bool(row.fullmatch(line)) for line in self.lines) > len(self.lines)

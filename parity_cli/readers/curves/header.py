@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from parity_cli.readers.curves import names
 
 NUMBER = re.compile(r"[-+]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
-_DELIMITERS = (",", "\t", ";", "|", None)  # None is any white space
+BARS = ("|", "│")
+_RULE = re.compile(r"[\s:+]*[-=\u2500-\u257f]{2}[-=\u2500-\u257f\s:+]*|(\s*:?-:?\s*)+")
+_EMPHASIS = re.compile(r"(\*\*?|`|__)(.+)\1")
+_DELIMITERS = (",", "\t", ";", *BARS, None)  # None is any white space
 _LINES_SEARCHED = 60
 _ROWS_TO_NUMBERS = 3
 
@@ -44,9 +47,19 @@ def find_header(text: str, *, any_names: bool = False) -> Header | None:
     return next(wide, None) if any_names else None
 
 
+def is_rule(cells: list[str]) -> bool:
+    """As below the header of a Markdown table, or around a printed one."""
+    return bool(_RULE.fullmatch("".join(cells)[:200]))
+
+
+def cells_between_bars(line: str, bar: str) -> list[str]:
+    cells = (cell.strip().strip('"') for cell in line.replace("┃", "│").split(bar))
+    return [marked[2] if (marked := _EMPHASIS.fullmatch(cell)) else cell for cell in cells]
+
+
 def _headers(lines: list[str], delimiter: str | None) -> list[Header]:
     split = ((number, _cells(line, delimiter)) for number, line in enumerate(lines, 1))
-    rows = [(number, cells) for number, cells in split if any(cells)]
+    rows = [(number, cells) for number, cells in split if any(cells) and not is_rule(cells)]
     headers = []
     for index, (number, cells) in enumerate(rows[:-1]):
         while not cells[-1]:
@@ -73,6 +86,8 @@ def _heads(cells: list[str], below: list[str], delimiter: str | None) -> bool:
 def _cells(line: str, delimiter: str | None) -> list[str]:
     if delimiter is None:
         return line.split()
+    if delimiter in BARS:
+        return cells_between_bars(line, delimiter)
     try:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:

@@ -63,7 +63,18 @@ _STEP_NAMES = (
     "(trainer |train |training |current )?steps?",
     "(train |training |current )?(iteration|iter|it|itr)s?( num)?",
     "(train )?(num )?updates?|step (num|number|id|idx)",
+    "(time )?(total|num) ?timesteps|timesteps total|(completed|cur|curr) (steps?|iter)",
     r"\w+ (global )?step",
+)
+# These may as well be a size or a random draw, so they count steps only where they rise.
+_LESSER_STEP_NAMES = re.compile(
+    "(train |training |global )?(batch|batches|minibatch|mini batch)( idx| index| id| num| no)?"
+    "|(total|num|env|n) (steps?|iters?|iterations|updates)|timesteps?|frames|episode|round"
+)
+_OUT_OF = re.compile(r"(?:(?<=step)|(?<=steps)|(?<=iter))/(max|total)\w*$")
+SUMMARIES = frozenset(
+    {"total", "mean", "average", "avg", "final", "summary", "best", "overall", "median"}
+    | {"min", "max", "std", "end", "done", "all"}
 )
 LOG_CALLS = "_step"
 RUN_SEPARATOR = " - "  # as in W&B's exports: `<run> - <metric>`
@@ -106,10 +117,15 @@ def step_keys(keys: Iterable[str]) -> list[str]:
     return sorted((key for key in ranks if ranks[key] is not None), key=lambda k: ranks[k] or 0)
 
 
+def may_count_steps(key: str) -> bool:
+    return bool(_LESSER_STEP_NAMES.fullmatch(plain(key)))
+
+
+@lru_cache(maxsize=4096)
 def _step_rank(key: str) -> int | None:
     if key.lower() == LOG_CALLS:
         return len(_STEP_NAMES)
-    rank = _first_match(_STEP_NAMES, plain(key))
+    rank = _first_match(_STEP_NAMES, plain(_OUT_OF.sub("", key)))
     if rank == len(_STEP_NAMES) - 1:
         # `metrics.step` is a step in a nested record; `loss_step` and `time/step` are not.
         nested = re.search(r"[./]", key) and words(key)[0] in _SETTING | {"state", "progress"}

@@ -8,6 +8,7 @@ from parity_cli.readers.curves.format import CurveFormat, Sample
 _MODULES = (
     "events",
     "wandb_run",
+    "mlflow_sqlite",
     "trainer_state",
     "megatron_golden",
     "json_table",

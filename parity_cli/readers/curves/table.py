@@ -26,6 +26,7 @@ _RUN_NAMES = frozenset({"run", "run id", "run name", "run uuid", "rank", "global
 _PHASE_NAMES = frozenset({"mode", "split", "phase", "stage", "type", "event", "subset"})
 _APART = names.EVALUATION | {"summary", "final", "config"}  # phases that are not training
 _TAG_NAMES = frozenset({"tag", "key", "name", "metric", "metric name"})
+_OUT_OF = re.compile(r"(?<=\d) ?/ *\d+$")  # a step such as `702/1900`
 _WRAPPED = re.compile(r"(?:tensor|np\.float\d+)\(([^,()]+)[,)].*")
 
 
@@ -80,6 +81,11 @@ class Column:
     def _keep(self, rows: Rows, numbers: Sequence[Any]) -> None:
         self.parts.append((rows, np.fromiter(map(float, numbers), np.float64, len(numbers))))
         self.printing.watch(numbers)
+
+    def first_row(self) -> int | None:
+        """Of those that hold a number or text."""
+        text = [self.first_unreadable[0]] if self.unreadable else []
+        return min([*self.points()[0][:1].tolist(), *text], default=None)
 
     def points(self) -> tuple[Rows, Values]:
         """The rows that hold a number, in order, and the numbers."""
@@ -155,9 +161,13 @@ class Table:
             self._add_column(prefix + key, rows, column, depth)
 
     def _add_column(self, key: str, rows: Rows, cells: Sequence[Any], depth: int) -> None:
+        if not len(cells):
+            return
         if key.lower() == INPUT_HASH:
             self.input_hashes.update(zip(rows.tolist(), cells, strict=True))
             return
+        if isinstance(cells[0], str) and "/" in cells[0] and names.step_keys([key]):
+            cells = [_OUT_OF.sub("", cell) if isinstance(cell, str) else cell for cell in cells]
         if "" in cells and (len(self.columns) <= _NARROW or names.names_a_role(key)):
             self.columns[key].empties.append(rows[[cell == "" for cell in cells]])
         if names.role_rank("lr", key) is not None:

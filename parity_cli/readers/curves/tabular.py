@@ -43,6 +43,7 @@ class Tabular(Reading):
     def _survey(self) -> None:
         filled = [key for key, column in self.table.columns.items() if column.parts]
         step_keys = [self.step_key] if self.step_key in filled else names.step_keys(filled)
+        step_keys = step_keys or [key for key in filled if self._counts_steps(key)][:1]
         self._counters = {key: self._spread(key) for key in step_keys}
         self._keys = [key for key in filled if key not in (*step_keys, *_BOOKKEEPING)]
         blank = (key for key, c in self.table.columns.items() if c.nulls or c.empties)
@@ -54,6 +55,12 @@ class Tabular(Reading):
             self._run_of[rows] = number
         self._lacks: dict[str, tuple[Rows, Rows]] = {}
         self._flaws: dict[str, EvidenceError] = {}
+
+    def _counts_steps(self, key: str) -> bool:
+        if not (self.epochs_as_steps and names.may_count_steps(key)):
+            return False
+        _, counts = self.table.columns[key].points()
+        return len(counts) > 2 and bool(_is_whole(counts).all() and (np.diff(counts) > 0).all())
 
     def curve_set(self) -> CurveSet:
         labels = list(self.table.runs)
@@ -140,14 +147,37 @@ class Tabular(Reading):
         step_key, steps = self._steps(key, rows)
         if step_key is None:
             self._flag_stepless_nulls(key, rows)
-            return replace(make_curve(key, steps, values, precision), has_steps=False)
+            curve = make_curve(key, steps, values, precision)
+            return replace(curve, has_steps=False, epochs=self._epochs_of(rows))
         placed = _is_whole(steps)
         if not placed.all():
-            self._flag_unplaced(key, step_key, rows[~placed])
+            if self._sums_up(step_key, rows[~placed]) and np.isfinite(values[~placed]).all():
+                self._remark(key, "the closing summary has no step, and is not a point")
+            else:
+                self._flag_unplaced(key, step_key, rows[~placed])
         curve = replace(
             make_curve(key, steps[placed], values[placed], precision), step_key=step_key
         )
+        if np.array_equal(curve.steps, steps):
+            curve = replace(curve, epochs=self._epochs_of(rows))
         return replace(curve, null_steps=self._null_steps(curve, rows))
+
+    def _epochs_of(self, rows: Rows) -> Values | None:
+        if self._epoch_key is None:
+            return None
+        epochs = self._epochs[rows]
+        return epochs if np.isfinite(epochs).all() and (np.diff(epochs) >= 0).all() else None
+
+    def _sums_up(self, step_key: str, rows: Rows) -> bool:
+        """Whether rows that follow the last step say so in its place, or have keys of their own."""
+        counter = self.table.columns[step_key]
+        last = counter.points()[0][-1]
+        if rows[0] <= last:
+            return False
+        if counter.unreadable:
+            row, text = counter.first_unreadable
+            return bool(row > last) and not names.SUMMARIES.isdisjoint(names.words(text))
+        return any(column.first_row() == rows[0] for column in self.table.columns.values())
 
     @cached_property
     def _sparsity(self) -> Sparsity:
@@ -241,6 +271,8 @@ class Tabular(Reading):
         for key, column in self.table.columns.items():
             if column.unreadable and (column.parts or _is_plainly_judged(key)):
                 row, text = column.first_unreadable
+                if key in self._counters and self._sums_up(key, np.array([row])):
+                    continue
                 cells = count(column.unreadable, "cell")
                 self._flag(key, row, f"{key} is {text!r}, which is not a number ({cells} in all)")
             if column.nulls and column.parts:

@@ -181,7 +181,7 @@ def _as_printed(curve: Curve, dialect: Dialect, quoted: bool) -> Curve:
     if dialect is TRAINER and key == "loss":
         return as_trainer_loss(curve)
     if dialect is MEGATRON and key.endswith(" loss"):
-        return replace(curve, interval_mean=True)
+        return replace(curve, interval_mean=True, keeps_first=True)
     return curve
 
 

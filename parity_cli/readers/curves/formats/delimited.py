@@ -1,4 +1,4 @@
-"""CSV and TSV with a header: Lightning's sparse rows, W&B exports, spreadsheets."""
+"""CSV, TSV and Markdown tables: Lightning's sparse rows, W&B exports, spreadsheets."""
 
 import csv
 import re
@@ -12,10 +12,18 @@ from parity_cli.model.wording import count
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.dialects import dialect_of
 from parity_cli.readers.curves.format import CurveFormat, Sample, Tabular, plain_name
-from parity_cli.readers.curves.header import Header, find_header
+from parity_cli.readers.curves.header import (
+    BARS,
+    NUMBER,
+    Header,
+    cells_between_bars,
+    find_header,
+    is_rule,
+)
 from parity_cli.readers.curves.lines import CUT_SHORT, RECENT_LINES, looks_cut, opening, text_blocks
 
 _ROWS_AT_ONCE = 20_000
+_RULED = (*BARS, None)
 _GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*")
 _GROUPED_BY_DOTS = re.compile(r"\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?\s*")
 _COMMA_NUMBER = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
@@ -107,15 +115,25 @@ def _rows(file: Location, header: Header, reading: Tabular) -> Iterator[Row]:
             *whole, rest = text.split("\n")
             yield from (line + "\n" for line in whole)
             if rest:
-                ended = rest.rstrip().endswith('"')
+                ended = rest.rstrip().endswith(('"', *BARS))
                 yield rest
 
     width = len(header.names)
     last_cells: deque[str] = deque(maxlen=RECENT_LINES)
+    prose: list[int] = []
+    last_row: list[str] = []
+    last_line = header.line
     for line, cells in _split(lines(), header, reading):
         if not "".join(cells).strip() or cells[0].startswith("#") or header.is_repeated_by(cells):
             continue
-        if not ended and (len(cells) < width or looks_cut(cells[-1], last_cells)):
+        if header.delimiter in _RULED and is_rule(cells):
+            continue
+        doubtful = len(cells) != width or not ended or header.delimiter is None
+        if doubtful and last_row and _is_prose(cells, last_row):
+            prose.append(line)
+        elif not ended and (
+            len(cells) < max(width, len(last_row)) or looks_cut(cells[-1], last_cells)
+        ):
             reading.damage(CUT_SHORT, line)
         elif len(cells) < width or "".join(cells[width:]).strip():
             reading.damage(
@@ -123,13 +141,32 @@ def _rows(file: Location, header: Header, reading: Tabular) -> Iterator[Row]:
             )
         else:
             last_cells.append(cells[-1])
+            last_line, last_row = line, cells
             yield line, cells
+    reading.pass_over(prose, last_line, f"text stands in place of a row of {count(width, 'cell')}")
+
+
+def _is_prose(cells: list[str], row: list[str]) -> bool:
+    """Whether a line shares nothing with the row above: no number's place, and no beginning."""
+    first, above = cells[0].strip(), row[0].strip()
+    if not first or "\0" in "".join(cells) or above.startswith(first):
+        return False
+    if not above:  # a row of this table starts with its delimiter
+        return True
+    pairs = zip(cells, row, strict=False)
+    if any(NUMBER.fullmatch(a.strip()) and NUMBER.fullmatch(b.strip()) for a, b in pairs):
+        return False
+    return first[0].isdigit() != above[0].isdigit() or " " in first or len(row) == 1
 
 
 def _split(lines: Iterator[str], header: Header, reading: Tabular) -> Iterator[Row]:
     below = islice(lines, header.line, None)
     if header.delimiter is None:
         yield from enumerate(map(str.split, below), header.line + 1)
+        return
+    if header.delimiter in BARS:
+        rows = (cells_between_bars(line, header.delimiter) for line in below)
+        yield from enumerate(rows, header.line + 1)
         return
     reader = csv.reader(below, delimiter=header.delimiter, skipinitialspace=True, strict=True)
     while True:

@@ -15,8 +15,8 @@ _LIST_OF_ROWS = re.compile(r'(?:\A|"\s*:\s*)\[\s*(\{[^\]]*)')
 
 
 def _holds(sample: Sample) -> bool:
-    text, lines = sample.json, sample.lines
-    if len(lines) > 1 and lines[0].startswith("{") and lines[0].endswith("}"):
+    text = sample.json
+    if sample.has_json_rows:
         return False
     listed = any(names.role_rank("loss", key) in (0, 1) for key in _LIST_OF_LOSSES.findall(text))
     if listed or _NUMBERED_CELLS.match(text):

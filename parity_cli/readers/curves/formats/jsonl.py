@@ -27,8 +27,12 @@ def _holds(sample: Sample) -> bool:
 
 
 def _read(reading: Tabular) -> CurveSet:
-    for lines, records in read_rows(reading.source, dict[str, Any], reading.problems):
+    prose: list[int] = []
+    last = 0
+    for lines, records in read_rows(reading.source, dict[str, Any], reading.problems, prose):
         reading.table.add_records(records, lines)
+        last = lines[-1] if lines else last
+    reading.pass_over(prose, last, "not valid JSON")
     keys = reading.table.columns.keys()
     if {"data_time", "time", "iter"} <= keys:
         reading.known = {STEP_TIME: ("time", 1), ALLOCATED: ("memory", 2**20)}

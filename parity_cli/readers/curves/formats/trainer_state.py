@@ -11,7 +11,7 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.names import in_natural_order
 from parity_cli.model.source import Location
 from parity_cli.model.steps import LARGEST_STEP
-from parity_cli.readers.curves.format import CurveFormat, Found, Kind, Tabular
+from parity_cli.readers.curves.format import CurveFormat, Found, Kind, Sample, Tabular
 from parity_cli.readers.curves.formats.json_table import add_rows
 from parity_cli.readers.json_text import parse_json
 from parity_cli.readers.text import read_text
@@ -20,6 +20,11 @@ _FILE = "trainer_state.json"
 CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 _HISTORY = re.compile(r'"log_history"\s*:\s*\[\s*')
 _BETWEEN_ROWS = re.compile(r"\s*,?\s*")
+
+
+def _holds(sample: Sample) -> bool:
+    """ms-swift ends its JSON Lines with a row that repeats the history."""
+    return bool(re.search(r'"log_history"\s*:', sample.json)) and not sample.has_json_rows
 
 
 def _find(folder: Location, children: dict[str, Location]) -> Iterator[Found]:
@@ -87,7 +92,7 @@ def _rows_before_damage(text: str) -> list[Any]:
 
 FORMAT = CurveFormat(
     "Hugging Face trainer state",
-    lambda sample: bool(re.search(r'"log_history"\s*:', sample.json)),
+    _holds,
     _read,
     _find,
     lambda sample: sample.file.name == _FILE,
