@@ -1,0 +1,48 @@
+"""Files that hold weights in a format that parity does not read."""
+
+import re
+from collections.abc import Collection
+
+from parity_cli.model.source import Location
+
+_EXPORTS = r"gguf|ggml|onnx|ort|tflite|pte|pt2|engine|mlmodel"
+_NAMES = re.compile(
+    rf".*\.({_EXPORTS}|h5|hdf5|keras|ot|nemo|pdparams|params|weights|caffemodel|eqx|t7|jld2)"
+    r"|.*\.data-\d+-of-\d+"
+    r"|.*\.(safetensors|pt|pth|ckpt|npz|npy|msgpack|gguf|onnx|h5)(\.(gz|zst|xz|bz2|zip|tar))+"
+    r"|([\w-]*[_-])?(model|weights?|params|checkpoint|ckpt|state_dict|ema|lora|adapter)[\w.-]*"
+    r"\.(bin|dat|pb|pkl|pickle|joblib|zip|tar|tgz|gz|zst|xz|bz2)",
+    re.IGNORECASE,
+)
+_LOG = re.compile(r".*\.(jsonl?|csv|log|txt|out)\.(gz|zst|xz|bz2)|events\.out\..*")
+# HDF5, TensorFlow Lite, ExecuTorch, Keras, and a pickle of arrays.
+_STARTS = re.compile(
+    rb"\x89HDF\r\n|.{4}(TFL3|ET\d\d)|PK\x03\x04.{26}metadata\.json"
+    rb"|\x80[\x02-\x05].*(_reconstruct|_frombuffer|_rebuild_tensor|NumpyArrayWrapper)",
+    re.DOTALL,
+)
+_HEAD_BYTES = 2048
+_EXPORT_FOLDER = re.compile(
+    rf"({_EXPORTS}|openvino|coreml|tensorrt|executorch|exports?|original)(/.*)?", re.IGNORECASE
+)
+_SAME_MODEL = re.compile(
+    rf".*\.({_EXPORTS})|((tf|rust|openvino|ggml|pytorch)[_-])?model\..*", re.IGNORECASE
+)
+
+
+def holds_unread_weights(file: Location) -> bool:
+    if _LOG.fullmatch(file.name):
+        return False
+    if _NAMES.fullmatch(file.name):
+        return True
+    return file.is_file() and _STARTS.match(file.head(_HEAD_BYTES)) is not None
+
+
+def is_export(path: str, folders: Collection[str]) -> bool:
+    """Whether the file is, by its name, the weights of one of those folders in another form."""
+    for folder in folders:
+        if not folder or path.startswith(f"{folder}/"):
+            inside, _, name = path.removeprefix(folder).lstrip("/").rpartition("/")
+            if _EXPORT_FOLDER.fullmatch(inside) if inside else _SAME_MODEL.fullmatch(name):
+                return True
+    return False
