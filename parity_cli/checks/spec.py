@@ -20,6 +20,7 @@ WHOLE_TENSORS = (
     *BOUNDS,
     *NAMES,
     *STEPS,
+    "weights_only",
     *("topology", "preset", "allow_cast", "equal_nan", "gates", "values", "threads", "scheduler"),
 )
 OF_EVERY_CHECK = ("policy", "progress")

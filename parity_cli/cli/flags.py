@@ -70,6 +70,7 @@ STEPS = [
 ]
 TENSORS = [
     _flag("values", bool, "Also compare the values of a case's nested checkpoints."),
+    _flag("weights_only", bool, "Compare only the parameters and buffers of checkpoints."),
     _flag("preset", Literal["dtype"], "Use torch.testing's default bounds for each dtype."),
     _flag("allow_cast", bool, "Permit differing dtypes."),
     _flag("equal_nan", bool, "Let NaN agree with NaN in tensors."),

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.saved_state import SavedState
 from parity_cli.model.source import ByteSource
 
 # Names follow NumPy and ml_dtypes. Elements under 8 bits are packed, low bits first.
@@ -93,6 +94,7 @@ class TensorSet(Struct, frozen=True, kw_only=True):
     step: int | None = None
     metadata: dict[str, Any] = {}
     notes: list[str] = []
+    state: SavedState = field(default_factory=SavedState)
 
     @property
     def names(self) -> list[str]:

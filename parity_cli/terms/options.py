@@ -41,6 +41,7 @@ class Options:
     step_offset: int = 0
     pattern: str | None = None
     values: bool = False
+    weights_only: bool = False
     preset: Literal["dtype"] | None = None
     allow_cast: bool = False
     equal_nan: bool = False

@@ -44,12 +44,11 @@ def left_out(report):
     [
         "model.ggml",
         "export/Net.TFLITE",
-        "final/flax_model.msgpack",
+        "final/tf_model.h5",
         "params.pkl",
         "model.safetensors.gz",
         "model.tar.gz",
         "variables/variables.data-00000-of-00001",
-        "5/default/_METADATA",
     ],
 )
 def test_unread_weights_block_unless_curves_or_the_user_take_their_place(sides, beside, path):

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 def _required(job: Job) -> str | None:
     if job.options.values:
         return "--values asks for it"
+    if job.options.weights_only:
+        return "--weights-only asks for it"
     return "--resume requires it" if job.terms.resume and job.of_cases else None
 
 

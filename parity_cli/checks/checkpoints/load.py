@@ -18,6 +18,10 @@ from parity_cli.terms.options import Options
 from parity_cli.terms.terms import Terms
 
 
+def _asks_for_values(job: Job) -> bool:
+    return job.options.values or job.options.weights_only
+
+
 def _wants_layouts(job: Job) -> bool:
     if not (job.alone or job.options.resume or "checkpoints" in job.options.only):
         return False
@@ -25,13 +29,13 @@ def _wants_layouts(job: Job) -> bool:
     if any(map(events.has_records, sides)):
         return True
     # Cases that lack their records are BLOCKED, unless only values can have been meant.
-    values_instead = job.options.values or any(weights.presence(job))
+    values_instead = _asks_for_values(job) or any(weights.presence(job))
     of_cases = any(is_case(side.location) for side in sides)
     return of_cases and (job.options.resume or not values_instead)
 
 
 def presence(job: Job) -> tuple[bool, bool]:
-    if job.options.values or _wants_layouts(job):
+    if _asks_for_values(job) or _wants_layouts(job):
         return True, True  # `run` names what is missing
     return weights.presence(job)
 
@@ -40,7 +44,7 @@ def run(job: Job) -> Outcome:
     if not _wants_layouts(job):
         return weights.run(job)
     records = _attempt(lambda job: Outcome(events.run(job)), job).result
-    if not (job.options.values or any(weights.presence(job))):
+    if not (_asks_for_values(job) or any(weights.presence(job))):
         return Outcome(records, unmet=("gates",))
     values = _attempt(weights.run, job)
     return replace(values, result=joined([values.result, _without_values_caveat(records)]))

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from parity_cli.checks.tensors.files import with_findings
 from parity_cli.checks.configs.check import compare_configs
 from parity_cli.checks.configs.harmless import Settled
 from parity_cli.checks.configs.values import differing
 from parity_cli.checks.job import Job
 from parity_cli.checks.tensors.evidence import SetPair
+from parity_cli.checks.tensors.files import with_findings
 from parity_cli.checks.tensors.states import layouts_differ
 from parity_cli.model.configs import Config
 from parity_cli.model.report import CheckResult, NotChecked

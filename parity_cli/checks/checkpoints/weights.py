@@ -14,6 +14,7 @@ from parity_cli.checks.tensors.files import (
 from parity_cli.checks.tensors.matching import (
     NESTED,
     Matching,
+    latest_of,
     match_sides,
     presence_of,
     rests_on_curves,
@@ -37,8 +38,18 @@ def run(job: Job) -> Outcome:
     matching, unread = match_sides(job), _unread(job)
     if unread and not (matching.matches if job.alone else matching.select(weights=True)):
         return Outcome(conclude(_CHECK, unread, compared=0))
-    outcome = _compare(job, matching)
+    outcome = _with_settings(job, _compare(job, matching))
     return replace(outcome, result=with_findings(outcome.result, unread)) if unread else outcome
+
+
+def _with_settings(job: Job, outcome: Outcome) -> Outcome:
+    result = outcome.result
+    for sets in getattr(outcome.evidence, "sets", ()):
+        if sets.baseline.state.settings or sets.candidate.state.settings:
+            from parity_cli.checks.checkpoints.settings import with_settings_judged
+
+            result = with_settings_judged(result, sets, job)
+    return replace(outcome, result=result)
 
 
 def _compare(job: Job, matching: Matching) -> Outcome:
@@ -68,6 +79,8 @@ def _unread(job: Job) -> list[Finding]:
 
 def describe(side: Side, options: Options) -> dict[str, Any]:
     found = side.load(find_tensor_files)
+    if found.latest and not found.parts:
+        found = latest_of(found)
     items = {"": found.weights} if found.weights else {}
     items |= {f"{path}:": item for path, item in found.parts.items()}
     described: dict[str, Any] = describe_items(side, items)

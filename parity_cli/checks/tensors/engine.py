@@ -7,7 +7,9 @@ from parity_cli.checks.job import Outcome
 from parity_cli.checks.tensors.evidence import SetPair, TensorEvidence
 from parity_cli.checks.tensors.limits import LimitOf, request_for, standard_of
 from parity_cli.checks.tensors.pairing import Pairing, pair_sets
+from parity_cli.checks.tensors.replicas import differing_replicas
 from parity_cli.checks.tensors.result import conclude_tensors
+from parity_cli.checks.tensors.states import comparable
 from parity_cli.checks.tensors.traces import absent_trace_points
 from parity_cli.model.finding import Finding
 from parity_cli.model.report import NotChecked
@@ -48,7 +50,16 @@ def compare_sets(
     arguments join the result.
     """
     pairing = Pairing(findings=[*findings], not_checked=[*not_checked], notes=[*notes])
+    workers = Workers(
+        threads=options.threads, scheduler=options.scheduler, progress=options.progress
+    )
+    sets = [comparable(item, terms, options, pairing) for item in sets]
     for item in sets:
+        pairing.findings += differing_replicas(item, terms, workers)
+        if check != "checkpoints" and (
+            item.baseline.state.settings or item.candidate.state.settings
+        ):
+            pairing.not_checked.append(NotChecked("settings", "compare-checkpoints judges them"))
         pairing.add(pair_sets(item, terms, disjoint_fails=item.saved_state))
         pairing.findings += absent_trace_points(item, terms)
     limits = Limits(terms, check)
@@ -65,9 +76,6 @@ def compare_sets(
         for at, (pair, standard) in enumerate(held)
         if pair.baseline.shape == pair.candidate.shape
     }
-    workers = Workers(
-        threads=options.threads, scheduler=options.scheduler, progress=options.progress
-    )
     results = dict(zip(requests, measure_pairs(list(requests.values()), workers), strict=True))
     outcomes = [(pair, standard, results.get(at)) for at, (pair, standard) in enumerate(held)]
     result, pairs = conclude_tensors(check, pairing, outcomes, terms)

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from parity_cli.checks.job import Job, Outcome, Side
-from parity_cli.checks.tensors.matching import Match, is_ignored_path, match_sides, presence_of
+from parity_cli.checks.tensors.matching import (
+    TRAINING_STATE,
+    Match,
+    is_ignored_path,
+    match_sides,
+    presence_of,
+)
 from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked, unreadable
@@ -26,7 +32,6 @@ if TYPE_CHECKING:
 
 _WEIGHTS_FORM = re.compile(r"-\*-of-\d+|\.index\.json$")  # one file, or shards
 _UNPAIRED = tuple(map(one_sided_code, SIDES))
-_TRAINING_STATE = re.compile(r"(.*/)?(optim|sched|scaler|rng_state|random_states)[^/]*")
 
 
 def read_item(_: Location, item: TensorItem) -> TensorSet:
@@ -167,7 +172,7 @@ def _steps_apart(job: Job, baseline: TensorSet, candidate: TensorSet) -> Iterato
 def _is_saved_state(job: Job, check: str, match: Match) -> bool:
     in_folder = match.weights and job.baseline.location.is_dir()
     lone = check == "checkpoints" and (match.weights or not match.name)
-    return in_folder or lone or _TRAINING_STATE.fullmatch(match.name) is not None
+    return in_folder or lone or TRAINING_STATE.fullmatch(match.name) is not None
 
 
 def _read(side: Side, item: TensorItem, findings: list[Finding]) -> TensorSet | None:

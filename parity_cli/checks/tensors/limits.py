@@ -24,6 +24,7 @@ from parity_cli.terms.tolerance import EXACT, Tolerance
 LimitOf = Callable[[Pair], TensorLimit | None]
 
 _COUNTER = re.compile(r"(.*\.)?(step|num_batches_tracked)")  # torch's `step` is float32
+_SETTING = re.compile(r"param_groups|^(opt_param|lr)_scheduler\.")
 _COUNTS_ARE_EXACT = each_element(Tolerance(source="integers and step counts are exact"))
 _EMPTY_AGREE = each_element(Tolerance(source="empty tensors"))
 _MOST_CLASSES = 1 << 24  # a row of logits is held in memory whole
@@ -56,7 +57,7 @@ def _is_counter(pair: Pair) -> bool:
 
 def is_setting(pair: Pair) -> bool:
     """A learning rate or an epsilon is smaller than any atol that was meant for weights."""
-    return "param_groups" in pair.name and pair.baseline.elements == 1
+    return pair.baseline.elements == 1 and _SETTING.search(pair.name) is not None
 
 
 def _for_counts(limit: TensorLimit, takes_atol: bool) -> TensorLimit:

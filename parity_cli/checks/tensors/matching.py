@@ -10,12 +10,13 @@ from parity_cli.checks.job import Job
 from parity_cli.model.steps import with_step_moved
 from parity_cli.readers.case import PHASE_FOLDERS, STARTING_FOLDERS, is_case
 from parity_cli.readers.runs import has_curves
-from parity_cli.readers.tensors import TensorFiles, TensorItem, find_tensor_files
+from parity_cli.readers.tensors import TensorFiles, TensorItem, find_tensor_files, step_in_name
 
 NESTED = "a nested checkpoint, which --values compares"
 _RESULT = re.compile("final|last|latest|best", re.IGNORECASE)
+TRAINING_STATE = re.compile(r"(.*/)?(optim|sched|scaler|rng_state|random_states)[^/]*")
 _ARRAYS = (".npz", ".npy")
-_FORMAT_SUFFIX = re.compile(r"\.(safetensors|pt|pth|bin|ckpt|npz)(\.index\.json)?$")
+_FORMAT_SUFFIX = re.compile(r"\.(safetensors|pt|pth|bin|ckpt|npz|msgpack)(\.index\.json)?$")
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ def nested_paths(job: Job) -> list[str]:
 def match_sides(job: Job, *, for_weights: bool = True) -> Matching:
     """Without `for_weights`, the command is content with any tensors."""
     found = job.baseline.load(find_tensor_files), job.candidate.load(find_tensor_files)
+    found = _latest_against_single(*found, offset=job.terms.timeline.offset)
     is_file = not job.baseline.location.is_dir(), not job.candidate.location.is_dir()
     if any(is_file):
         matching = _match_file(job, found, is_file)
@@ -75,12 +77,53 @@ def match_sides(job: Job, *, for_weights: bool = True) -> Matching:
     else:
         nested = wants_nested(job, for_weights=for_weights)
         matching = _match_folders(*found, nested=nested, offset=job.terms.timeline.offset)
+    if job.options.weights_only:
+        _keep_weights(matching)
     ignored = {m.name for m in matching.matches if m.name and _is_ignored(job, m)}
     ignored |= {path for path in matching.unread if is_ignored_path(job, path)}
     matching.unread = [path for path in dict.fromkeys(matching.unread) if path not in ignored]
     matching.not_checked |= dict.fromkeys(sorted(ignored), "ignored")
     matching.matches = [match for match in matching.matches if match.name not in ignored]
     return matching
+
+
+def latest_of(root: TensorFiles) -> TensorFiles:
+    """The root's latest checkpoint, with all else in the root listed as not checked."""
+    found = find_tensor_files(root.nested[root.latest or ""])
+    rest = [path for path in (*root.nested, *root.parts, *root.others) if path != root.latest]
+    reason = f"outside {root.latest}, the latest checkpoint"
+    found.not_checked |= root.not_checked | dict.fromkeys(rest, reason)
+    return found
+
+
+def _latest_against_single(
+    ours: TensorFiles, theirs: TensorFiles, *, offset: int
+) -> tuple[TensorFiles, TensorFiles]:
+    """Two roots pair their checkpoints by name, unless each has one, and no step parts them."""
+    if ours.latest and theirs.latest:
+        steps = {step_in_name(ours.latest), step_in_name(with_step_moved(theirs.latest, offset))}
+        are_single = len(ours.nested) == len(theirs.nested) == 1 and len(steps - {None}) < 2
+        are_bare = not (ours.items or theirs.items)
+        if are_single and are_bare and ours.latest != theirs.latest:
+            return latest_of(ours), latest_of(theirs)
+    elif ours.latest and _is_single(theirs):
+        return latest_of(ours), theirs
+    elif theirs.latest and _is_single(ours):
+        return ours, latest_of(theirs)
+    return ours, theirs
+
+
+def _is_single(side: TensorFiles) -> bool:
+    return side.weights is not None or (len(side.items) == 1 and not side.nested)
+
+
+def _keep_weights(matching: Matching) -> None:
+    """Other tensor files are left out, unless they are all that could hold weights."""
+    matches = [match for match in matching.matches if not TRAINING_STATE.fullmatch(match.name)]
+    kept = [match for match in matches if match.weights] or matches
+    rest = [match.name for match in matching.matches if match not in kept]
+    matching.not_checked |= dict.fromkeys(rest, "not weights, with --weights-only")
+    matching.matches = [replace(match, weights=True) for match in kept]
 
 
 def wants_nested(job: Job, *, for_weights: bool = True) -> bool:
@@ -101,7 +144,7 @@ def wants_nested(job: Job, *, for_weights: bool = True) -> bool:
 def rests_on_curves(job: Job) -> bool:
     """Whether the verdict has curves to rest on, and nobody asked for the weights."""
     only = job.options.only
-    asked_for = job.alone or job.options.values or "checkpoints" in only
+    asked_for = job.alone or job.options.values or job.options.weights_only or "checkpoints" in only
     if asked_for or "checkpoints" in job.terms.policy.required:
         return False
     compared = "curves" not in job.options.skip and (not only or "curves" in only)

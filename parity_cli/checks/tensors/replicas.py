@@ -36,8 +36,8 @@ def differing_replicas(sets: SetPair, terms: Terms, workers: Workers) -> Iterato
                 differs = repr(replica.copy) != repr(replica.first)
             else:
                 whole = result.whole
-                gap = f"at {count(whole.outside + whole.unmatched, 'element')}"
-                differs = bool(whole.outside or whole.unmatched)
+                gap = f"at {count(whole.outside, 'element')}"
+                differs = bool(whole.outside)
             if differs and replica.name not in reported:
                 reported.add(replica.name)
                 yield fail(

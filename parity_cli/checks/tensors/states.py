@@ -1,4 +1,4 @@
-"""Two checkpoints made comparable: what depends on their layouts is set aside where those differ."""
+"""Making two checkpoints comparable: what depends on a layout is set aside where those differ."""
 
 import re
 from collections.abc import Collection
@@ -45,7 +45,9 @@ def comparable(sets: SetPair, terms: Terms, options: Options, pairing: Pairing) 
     if ours.state.open_ended and theirs.state.open_ended:
         reason = "neither side's files count their ranks, so both may have lost the last"
         pairing.not_checked.append(NotChecked("that no shard is missing", reason))
-    return replace(sets, baseline=_if_cut_short(ours, theirs), candidate=_if_cut_short(theirs, ours))
+    return replace(
+        sets, baseline=_if_cut_short(ours, theirs), candidate=_if_cut_short(theirs, ours)
+    )
 
 
 def layouts_differ(ours: SavedState, theirs: SavedState, options: Options) -> bool:
@@ -98,7 +100,9 @@ def _without_unjoined(
     ours: TensorSet, theirs: TensorSet, terms: Terms, pairing: Pairing
 ) -> tuple[TensorSet, TensorSet]:
     """Parts that could not be made whole stand only against parts that were cut alike."""
-    names = {name for name in ours.state.unjoined | theirs.state.unjoined if not terms.ignores(name)}
+    names = {
+        name for name in ours.state.unjoined | theirs.state.unjoined if not terms.ignores(name)
+    }
     if not names or ours.state.cut_by == theirs.state.cut_by:
         return ours, theirs
     holder = ours if names & ours.state.unjoined else theirs

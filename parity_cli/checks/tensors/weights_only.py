@@ -142,7 +142,9 @@ def with_names(content: TensorSet, names: dict[str, str]) -> TensorSet:
         tensors={names[n]: tensor for n, tensor in content.tensors.items() if n in names},
         values={},
         unreadable={names[n]: error for n, error in content.unreadable.items() if n in names},
-        aliases={names[n]: names[to] for n, to in content.aliases.items() if {n, to} <= names.keys()},
+        aliases={
+            names[n]: names[to] for n, to in content.aliases.items() if {n, to} <= names.keys()
+        },
         metadata={n: v for n, v in content.values.items() if n.startswith("args.")}
         | content.metadata,
         state=state,

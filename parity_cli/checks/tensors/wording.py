@@ -57,6 +57,8 @@ def _shapes(pair: Pair) -> tuple[str, dict[str, str]]:
         change = "transpose = true"
     elif pair.baseline.elements == pair.candidate.elements:
         change = f"reshape = {list(b)}"
+    elif len(b) == len(c) and len(unequal) == 1 and _may_be_a_shard(pair, unequal[0]):
+        advice = "the smaller may be one rank's shard; give the folder of the whole checkpoint"
     elif len(b) == len(c) and len(unequal) == 1:
         axis = unequal[0]
         side = "candidate" if c[axis] > b[axis] else "baseline"
@@ -65,6 +67,14 @@ def _shapes(pair: Pair) -> tuple[str, dict[str, str]]:
         advice = f"if that is intended, add a [[transforms]] entry with {change}"
     message = f"shape mismatch, {list(b)} in the baseline and {list(c)} in the candidate"
     return message, {"next": advice}
+
+
+def _may_be_a_shard(pair: Pair, axis: int) -> bool:
+    """By its file, or by being no more than one of two ranks would hold."""
+    sides = (pair.baseline, pair.sets.baseline.state), (pair.candidate, pair.sets.candidate.state)
+    (smaller, state), (larger, _) = sorted(sides, key=lambda side: side[0].shape[axis])
+    is_half = smaller.shape[axis] <= -(-larger.shape[axis] // 2)
+    return is_half or state.is_shard or state.open_ended
 
 
 def _dtypes(pair: Pair, whole: Measurement) -> tuple[str, dict[str, str]]:

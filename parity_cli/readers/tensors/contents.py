@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.saved_state import SavedState
 from parity_cli.model.source import Location
 from parity_cli.model.steps import STEP_IN_NAME
 from parity_cli.model.tensors import StoredTensor, TensorSet
@@ -34,6 +35,7 @@ class Contents:
     aliases: dict[str, str] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    state: SavedState = field(default_factory=SavedState)
 
     def __contains__(self, name: str) -> bool:
         return name in self.tensors or name in self.values or name in self.unreadable
@@ -90,6 +92,7 @@ class Contents:
             step=self._step(),
             metadata=self.metadata,
             notes=list(dict.fromkeys(self.notes)),
+            state=self.state,
         )
 
     def _step(self) -> int | None:

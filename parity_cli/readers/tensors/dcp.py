@@ -51,7 +51,22 @@ def read_group(location: Location, members: Sequence[str], _: object) -> TensorS
                 pieces = tuple(part for part in parts if isinstance(part, Piece))
                 contents.add(name, _assemble(name, entry, pieces, folder / _METADATA))
     contents.problems += reader.lost_files.values()
+    contents.state.layout = _layout(entries)
     return contents.finish("distributed checkpoint")
+
+
+def _layout(entries: dict[str, Entry]) -> dict[str, object]:
+    """Nothing for one process. The files name no mesh, but the chunks show how they were cut."""
+    paths = {c.stored.path for entry in entries.values() for c in entry.chunks if c.stored}
+    ranks = len({path.rpartition("_")[0] for path in paths})
+    cuts = {
+        (name, chunk.corner, chunk.shape)
+        for name, entry in entries.items()
+        if len(entry.chunks) > 1
+        for chunk in entry.chunks
+    }
+    owners = {name for name in entries if "dp_rank_" in name}
+    return {"ranks": ranks, "chunks": (cuts, owners)} if ranks > 1 else {}
 
 
 def _entries(folder: Location, contents: Contents) -> dict[str, Entry]:

@@ -10,6 +10,7 @@ from parity_cli.model.wording import some
 from parity_cli.readers.case import CHECKPOINT_FOLDERS, PHASE_FOLDERS, is_case
 from parity_cli.readers.tensors.formats import (
     FORMATS,
+    HF_SHARDS,
     NPY,
     TensorFormat,
     has_tensor_name,
@@ -17,7 +18,10 @@ from parity_cli.readers.tensors.formats import (
     read_file,
     read_group,
 )
+from parity_cli.readers.tensors.latest import last_step_of_manager, named_as_latest
+from parity_cli.readers.tensors.shards import as_lone_file
 from parity_cli.readers.tensors.tied import with_tied_head
+from parity_cli.readers.tensors.unread import has_unread_name, holds_unread_weights, is_export
 
 NPY_FOLDER = "*.npy"
 _MAX_DEPTH = 6
@@ -29,10 +33,12 @@ _WEIGHT_NAMES = [
     r"pytorch_model\.bin\.index\.json",
     r"(?!optim).*\.index\.json",
     r"(?!optim).*-\*-of-\d+\.\w+",
+    re.escape(HF_SHARDS),
     r"(adapter_model|diffusion_pytorch_model|consolidated|weights)\.safetensors",
     r"(adapter_model|diffusion_pytorch_model|pytorch_model_fsdp)\.bin",
     r"(model|weights|checkpoint|ckpt|state_dict)\.(?!np[yz]$|\d)\w+",
     r"pytorch_model_fsdp_0",
+    r"(diffusion_)?flax_model\.msgpack",
 ]
 _CHECKPOINT_FOLDER = re.compile(r"(tmp-)?(checkpoint|ckpt|global_step|iter_\d).*")
 # Weights in such a folder are those of another time. In any other, they are a part of this model.
@@ -44,15 +50,6 @@ _SAVED_APART = re.compile(
 _TOKENIZER_FILE = re.compile(
     r".*tokenizer.*\.(json|model)|special_tokens_map\.json|added_tokens\.json|vocab\.(json|txt)"
     r"|merges\.txt|spiece\.model|sentencepiece.*\.model|chat_template\.\w+"
-)
-# Weights by their name, where no format knows the file.
-_UNREAD_WEIGHTS = re.compile(
-    r".*\.(ggml|h5|hdf5|keras|msgpack|ort|ot|tflite|nemo|pdparams|pte|pt2|engine|mlmodel)"
-    r"|.*\.data-\d+-of-\d+|(?-i:_(CHECKPOINT_)?METADATA)|manifest\.ocdbt|checkpoint_\d+"
-    r"|.*\.(safetensors|pt|pth|ckpt)\.(gz|zst|xz|bz2|zip|tar)"
-    r"|([\w-]*[_-])?(model|weights|params|checkpoint|ckpt)[\w-]*"
-    r"(\.(bin|pb|pkl|pickle|joblib|eqx|zip|tar|tgz|gz|zst|xz|bz2))+",
-    re.IGNORECASE,
 )
 _EXPORT = re.compile(r".*\.(gguf|onnx)", re.IGNORECASE)
 _UNREAD = "in a format that parity does not read"
@@ -70,7 +67,10 @@ class TensorItem:
 
     def read(self) -> TensorSet:
         place = self.location
-        content = read_group(self.format, place, self.members) if self.format else read_file(place)
+        if self.format:
+            content = read_group(self.format, place, self.members)
+        else:
+            content = as_lone_file(read_file(place), place)
         return with_tied_head(content, place.parent) if _is_whole_model(place.name) else content
 
 
@@ -87,6 +87,7 @@ class TensorFiles:
     nested: dict[str, Location] = field(default_factory=dict)  # folders of further checkpoints
     not_checked: dict[str, str] = field(default_factory=dict)  # path -> reason; without `nested`
     folders: list[str] = field(default_factory=list)  # those that are no further checkpoints
+    latest: str | None = None  # the nested checkpoint for which a folder without weights stands
 
     @property
     def items(self) -> list[TensorItem]:
@@ -95,10 +96,14 @@ class TensorFiles:
 
     @property
     def unread(self) -> list[str]:
-        """Weights in other formats, but for exports that lie beside or below readable weights."""
-        read = tuple(f"{folder}/" for folder in self.parts)
+        """Weights in other formats, but for exports of the readable ones, and earlier saves."""
         unread = (path for path, reason in self.not_checked.items() if reason == _UNREAD)
-        return [] if self.weights else [path for path in unread if not path.startswith(read)]
+        return [path for path in unread if not self.is_beside_the_point(path)]
+
+    def is_beside_the_point(self, path: str) -> bool:
+        folders = [*self.parts, *([""] if self.weights else [])]
+        is_earlier = self.weights is not None and _SAVED_APART.search(path.rpartition("/")[0])
+        return bool(is_earlier) or is_export(path, folders)
 
 
 def find_tensor_files(side: Location) -> TensorFiles:
@@ -109,11 +114,23 @@ def find_tensor_files(side: Location) -> TensorFiles:
     items, folders = _scan(side, "", found.not_checked)
     found.weights = _take_weights(items, found)
     found.others = items
+    tag = None if found.weights else named_as_latest(side)
     for folder in folders:
-        _descend(folder, folder.name, found, inside_checkpoint=is_case(side))
+        _descend(folder, folder.name, found, inside_checkpoint=is_case(side) or folder.name == tag)
+    if not found.weights:
+        _find_latest(side, tag, found)
     _gather_npy(side, found.others)
     _place_exports(found)
     return found
+
+
+def _find_latest(side: Location, tag: str | None, found: TensorFiles) -> None:
+    if tag is None:
+        found.latest = last_step_of_manager(found.nested)
+    elif tag in found.nested:
+        found.latest = tag
+    elif _CHECKPOINT_FOLDER.fullmatch(tag) and not any(p.startswith(tag) for p in found.nested):
+        found.weights = TensorItem(tag, side / tag)  # reading it reports that it is lost
 
 
 def read_tensors(location: Location) -> TensorSet:
@@ -121,6 +138,8 @@ def read_tensors(location: Location) -> TensorSet:
     if not location.is_dir():
         return TensorItem(location.name, location).read()
     found = find_tensor_files(location)
+    if found.latest:
+        return read_tensors(found.nested[found.latest])
     items = [found.weights] if found.weights else found.items
     if len(items) == 1:
         return items[0].read()
@@ -167,8 +186,8 @@ def _is_entry(child: Location, prefix: str, not_checked: dict[str, str]) -> bool
         except EvidenceError as error:
             if error.code != "missing":
                 raise
-            not_checked[prefix + name] = "a broken link"
-        if _UNREAD_WEIGHTS.fullmatch(name):
+            not_checked[prefix + name] = _UNREAD if has_unread_name(name) else "a broken link"
+        if prefix + name not in not_checked and holds_unread_weights(child):
             not_checked[prefix + name] = _UNREAD
     return False
 
@@ -192,7 +211,8 @@ def _take_weights(items: dict[str, TensorItem], found: TensorFiles) -> TensorIte
 def _is_whole_model(*names: str) -> bool:
     """Whether these are names under which a model hub offers the same weights."""
     whole = r"(model|pytorch_model|consolidated)(-\*-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
-    return all(re.fullmatch(whole, name) for name in names)
+    others = ("flax_model.msgpack", HF_SHARDS)
+    return all(re.fullmatch(whole, name) or name in others for name in names)
 
 
 def _descend(folder: Location, path: str, found: TensorFiles, *, inside_checkpoint: bool) -> None:
@@ -208,6 +228,9 @@ def _descend(folder: Location, path: str, found: TensorFiles, *, inside_checkpoi
     )
     skipped: dict[str, str] = {}
     items, folders = _scan(folder, f"{path}/", skipped)
+    if list(items) == [HF_SHARDS] and folder.name == "sharded" and _has_weights(found, path):
+        found.not_checked[path] = "the pieces from which the weights were consolidated"
+        return
     if (items and inside_checkpoint) or (_weights_among(items) and _SAVED_APART.search(path)):
         found.nested[path] = folder
         return
@@ -221,13 +244,18 @@ def _descend(folder: Location, path: str, found: TensorFiles, *, inside_checkpoi
         _descend(inner, f"{path}/{inner.name}", found, inside_checkpoint=inside_checkpoint)
 
 
+def _has_weights(found: TensorFiles, subfolder: str) -> bool:
+    parent = subfolder.rpartition("/")[0]
+    return parent in found.parts if parent else found.weights is not None
+
+
 def _place_exports(found: TensorFiles) -> None:
     """A GGUF or ONNX file is the weights of its folder, unless that has others."""
     exports = list(filter(_EXPORT.fullmatch, found.others))
-    folders, has_weights = [path.rpartition("/")[0] for path in exports], bool(found.weights)
-    read = tuple(f"{folder}/" for folder in found.parts)
+    folders = [path.rpartition("/")[0] for path in exports]
+    beside = set(filter(found.is_beside_the_point, exports))
     for path, folder in zip(exports, folders, strict=True):
-        if has_weights or path.startswith(read):
+        if path in beside:
             del found.others[path]
             found.not_checked[path] = "an export beside the weights; name it to compare it"
         elif folders.count(folder) == 1 and folder:

@@ -40,12 +40,26 @@ _DCP = r"(__\d+)?\.metadata|.*\.distcp"
 _DCP_START = rb"\x80[\x02-\x05].{1,12}torch\.distributed\.checkpoint\.metadata"
 _INDEX = r"[^.].*\.index\.json"
 _INDEX_START = rb'(\xef\xbb\xbf)?\s*\{\s*("metadata"\s*:\s*\{[^{}]*\}\s*,\s*)?"weight_map"'
+_ORBAX = r"(?-i:_(CHECKPOINT_)?METADATA|manifest\.ocdbt)"
+_FLAX = r".*\.(msgpack|flax)|checkpoint_\d+"
+# A map with text for its first key, and then an array's extension.
+_FLAX_START = (
+    rb"([\x81-\x8f]|\xde..)[\xa1-\xbf].*\x01\x93[\x90-\x97].{0,35}[\xa4-\xaf](b?float|u?int)"
+)
+HF_SHARDS = "shard-*.safetensors"
 
 # The first that knows a file, or gathers an entry, has it.
 FORMATS = (
     NPY := TensorFormat("npy", r".*\.npy", rb"\x93NUMPY"),
     TensorFormat("npz", r".*\.npz", rb"PK\x03\x04.*\.npy$", damaged=b"PK"),
     TensorFormat("torch_save", _TORCH, _TORCH_START, damaged=b"PK"),
+    TensorFormat("frameworks.deepspeed", marks=r".*mp_rank_\d+_(model|optim)_states\.pt"),
+    TensorFormat("frameworks.megatron", marks=r"mp_rank_[\d_]+|common\.pt|.*\.distcp"),
+    TensorFormat("frameworks.orbax", _ORBAX, rb'\{"tree_metadata"', marks=_ORBAX, damaged=b""),
+    TensorFormat("frameworks.flax", _FLAX, _FLAX_START, damaged=rb"[\x81-\x8f\xde\xdf]"),
+    TensorFormat(
+        "frameworks.hf_shards", marks=r"shard-\d{1,9}-model-\d{1,9}-of-\d{1,9}\.safetensors"
+    ),
     TensorFormat("dcp", _DCP, _DCP_START, marks=rf"{_DCP}|(pytorch_model_fsdp|optimizer)_\d+"),
     TensorFormat("safetensors", r".*\.safetensors", rb'.{5}\0{3}\s*\{\s*["}]', damaged=rb".{8}\{"),
     TensorFormat("gguf_file", r".*\.gguf", b"GGUF", marks=r"[^.].*-\d{5}-of-\d{5}\.gguf"),

@@ -16,6 +16,8 @@ _MAPPINGS = re.compile(
     r"|(lightning|pytorch_lightning|lightning_fabric)\.[\w.]*AttributeDict"
 )
 _RECORDS = ("argparse.Namespace", "types.SimpleNamespace")
+_DEEPSPEED_RECORDS = re.compile(r"deepspeed\.[\w.]*\.(\w*LossScaler|fragment_address)")
+_ENUMS = re.compile(r"(megatron|deepspeed|transformer_engine)\.[\w.]*\.[A-Z]\w*|signal\.Signals")
 _PATHS = re.compile(r"pathlib\.(_local\.)?\w*Path")
 _NUMPY = re.compile(r"numpy\._?core\.(multiarray|numeric)\.(_reconstruct|scalar|_frombuffer)")
 _TORCH_CONSTANT = re.compile(r"torch\.(bool|b?float\d\w*|u?int\d+|complex\d+|strided)")
@@ -60,6 +62,8 @@ def _as_container(call: Call) -> Any:
     match call.name, call.args:
         case name, () if name in _RECORDS:
             return fields_of(call) or {}
+        case name, () if _DEEPSPEED_RECORDS.fullmatch(name):
+            return fields_of(call) or {}
         case "torch.Size", (tuple(sizes),):
             return sizes
         case "builtins.complex", (float(real), float(imaginary)):
@@ -93,6 +97,10 @@ def _as_scalar(call: Call) -> Any:
             return f"{kind}:{index}"
         case "torch.torch_version.TorchVersion", (str(version),):
             return version
+        case name, (int() | str() as member,) if _ENUMS.fullmatch(name) and call.state is None:
+            return f"{name.rpartition('.')[2]}({member})"
+        case "builtins.getattr", (Global(name), str(member)) if _ENUMS.fullmatch(name):
+            return f"{name.rpartition('.')[2]}.{member}"
         case "builtins.range" | "builtins.xrange", (int(), int(), int()):
             return f"range{call.args}"
         case name, parts if _PATHS.fullmatch(name) and all(type(part) is str for part in parts):
@@ -121,12 +129,26 @@ def _numpy_value(call: Call, file: object) -> Any:
             array = _numpy_array(shape, dtype, fortran is True, content, file)
         case "_frombuffer", (content, dtype, shape, order), None:
             array = _numpy_array(shape, dtype, order == "F", content, file)
+        case "_frombuffer", (content, dtype, shape, order, axes), None:
+            array = _numpy_array(shape, dtype, order == "F", content, file)
+            array = _transposed(array, axes, file) if order == "K" and axes is not None else array
         case "scalar", (dtype, content), None:
             array = _numpy_array((), dtype, False, content, file)
-            return _numpy_scalar(array) if isinstance(array, StoredTensor) else array or call
+            return as_number(array) if isinstance(array, StoredTensor) else array or call
         case _:
             array = None
     return call if array is None else array
+
+
+def _transposed(array: object, axes: Any, file: object) -> StoredTensor | None:
+    """NumPy saves a permuted array in the order of its memory, with the axes that restore it."""
+    from parity_cli.numerics.views import permute
+
+    if not isinstance(array, StoredTensor):
+        return None
+    if sorted(as_shape(axes, file)) != list(range(len(array.shape))):
+        raise damaged(file, "the axes of a NumPy array do not fit its shape")
+    return permute(array, axes)
 
 
 def _numpy_array(
@@ -152,7 +174,7 @@ def _numpy_array(
     return array.tensor(declared)
 
 
-def _numpy_scalar(tensor: StoredTensor) -> Any:
+def as_number(tensor: StoredTensor) -> Any:
     """A Python number, so that `numpy.float64(1)` and `1.0` are the same leaf."""
     import numpy
 
@@ -160,4 +182,4 @@ def _numpy_scalar(tensor: StoredTensor) -> Any:
         return tensor
     [piece] = tensor.pieces
     dtype = numpy.dtype(tensor.dtype).newbyteorder(">" if piece.big_endian else "<")
-    return numpy.frombuffer(piece.source.read(0, piece.length), dtype).item()
+    return numpy.frombuffer(piece.source.read(piece.offset, piece.length), dtype).item()

@@ -28,6 +28,11 @@ def read_inert_object(file: Location) -> dict[str, Any]:
     return settings
 
 
+def plain_value(saved: Saved, value: Any, file: Location) -> Any:
+    """One part of what was saved, with any object shown by its class and fields."""
+    return _Plain(saved, file).of(value, 0)
+
+
 class _Plain:
     """Shows any object by its class and fields, since settings are compared as written."""
 

@@ -10,6 +10,7 @@ from parity_cli.readers import limits
 from parity_cli.readers.damage import ended_early
 from parity_cli.readers.tensors.archive import Archive, Extent
 from parity_cli.readers.tensors.contents import Contents
+from parity_cli.readers.tensors.objects import interpret
 from parity_cli.readers.tensors.pieces import damaged
 from parity_cli.readers.tensors.ranges import Window, attempt_each
 from parity_cli.readers.tensors.torch_tensors import TorchTensors, storage_dtype
@@ -37,8 +38,22 @@ class Saved(NamedTuple):
 
 def read(file: Location) -> TensorSet:
     contents = Contents(file)
-    open_saved(file).flatten_into(contents)
+    saved = open_saved(file)
+    saved.flatten_into(contents)
+    contents.state.tables = _tables(saved.value, file)
+    contents.state.is_shard = bool(saved.tensors.notes)
     return contents.finish("torch.save" if file.head(2) == b"PK" else "torch.save (legacy)")
+
+
+def _tables(value: Any, file: Location) -> set[str]:
+    """The keys under which a dictionary holds further ones."""
+
+    def as_table(value: Any) -> dict[Any, Any]:
+        is_mapping = type(value) is dict or (type(value) is Call and bool(value.items))
+        table = interpret(value, file) if is_mapping else None
+        return table if isinstance(table, dict) else {}
+
+    return {key for key, item in as_table(value).items() if type(key) is str and as_table(item)}
 
 
 def open_saved(file: Location) -> Saved:

@@ -44,6 +44,7 @@ def key_text(key: Any, file: object) -> str | None:
     """A dictionary key as part of a name; None where it is an unknown object."""
     key = interpret(key, file)
     if isinstance(key, tuple):
+        key = tuple(interpret(part, file) for part in key)
         return str(key) if all(isinstance(part, SCALARS) for part in key) else None
     return str(key) if isinstance(key, SCALARS) else None
 

@@ -30,10 +30,12 @@ _SAME_MODEL = re.compile(
 )
 
 
+def has_unread_name(name: str) -> bool:
+    return _NAMES.fullmatch(name) is not None and not _LOG.fullmatch(name)
+
+
 def holds_unread_weights(file: Location) -> bool:
-    if _LOG.fullmatch(file.name):
-        return False
-    if _NAMES.fullmatch(file.name):
+    if has_unread_name(file.name):
         return True
     return file.is_file() and _STARTS.match(file.head(_HEAD_BYTES)) is not None
 

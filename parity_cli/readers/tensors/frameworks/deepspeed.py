@@ -142,7 +142,9 @@ def _read_model_rank(folder: Location, files: dict[str, dict[int, Location]]) ->
     state.layout = {"ZeRO stage": stage, "ranks": first.dp, "model-parallel size": first.mp}
     state.cut_by = state.layout
     state.settings = {"ds_config": first.config, "deepspeed_version": first.version}
-    state.settings |= {"data_parallel_size": first.dp} | ({"args": first.args} if first.args else {})
+    state.settings |= {"data_parallel_size": first.dp} | (
+        {"args": first.args} if first.args else {}
+    )
     return contents
 
 
@@ -192,7 +194,7 @@ def _add_client_state(contents: Contents, models: list[_Model]) -> None:
     """Counters are the same on every rank. What the script added may be each rank's own."""
     for rank, model in enumerate(models):
         for name, leaf in model.rest.items():
-            if name in ("optimizer", "module") and leaf is None:
+            if name in ("optimizer", "module", "frozen_param_fragments") and leaf is None:
                 continue
             if rank and not _COUNTERS.fullmatch(name):
                 add_per_rank(contents, f"{name} (rank {rank})", leaf)

@@ -13,8 +13,8 @@ from parity_cli.readers.tensors.contents import LONE_NAME, Contents
 from parity_cli.readers.tensors.frameworks.ranks import joined, unflatten
 from parity_cli.readers.tensors.objects import as_number
 from parity_cli.readers.tensors.pieces import as_shape, damaged, one_piece, unsupported
+from parity_cli.readers.tensors.ranges import ReadAhead
 
-_BLOCK_BYTES = 4096
 _CONSTANTS = {0xC0: None, 0xC2: False, 0xC3: True}
 _NUMBERS = dict(zip(range(0xCA, 0xD4), "fdBHIQbhiq", strict=True))
 # A first byte -> what follows, and the code of its length.
@@ -70,7 +70,7 @@ class _Parser:
     def __init__(self, file: Location) -> None:
         self.position = 0
         self._file, self._size = file, file.size()
-        self._block, self._block_start = b"", 0
+        self._bytes = ReadAhead(file)
         self._values = 0
 
     def _skip(self, length: int) -> int:
@@ -82,11 +82,7 @@ class _Parser:
 
     def _take(self, length: int) -> bytes:
         limits.HEADER_BYTES.enforce(length, self._file)
-        start = self._skip(length)
-        if self.position > self._block_start + len(self._block):
-            wanted = min(max(length, _BLOCK_BYTES), self._size - start)
-            self._block, self._block_start = bytes(self._file.read(start, wanted)), start
-        return self._block[start - self._block_start : self.position - self._block_start]
+        return self._bytes[self._skip(length) : self.position]
 
     def _number(self, code: str) -> Any:
         return struct.unpack(f">{code}", self._take(struct.calcsize(f">{code}")))[0]

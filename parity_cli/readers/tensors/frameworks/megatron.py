@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from importlib import import_module
 
 from parity_cli.model.source import Location
 from parity_cli.model.tensors import TensorSet
@@ -26,8 +27,6 @@ def _is_described(folder: Location) -> bool:
 
 
 def read_group(folder: Location, members: Sequence[str], _: object) -> TensorSet:
-    from importlib import import_module
-
     module = "megatron_ranks" if RANK_FOLDER.fullmatch(members[0]) else "megatron_dist"
     content: TensorSet = import_module(f"{__package__}.{module}").read(folder, members)
     return content

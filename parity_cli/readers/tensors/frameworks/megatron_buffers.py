@@ -30,7 +30,10 @@ def in_model_order(names: Sequence[str]) -> list[str]:
     """Raises KeyError for a name of another model."""
 
     def place(name: str) -> list[int]:
-        return [int(part) if re.fullmatch(r"\d{1,9}", part) else _PLACES[part] for part in name.split(".")]
+        return [
+            int(part) if re.fullmatch(r"\d{1,9}", part) else _PLACES[part]
+            for part in name.split(".")
+        ]
 
     return sorted(names, key=place)
 

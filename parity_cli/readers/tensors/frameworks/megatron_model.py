@@ -184,7 +184,7 @@ class Model:
         return contents.finish(f"Megatron {self._format}")
 
     def _add(self, shown: str, name: str, leaf: object) -> None:
-        """The rows that pad the vocabulary depend on the layout, so they get a name of their own."""
+        """The rows that pad the vocabulary depend on the layout, so they are named apart."""
         contents, stored = self.contents, self.args.get("padded_vocab_size")
         by_token = _BY_TOKEN.fullmatch(name) and type(stored) is int
         if by_token and isinstance(leaf, StoredTensor) and leaf.shape[:1] == (stored,):

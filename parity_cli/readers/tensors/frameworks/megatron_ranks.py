@@ -212,7 +212,9 @@ def _indexed_state(model: Model, rank: Rank, saved: _Saved) -> Tensors:
 
 def _flat_state(model: Model, rank: Rank, saved: _Saved) -> Tensors:
     described = ("buckets_coalesced", "numel_unpadded")
-    flats = {name: leaf for name, leaf in (saved.flat or {}).items() if not name.endswith(described)}
+    flats = {
+        name: leaf for name, leaf in (saved.flat or {}).items() if not name.endswith(described)
+    }
     tensors: Tensors = {}
     for name, leaf in flats.items():
         found, parameters = _FLAT.fullmatch(name), None

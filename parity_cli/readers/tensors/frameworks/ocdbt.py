@@ -8,13 +8,12 @@ from functools import cache
 from typing import Any
 from urllib.parse import unquote
 
-from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.readers import limits
 from parity_cli.readers.damage import ended_early
 from parity_cli.readers.stores.local import MemoryLocation
 from parity_cli.readers.tensors.archive import Extent
-from parity_cli.readers.tensors.pieces import damaged
+from parity_cli.readers.tensors.pieces import damaged, needs_extra
 from parity_cli.readers.tensors.shard_index import listed_file
 
 MANIFEST = "manifest.ocdbt"
@@ -22,12 +21,8 @@ MANIFEST = "manifest.ocdbt"
 
 class Ocdbt:
     def __init__(self, folder: Location) -> None:
-        try:
+        with needs_extra(folder, "an Orbax checkpoint", "orbax"):
             import tensorstore
-        except ImportError as error:
-            problem = "is an Orbax checkpoint, and tensorstore is not installed"
-            advice = "pip install 'parity-cli[orbax]'"
-            raise EvidenceError(folder, problem, advice, code="unsupported") from error
         self._tensorstore: Any = tensorstore
         self._manifest = listed_file(folder, MANIFEST, folder / "_METADATA")
         self._file = cache(lambda path: listed_file(folder, path, self._manifest))

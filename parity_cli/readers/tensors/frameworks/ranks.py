@@ -146,6 +146,9 @@ def unstack(tensor: StoredTensor) -> list[StoredTensor]:
         corner, shape, strides = piece.corner[1:], piece.shape[1:], piece.strides[1:]
         part = replace(piece, corner=corner, shape=shape, strides=strides)
         for at in range(piece.shape[0] if math.prod(shape) else 0):
-            offset, length = piece.offset + at * piece.strides[0] * size, span(shape, strides) * size
+            offset, length = (
+                piece.offset + at * piece.strides[0] * size,
+                span(shape, strides) * size,
+            )
             slices[piece.corner[0] + at].append(replace(part, offset=offset, length=length))
     return [replace(tensor, shape=tensor.shape[1:], pieces=tuple(pieces)) for pieces in slices]

@@ -1,4 +1,4 @@
-"""Zarr 2 and 3 arrays as Orbax writes them. Each chunk is a piece that decompresses as it is read."""
+"""Zarr 2 and 3 arrays as Orbax writes them. Each chunk is a piece that decompresses on reading."""
 
 import math
 import struct
@@ -60,7 +60,9 @@ def read_array(store: Store, name: str, file: object, *, is_dense: bool) -> Stor
         else:
             raise damaged(extent.source, f"a chunk of {name!r} does not fit its shape")
         place: dict[str, Any] = {"corner": corner, "shape": shape, "strides": strides}
-        pieces.append(Piece(source=source, offset=offset, length=span(shape, strides) * size, **place))
+        pieces.append(
+            Piece(source=source, offset=offset, length=span(shape, strides) * size, **place)
+        )
     return StoredTensor(dtype=array.dtype, shape=array.shape, pieces=tuple(pieces))
 
 

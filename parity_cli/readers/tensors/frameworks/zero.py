@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
+from parity_cli.model.tensors import StoredTensor
 from parity_cli.numerics import views
+from parity_cli.numerics.loading import load
 from parity_cli.readers import limits
 from parity_cli.readers.tensors.contents import Contents
 from parity_cli.readers.tensors.frameworks.ranks import (
@@ -73,11 +75,7 @@ class Partition:
 
 def _members(leaf: object) -> list[object]:
     """A long list of numbers has become a tensor."""
-    if not hasattr(leaf, "pieces"):
-        return [leaf]
-    from parity_cli.numerics.loading import load
-
-    return list(load(as_tensor(leaf, "params", "")).reshape(-1).tolist())
+    return list(load(leaf).reshape(-1).tolist()) if isinstance(leaf, StoredTensor) else [leaf]
 
 
 def share(shape: Shape, ranks: int) -> int:
