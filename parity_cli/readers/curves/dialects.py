@@ -1,17 +1,15 @@
-"""The lines that training tools print at each step."""
+"""The logs whose lines mean more than they say: their losses are means over an interval."""
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 
-from parity_cli.model.run_curves import RESERVED, SKIPPED, STEP_TIME
+from parity_cli.model.run_curves import SKIPPED
 from parity_cli.readers.curves import names
 
 Fields = dict[str, str]
-
-_NUMBER = r"[-+]?(?:\d+(?:,\d{3})*(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)\b)"
 
 
 @dataclass(frozen=True)
@@ -19,30 +17,20 @@ class Dialect:
     name: str
     # Where a record starts. It runs to the end of the line, or to the next record.
     start: re.Pattern[str]
+    sign: re.Pattern[str]  # follows the start in this tool's training records alone
     fields: Callable[[re.Match[str], str], Fields]
-    units: dict[str, tuple[str, float]] = field(default_factory=dict)  # role -> (key, factor)
     # What a record leaves unsaid, given those before it, newest first.
     implied: Callable[[Fields, Iterator[Fields]], Fields] | None = None
 
 
-def _pairs(pattern: str) -> Callable[[str], Fields]:
-    find = re.compile(pattern).findall
-    return lambda text: {key.strip(): value.replace(",", "") for key, value in find(text)}
-
-
-_between_bars = _pairs(r"\| *([^|:]+): *([^|\s]+) *(?=\||$)")
-# A unit may follow the number. Anything else is kept whole, to be reported.
-_after_colons = _pairs(rf"(?<![\w/])([A-Za-z_][\w/]*): *({_NUMBER}(?=(?:GiB|%|ms)?(?![^\s(]))|\S+)")
-_after_words = _pairs(
-    rf"\b((?:train |val )?loss|norm|lr|time|mfu|dt|tok/sec):? +({_NUMBER}(?=ms|[%,|\s]|$)|[^\s,]+)"
-)
-_before_units = re.compile(rf"({_NUMBER}) (ms|tok/s)\b").findall
-_VALIDATING = re.compile(r"\b(valid|eval)\w*\W*$", re.IGNORECASE)
+_BETWEEN_BARS = re.compile(r"\| *([^|:]+): *([^|\s]+) *(?=\||$)")
+_STEP = re.compile(r"\b(?:step|iter\w*)[ :=]*\d+(?!.*%\|)", re.IGNORECASE)
 _in_dict = re.compile(r"'([^']+)': *((?:tensor|np\.float\d+)\([^)]*\)|[^,}]+)").findall
 
 
 def _megatron(start: re.Match[str], rest: str) -> Fields:
-    return {"step": start["step"], **_between_bars(rest)}
+    fields = {key.strip(): cell.replace(",", "") for key, cell in _BETWEEN_BARS.findall(rest)}
+    return {"step": start["step"], **fields}
 
 
 @lru_cache(maxsize=256)
@@ -66,38 +54,16 @@ def _megatron_nans(fields: Fields, earlier: Iterator[Fields]) -> Fields:
     return {key: "nan" for key in owed if advanced and key not in fields}
 
 
-def _torchtitan(start: re.Match[str], rest: str) -> Fields:
-    fields = _after_colons(rest)
-    if _VALIDATING.search(start.string, max(start.start() - 20, 0), start.start()):
-        fields = {f"validation/{key}": cell for key, cell in fields.items()}
-    return {"step": start["step"], **fields}
-
-
 def _trainer(start: re.Match[str], rest: str) -> Fields:
     body, closed, _ = rest.partition("}")
     fields = {key: cell.strip("' ") for key, cell in _in_dict(body)}
     return fields if closed else {}
 
 
-def _nanogpt(start: re.Match[str], rest: str) -> Fields:
-    fields = _after_words(rest)
-    if start["evaluated"]:  # both losses are estimates over other batches
-        return {"step": start["evaluated"], **{f"eval/{key}": fields[key] for key in fields}}
-    return {"step": start["step"], **fields}
-
-
-def _llmc_file(start: re.Match[str], rest: str) -> Fields:
-    return {"step": start["step"], **_after_colons(rest)}
-
-
-def _llmc_console(start: re.Match[str], rest: str) -> Fields:
-    timings = {unit: cell for cell, unit in _before_units(rest)}
-    return {"step": start["step"], **_after_words(rest), **timings}
-
-
 MEGATRON = Dialect(
     "Megatron-LM log",
     re.compile(r"iteration +(?P<step>\d+) */ *\d+ *(?=\|)"),
+    re.compile(r"consumed samples:|elapsed time per iteration|lm.loss:"),
     _megatron,
     implied=_megatron_nans,
 )
@@ -107,39 +73,22 @@ TRAINER = Dialect(
         r"\{(?='(?:loss|train_runtime)': '?[-\dni]"
         r"|(?=[^{}\n]*'epoch': )[^{}\n]*'(?:loss|eval_\w*loss|eval_runtime)': '?[-\dni])"
     ),
+    re.compile(r"'loss': .*'(?:epoch|learning_rate)': "),
     _trainer,
 )
-DIALECTS = (
-    MEGATRON,
-    Dialect(
-        "torchtitan log",
-        re.compile(r"step: +(?P<step>\d+) +(?=loss: )"),
-        _torchtitan,
-        {RESERVED: ("memory", 2.0**30)},
-    ),
-    TRAINER,
-    Dialect(
-        "nanoGPT log",
-        re.compile(
-            r"iter (?P<step>\d+): (?=loss )|step (?P<evaluated>\d+): (?=train loss +\S+, val loss)"
-        ),
-        _nanogpt,
-        {STEP_TIME: ("time", 1e-3)},
-    ),
-    Dialect("llm.c log", re.compile(r"s:(?P<step>\d+) (?=(?:trl|tel|eval\w*):)"), _llmc_file),
-    Dialect(
-        "llm.c log",
-        re.compile(
-            r"step +(?P<step>\d+)(?: */ *\d+)?(?: \||:) "
-            r"(?=(?:train )?loss:? +\S+ +(?:\(|\| (?:norm|lr)))"
-        ),
-        _llmc_console,
-        {STEP_TIME: ("ms", 1e-3)},
-    ),
-)
+DIALECTS = (MEGATRON, TRAINER)
 
 
 def dialect_of(text: str) -> Dialect | None:
-    """The dialect that most of the text's records are in."""
-    counts = [len(dialect.start.findall(text)) for dialect in DIALECTS]
+    """The dialect that most of the text's training records are in."""
+    counts = [sum(1 for _ in _training_records(dialect, text)) for dialect in DIALECTS]
     return DIALECTS[counts.index(max(counts))] if any(counts) else None
+
+
+def _training_records(dialect: Dialect, text: str) -> Iterator[re.Match[str]]:
+    """A script of its own may print a like line, after its step or with other fields."""
+    for start in dialect.start.finditer(text):
+        before = re.split("[\r\n]", text[max(start.start() - 80, 0) : start.start()])[-1]
+        after = text[start.end() : start.end() + 2000].partition("\n")[0]
+        if dialect.sign.search(after) and not (dialect is TRAINER and _STEP.search(before)):
+            yield start

@@ -1,10 +1,12 @@
 """Text as numbered lines, and the signs that its last line was cut short."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
+from parity_cli.model.wording import some
+from parity_cli.readers.curves import names
 from parity_cli.readers.text import decode, line_blocks
 
 CUT_SHORT = "the file ends in the middle of this line"
@@ -12,7 +14,9 @@ OPENING_CHARACTERS = 1 << 16
 RECENT_LINES = 200  # how many lines show what a whole one looks like
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\ufeff")
 _START_OF_NUMBER = re.compile(r"[-+]?[\d.]*([eE][-+]?\d*)?")
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*(?:[eE][-+]?\d*)?")
 _ENOUGH_TO_TELL = 3
+_SHOWN = 200  # characters of a line
 
 
 def text_blocks(file: Location, problems: list[EvidenceError]) -> Iterator[tuple[int, str]]:
@@ -41,6 +45,38 @@ def opening(file: Location) -> str:
         if len(text) >= OPENING_CHARACTERS:
             break
     return text
+
+
+def shortened(line: str) -> str:
+    line = " ".join(line.split())
+    return repr(line if len(line) <= _SHOWN else line[:_SHOWN] + "…")
+
+
+def example(number: int, line: str, taken: Mapping[str, object]) -> str:
+    """One line of a log, and what was taken from it."""
+    keys = sorted(taken, key=lambda key: (key != "step", not names.names_a_role(key)))
+    cells = some([f"{key} = {taken[key]}" for key in keys if key != "epoch"], 8)
+    return f"line {number}, {shortened(line)}, was read as {cells}"
+
+
+def is_cut_line(line: str, records: Sequence[str]) -> bool:
+    """Whether a last line with no line end is only the beginning of one like these."""
+    if "\0" in line:
+        return True
+    line = line.rpartition("\r")[2].partition("\x1b")[0]
+    if not line.strip() or "%|" in line:
+        return False
+    outline = _outline(line)
+    outlines = list(map(_outline, records))
+    if outline not in outlines:
+        return any(other.startswith(outline) for other in outlines)
+    alike = [other for other, own in zip(records, outlines, strict=True) if own == outline]
+    *earlier, last = (["", *_NUMBER.findall(text)][-1] for text in (*alike, line))
+    return bool(last) and line.endswith(last) and looks_cut(last, earlier)
+
+
+def _outline(line: str) -> str:
+    return _NUMBER.sub("0", "".join(line.split()))
 
 
 def looks_cut(last: str, earlier: Sequence[str]) -> bool:

@@ -43,6 +43,9 @@ def _read_file(file: Location, run: str | None, regex: re.Pattern[str] | None = 
         problem, advice = "no line matches --pattern", "try the pattern on one line of the log"
         raise EvidenceError(file, problem, advice, code="unknown_format")
     if known is None:
+        log = Tabular(file, console.FORMAT.name, run)
+        if file.size() and not sample.binary and (figures := console.read_any_figures(log)):
+            return figures
         raise _unknown_format(sample)
     found = known.read(Tabular(file, known.name, run))
     return _noted(found, f"no line matches --pattern; read as {found.format}") if regex else found

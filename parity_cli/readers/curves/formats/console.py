@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,13 +12,23 @@ from parity_cli.model.source import Location
 from parity_cli.model.wording import count
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.dialects import MEGATRON, TRAINER, Dialect, Fields, dialect_of
-from parity_cli.readers.curves.format import CurveFormat, Sample, Tabular
-from parity_cli.readers.curves.lines import CUT_SHORT, RECENT_LINES, looks_cut, text_blocks
+from parity_cli.readers.curves.format import CurveFormat, Sample, Tabular, plain_name
+from parity_cli.readers.curves.lines import (
+    CUT_SHORT,
+    RECENT_LINES,
+    example,
+    is_cut_line,
+    text_blocks,
+)
+from parity_cli.readers.curves.logs.reader import read_series
+from parity_cli.readers.curves.logs.scan import COUNTER_WORDS, Scan
+from parity_cli.readers.curves.logs.series import all_series, longest_counted, main_series
 
 _RANK = re.compile(r"\[(?:rank|default) ?(\d+)\]|^ *(\d+): ", re.IGNORECASE)
 _NOT_FINITE = re.compile(r"[-+]?\b(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
 _EXPONENT = re.compile(r"[eE][-+]?\d+")
 _NOT_VALUES = {"step", "rank"}
+_NEVER_LOGS = (".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg", ".json", ".py", ".ipynb")
 _TRAINER_DIGITS = 4
 _EXAMPLE = r"Example: 'step (?P<step>\d+) loss (?P<loss>\S+)'"
 
@@ -32,38 +42,73 @@ class _Record:
     fields: Fields
 
 
-def _dialect(file: Location) -> Dialect | None:
-    """Any amount of other output may precede the first record."""
-    problems: list[EvidenceError] = []
-    for _, text in text_blocks(file, problems):
-        if dialect := dialect_of(text):
-            return dialect
-    if problems:
-        raise problems[0]
-    return None
+def has_records(file: Location, text: str) -> bool:
+    """Whether the start of a file is that of a log."""
+    scan = Scan(file)
+    scan.feed(1, text)
+    main = main_series(all_series(scan.rows))
+    return bool(dialect_of(text) or (main and main.shape.losses and len(main.rows) > 2))
 
 
 def _holds(sample: Sample) -> bool:
-    return not sample.binary and _dialect(sample.file) is not None
+    """Any amount of other output may precede the first record."""
+    if sample.binary:
+        return False
+    problems: list[EvidenceError] = []
+    scan = None if plain_name(sample.file).endswith(_NEVER_LOGS) else Scan(sample.file)
+    for blocks, (first, text) in enumerate(text_blocks(sample.file, problems), 1):
+        if dialect_of(text) or TRAINER.start.search(text):
+            return True
+        if scan:
+            scan.feed(first, text)
+            if blocks.bit_count() == 1 and main_series(all_series(scan.rows)):
+                return True
+    if problems:
+        raise problems[0]
+    return bool(scan and main_series(all_series(scan.rows)))
 
 
 def _read(reading: Tabular) -> CurveSet:
-    file = reading.source
-    if (dialect := _dialect(file)) is None:
-        return reading.finish([])
-    reading.format, reading.known = dialect.name, dialect.units
+    scan, problems, like_trainer = Scan(reading.source), list[EvidenceError](), False
+    for first, text in text_blocks(reading.source, problems):
+        if dialect := dialect_of(text):
+            return _read_dialect(reading, dialect)
+        like_trainer = like_trainer or bool(TRAINER.start.search(text))
+        scan.feed(first, text)
+    every = all_series(scan.rows)
+    main = main_series(every)
+    if like_trainer and not (main and main.shape.losses and not main.shape.aside):
+        return _read_dialect(reading, TRAINER)
+    reading.problems += problems
+    return read_series(reading, scan, every, main) if main else reading.finish([])
+
+
+def read_any_figures(reading: Tabular) -> CurveSet | None:
+    """A log in which no name is known, for --metric to choose from. None if nothing counts."""
+    if plain_name(reading.source).endswith(_NEVER_LOGS):
+        return None
+    scan = Scan(reading.source, COUNTER_WORDS)
+    for first, text in text_blocks(reading.source, reading.problems):
+        scan.feed(first, text)
+    every = all_series(scan.rows)
+    main = longest_counted(every)
+    return main and read_series(reading, scan, every, main)
+
+
+def _read_dialect(reading: Tabular, dialect: Dialect) -> CurveSet:
+    reading.format = dialect.name
     reading.fixed_format, reading.epochs_as_steps = dialect is not TRAINER, False
-    _tabulate(reading, partial(_in_dialect, dialect), dialect)
+    shown = _tabulate(reading, partial(_in_dialect, dialect), dialect)
     found = reading.curve_set()
-    quoted = dialect is TRAINER and _quotes_numbers(file)
+    quoted = dialect is TRAINER and _quotes_numbers(reading.source)
     curves = {key: _as_printed(curve, dialect, quoted) for key, curve in found.curves.items()}
-    return replace(found, curves=curves)
+    return replace(found, curves=curves, example=shown)
 
 
 def read_by_pattern(reading: Tabular, pattern: re.Pattern[str]) -> CurveSet | None:
     """None if no line matches."""
-    _tabulate(reading, partial(_by_pattern, pattern))
-    return reading.curve_set() if reading.table.row_count else None
+    shown = _tabulate(reading, partial(_by_pattern, pattern))
+    return replace(reading.curve_set(), example=shown) if reading.table.row_count else None
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
@@ -76,16 +121,17 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
     return compiled
 
 
-def _tabulate(reading: Tabular, find: Finder, dialect: Dialect | None = None) -> None:
+def _tabulate(reading: Tabular, find: Finder, dialect: Dialect | None = None) -> str | None:
+    """Returns the first record, as an example."""
     file, table = reading.source, reading.table
     recent: deque[_Record] = deque(maxlen=RECENT_LINES)
-    repeats = 0
+    repeats, shown = 0, None
     for first, text in text_blocks(file, reading.problems):
         *lines, unended = text.split("\n")
         kept = []
         for number, line in enumerate([*lines, unended], first):
             records = _records(number, line, find)
-            if number == first + len(lines) and _is_cut(line, records, recent):
+            if number == first + len(lines) and is_cut_line(line, [r.line for r in recent]):
                 reading.damage(CUT_SHORT, number)
                 break
             for record in records:
@@ -97,11 +143,13 @@ def _tabulate(reading: Tabular, find: Finder, dialect: Dialect | None = None) ->
                     if dialect and dialect.implied:
                         earlier = (other.fields for other in reversed(recent))
                         record.fields |= dialect.implied(record.fields, earlier)
+                    shown = shown or example(number, record.line, record.fields)
                     kept.append(record)
                     recent.append(record)
         table.add_records([record.fields for record in kept], [record.number for record in kept])
     if repeats:
         reading.notes.append(f"{count(repeats, 'line')} repeated the one before, and counted once")
+    return shown
 
 
 def _records(number: int, line: str, find: Finder) -> list[_Record]:
@@ -112,28 +160,6 @@ def _records(number: int, line: str, find: Finder) -> list[_Record]:
                 fields["rank"] = rank[1] or rank[2]
             records.append(_Record(number, drawn, fields))
     return records
-
-
-def _is_cut(line: str, records: list[_Record], recent: Sequence[_Record]) -> bool:
-    """Whether a last line with no line end is only the beginning of one like those before."""
-    if "\0" in line:
-        return True
-    line = line.rpartition("\r")[2].partition("\x1b")[0]
-    if not line.strip() or "%|" in line:
-        return False
-    outline = _outline(line)
-    outlines = [_outline(record.line) for record in recent]
-    if outline not in outlines:
-        return any(other.startswith(outline) for other in outlines)
-    if not records:
-        return True
-    key, cell = [item for item in records[-1].fields.items() if item[0] != "rank"][-1]
-    earlier = [record.fields[key] for record in recent if key in record.fields]
-    return line.endswith(cell) and looks_cut(cell, earlier)
-
-
-def _outline(line: str) -> str:
-    return re.sub(r"[-+]?\d[\d.,]*(?:[eE][-+]?\d*)?", "0", "".join(line.split()))
 
 
 def _in_dialect(dialect: Dialect, line: str) -> Iterator[Fields]:
@@ -185,5 +211,4 @@ def _as_printed(curve: Curve, dialect: Dialect, quoted: bool) -> Curve:
     return curve
 
 
-_NAME = "console logs of Megatron-LM, torchtitan, the Hugging Face Trainer, nanoGPT and llm.c"
-FORMAT = CurveFormat(_NAME, _holds, _read)
+FORMAT = CurveFormat("console log", _holds, _read)

@@ -10,8 +10,8 @@ from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.source import Location
 from parity_cli.model.wording import count
 from parity_cli.readers.curves import names
-from parity_cli.readers.curves.dialects import dialect_of
 from parity_cli.readers.curves.format import CurveFormat, Sample, Tabular, plain_name
+from parity_cli.readers.curves.formats.console import has_records
 from parity_cli.readers.curves.header import (
     BARS,
     NUMBER,
@@ -34,7 +34,8 @@ Row = tuple[int, list[str]]
 
 def _holds(sample: Sample) -> bool:
     header = find_header(sample.text, any_names=plain_name(sample.file).endswith((".csv", ".tsv")))
-    return bool(header and not (header.titles and dialect_of(sample.text)))  # a log may print one
+    in_a_log = header and header.titles and has_records(sample.file, sample.text)
+    return bool(header and not in_a_log)
 
 
 def _read(reading: Tabular) -> CurveSet:

@@ -1,0 +1,191 @@
+"""From the series of a log to its curves."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
+
+from parity_cli.model.curves import CurveSet
+from parity_cli.model.run_curves import GRAD_NORM, LOSS, LR, RESERVED, STEP_TIME
+from parity_cli.readers.curves import names
+from parity_cli.readers.curves.format import Tabular
+from parity_cli.readers.curves.lines import CUT_SHORT, example, shortened
+from parity_cli.readers.curves.logs import vocabulary
+from parity_cli.readers.curves.logs.counting import Counting
+from parity_cli.readers.curves.logs.scan import Row, Scan, rank_of
+from parity_cli.readers.curves.logs.series import Series, is_lesser
+from parity_cli.readers.curves.logs.vocabulary import AVERAGED, EPOCH, RANK, loss_rank
+
+_STEP = "step"
+# A log is called by its writer's name where its lines have these fields.
+_WRITERS = {
+    "torchtitan log": {"step", "loss", "memory", "mfu"},
+    "nanoGPT log": {"iter", "loss", "time", "mfu"},
+    "llm.c log": {"step", "trl"},
+}
+_TIME_OF_STEP = re.compile(r"(per )?(step|iter|batch) time|time( per)? (step|iter)|dt|time|ms")
+_NOT_FINITE = re.compile(r"[-+]?(nan|inf)", re.IGNORECASE)
+
+
+@dataclass
+class _Records:
+    """The rows of the table. Each key belongs to the first series that has it."""
+
+    main: Series
+    rows: list[tuple[int, dict[str, object]]] = field(default_factory=list)
+    owners: dict[str, Series] = field(default_factory=dict)
+
+    def add(self, series: Series, renamed: dict[str, str], counting: Counting) -> None:
+        """An empty name in `renamed` leaves a figure out."""
+        for row in series.rows:
+            figures = row.shape.figures
+            cells = zip(figures, row.cells[len(row.cells) - len(figures) :], strict=True)
+            record: dict[str, object] = {
+                name: cell
+                for key, cell in cells
+                if (name := renamed.get(key, key))
+                and self.owners.setdefault(name, series) is series
+            }
+            self.append(row, record, counting)
+
+    def append(self, row: Row, record: dict[str, object], counting: Counting) -> None:
+        step = counting.step(row)
+        stepped = counting.counter and (counting.length or not counting.restarts)
+        if record and (step is not None or not stepped):
+            place = {_STEP: step, EPOCH: counting.epoch(row), RANK: rank_of(row)}
+            record |= {key: cell for key, cell in place.items() if cell is not None}
+            self.rows.append((row.number, record))
+
+
+def read_series(reading: Tabular, scan: Scan, every: list[Series], main: Series) -> CurveSet:
+    shape, counting = main.shape, main.counting
+    others = [one for one in every if one is not main]
+    rivals = [
+        one
+        for one in others
+        if shape.losses and one.shape.losses == shape.losses and not is_lesser(one, main)
+    ]
+    records = _Records(main)
+    for number, one in enumerate([main, *rivals] if rivals else [], 1):
+        keys = filter(names.names_a_role, one.shape.figures)
+        records.add(one, {key: f"{key} ({number})" for key in keys}, one.counting)
+        line = shortened(_first_line(scan, one)[1])
+        reading.notes.append(f"{shape.losses[0]} ({number}) is from lines like {line}")
+    if not rivals:
+        records.add(main, {}, counting)
+    for one in sorted(others, key=lambda one: -len(one.rows)):
+        if one not in rivals:
+            _add_other(records, one)
+    _drop_idle_ranks(records)
+    records.rows.sort(key=itemgetter(0))
+    reading.table.add_records([row for _, row in records.rows], [line for line, _ in records.rows])
+    _report_damage(reading, scan, main)
+    _describe(reading, main)
+    found = reading.curve_set()
+    first, line = _first_line(scan, main)
+    taken = next(row for number, row in records.rows if number >= first.number)
+    return replace(_settled(found, main), example=example(first.number, line, taken))
+
+
+def _first_line(scan: Scan, series: Series) -> tuple[Row, str]:
+    first = scan.rows[series.rows[0].shape][0]
+    return first, scan.examples[first.shape]
+
+
+def _add_other(records: _Records, one: Series) -> None:
+    main, shape = records.main, one.shape
+    counting = _counting_beside(one, main.counting)
+    lesser = bool(shape.losses) and (shape.loss_rank or 0) <= (main.shape.loss_rank or 0)
+    lesser = lesser and is_lesser(one, main)
+    if shape.losses and counting == main.counting and counting.fineness == 2:
+        _add_divergence(records, one)
+    if len(one.rows) < 2 and not (one.evaluates and counting.counter):
+        return
+    renamed = {}
+    for key in {key for row in one.rows for key in row.shape.figures}:
+        roles = [role for role in (GRAD_NORM, LR) if names.role_rank(role, key) is not None]
+        logged = (names.role_rank(r, k) is not None for r in roles for k in main.shape.figures)
+        if roles and (any(logged) or counting != main.counting):
+            renamed[key] = ""  # a setting or a remark, beside the steps' own
+        elif lesser and one.evaluates:  # both losses are estimates over other batches
+            renamed[key] = f"eval/{key}"
+        elif loss_rank(key) is not None and (lesser or main.shape.loss_rank == AVERAGED):
+            renamed[key] = f"summary/{key}"
+    records.add(one, renamed, counting)
+
+
+def _counting_beside(one: Series, main: Counting) -> Counting:
+    """The main series' way of counting, where it fits these lines too."""
+    counted = sum(row.counter(main.counter or "") is not None for row in one.rows)
+    own = one.shape.steps
+    placed = own or one.counting.counter or len(one.rows) == 1
+    if 2 * counted > len(one.rows) and placed and (main.counter != EPOCH or not own):
+        return main
+    by_step = own and vocabulary.is_step(own[0]) and main.fineness == 2 and not main.restarts
+    return one.counting if by_step and not one.counting.restarts else Counting()
+
+
+def _add_divergence(records: _Records, one: Series) -> None:
+    """A remark such as `loss is nan at step 7` may be all that a diverged step prints."""
+    main = records.main
+    for row, (cell, *_) in zip(one.rows, one.losses(), strict=True):
+        if _NOT_FINITE.match(cell or "") and row.own(main.counting.counter or ""):
+            records.append(row, {main.shape.losses[0]: cell}, main.counting)
+
+
+def _drop_idle_ranks(records: _Records) -> None:
+    """A number that differs from step to step, and never within one, is no rank."""
+    main = records.main
+    steps = [main.counting.step(row) for row in main.rows]
+    if (
+        None not in steps
+        and len(set(steps)) == len(steps)
+        and len(set(map(rank_of, main.rows))) > 1
+    ):
+        for _, record in records.rows:
+            record.pop(RANK, None)
+
+
+def _report_damage(reading: Tabular, scan: Scan, main: Series) -> None:
+    stem = main.shape.stem
+    for shape, rows in scan.rows.items():
+        lost = stem and shape.stem == stem and shape.counters == main.shape.counters
+        if lost and main.shape.losses and not any("loss" in key.lower() for key in shape.figures):
+            for row in rows:
+                reading.damage("a step's record starts here, but is not whole", row.number)
+    if scan.cut is not None:
+        reading.damage(CUT_SHORT, scan.cut)
+
+
+def _describe(reading: Tabular, main: Series) -> None:
+    shape = main.shape
+    fields = {*shape.counters, *shape.figures}
+    reading.format = next((name for name in _WRITERS if _WRITERS[name] <= fields), reading.format)
+    reading.fixed_format, reading.epochs_as_steps, reading.step_key = True, False, _STEP
+    known = dict(_units(main))
+    if shape.loss_rank == AVERAGED and len(shape.losses) == 1:
+        known[LOSS] = shape.losses[0], 1
+        reading.notes.append(f"the loss is {shape.losses[0]}, since no step's own was logged")
+    reading.known = known
+    reading.notes += filter(None, [main.counting.note()])
+
+
+def _units(main: Series) -> Iterator[tuple[str, tuple[str, float]]]:
+    for key, unit in zip(main.shape.figures, main.shape.units, strict=True):
+        if unit == "ms" and _TIME_OF_STEP.fullmatch(names.plain(key)):
+            yield STEP_TIME, (key, 1e-3)
+        elif unit == "GiB" and key == "memory":  # torchtitan's
+            yield RESERVED, (key, 2.0**30)
+
+
+def _settled(found: CurveSet, main: Series) -> CurveSet:
+    """Without the epoch, which only places the rows, and with how their steps were counted."""
+    counting = main.counting
+    counted = None if counting.first_epoch is None else (counting.first_epoch, counting.length)
+    curves = {
+        key: replace(curve, counted_from=counted)
+        for key, curve in found.curves.items()
+        if key.rpartition(names.RUN_SEPARATOR)[2] != EPOCH
+    }
+    ranks = {rank: _settled(own, main) for rank, own in found.ranks.items()}
+    return replace(found, curves=curves, ranks=ranks)

@@ -1,0 +1,251 @@
+"""Finding the lines of a log that may be records, and the headings above them."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from parity_cli.model.source import Location
+from parity_cli.readers import limits
+from parity_cli.readers.curves.lines import RECENT_LINES, is_cut_line
+from parity_cli.readers.curves.logs import vocabulary
+from parity_cli.readers.curves.logs.layout import Layout, Shape, layout_of
+from parity_cli.readers.curves.logs.vocabulary import BAR, EPOCH, RANK
+
+# Only lines with one of these words are parsed. Each starts with a literal, which is sought fast.
+FIGURE_WORDS = (
+    re.compile(
+        r"l(?:oss|r(?!e)|earning.rate|(?<=val)(?!u)(?<!erval)|(?<=trl)|(?<=\btel)|(?<=ppl))"
+    ),
+    re.compile(r"norm(?!al)(?<!layernorm)"),
+    re.compile(r"acc(?:\b|[_@\d]|ura)"),
+    re.compile(r"reward"),
+)
+COUNTER_WORDS = tuple(map(re.compile, ("step", "it(?:er|r|\\b)", "ep(?:och|isode)", "batch")))
+_FIGURE = re.compile(r"loss|trl|^tel$|lr|learning|norm|val|acc|ppl|reward|test", re.IGNORECASE)
+_ZEROS = str.maketrans("123456789", "0" * 9)
+_DIGIT = re.compile(r"\d|nan|inf", re.IGNORECASE)
+_BAR_END = re.compile(r"(\| *\d+/\d+ \[\d\d[^\]]*\])")
+_FIELD_LINE = re.compile(r"(?:[ \t]+|\| +)[^\n:=|]{1,80}[:=|] *\S{1,40} *\|?(?:\n|\Z)")
+_INDENT = re.compile(r"[ \t]*")
+_OVERLAP = 1 << 14  # characters of a block that the next one can look back at
+_HEADINGS_TRIED, _LINES_TO_PARENT, _LAYOUTS_KEPT = 20, 100, 20_000
+
+
+class Row(NamedTuple):
+    number: int
+    shape: Shape
+    cells: tuple[str, ...]
+    epoch: str | None = None  # from a line above, where this one has none
+    heading: Row | None = None  # the line above that has a step, where this one has none
+
+    def own(self, key: str) -> str | None:
+        place = self.shape.places.get(key)
+        return None if place is None else self.cells[place]
+
+    def counter(self, name: str) -> str | None:
+        above = self.epoch if name == EPOCH else self.heading and self.heading.own(name)
+        return self.own(name) or above
+
+
+@dataclass
+class Scan:
+    file: Location
+    words: tuple[re.Pattern[str], ...] = FIGURE_WORDS
+    rows: dict[Shape, list[Row]] = field(default_factory=dict)
+    examples: dict[Shape, str] = field(default_factory=dict)  # the first line of each shape
+    cut: int | None = None  # the number of a last line that is not whole
+
+    def __post_init__(self) -> None:
+        self._layouts: dict[tuple[str, str], Layout] = {}
+        self._shapes: dict[Shape, Shape] = {}
+        self._recent: deque[str] = deque(maxlen=RECENT_LINES)
+        self._text = self._lowered = ""
+        self._count = self._done = 0
+        self._above: dict[bool, Row | None] = {}  # the last heading: of an epoch, or of a step
+        self._searched = {True: 0, False: 0}
+
+    def feed(self, first: int, block: str) -> None:
+        """`block` holds whole lines from line `first`; only the file's last may lack its end."""
+        self._advance(block)
+        text = self._text
+        position, number = len(text) - len(block), first
+        last = text.rfind("\n") + 1
+        if last < len(text) and is_cut_line(text[last:], self._recent_at(last, position)):
+            self.cut = first + block.count("\n")
+            text = self._text = text[: max(last, text.rfind("\r") + 1)]
+        for start in self._starts(position):
+            for line_start in self._with_its_block(start) if start >= self._done else ():
+                if line_start < position:
+                    number -= text.count("\n", line_start, position)
+                number += text.count("\n", position, line_start)
+                position, end = line_start, self._end(line_start)
+                self._take(number, line_start, text[line_start:end], line_start != start)
+                self._done = end
+
+    def _recent_at(self, end: int, start: int) -> list[str]:
+        """Lines with figures, to tell a cut one by."""
+        starts = [at for at in self._starts(start) if at < end][-RECENT_LINES:]
+        lines = (self._text[at : self._end(at)].rpartition("\r")[2] for at in starts)
+        return [*self._recent, *(line for line in lines if self._is_record(line))]
+
+    def _is_record(self, line: str) -> bool:
+        shapes = (shape for shape, _ in self._records(line))
+        return any(shape.figures and BAR not in shape.counters for shape in shapes)
+
+    def _advance(self, block: str) -> None:
+        text = self._text
+        for of_epoch in (True, False):
+            self._heading(of_epoch, len(text))
+        kept = text.find("\n", len(text) - _OVERLAP) + 1 if len(text) > _OVERLAP else 0
+        kept = kept if len(text) - kept <= _OVERLAP else len(text)
+        self._text = text[kept:] + block.replace("İ", "I")  # its lower case is longer
+        self._lowered = self._text.lower()
+        self._done = max(self._done - kept, 0)
+        self._searched = dict.fromkeys(self._searched, len(text) - kept)
+
+    def _end(self, position: int) -> int:
+        end = self._text.find("\n", position)
+        return len(self._text) if end < 0 else end
+
+    def _starts(self, position: int) -> list[int]:
+        starts, lowered = set(), self._lowered
+        for word in self.words:
+            end = position
+            while found := word.search(lowered, end, len(self._text)):
+                starts.add(max(lowered.rfind("\n", 0, found.start()) + 1, position))
+                end = self._end(found.start())
+        return sorted(starts)
+
+    def _with_its_block(self, start: int) -> Iterator[int]:
+        """A line of one indented field brings along those above and below it."""
+        text = self._text
+        if not _FIELD_LINE.match(text, start):
+            yield start
+            return
+        while start and (above := text.rfind("\n", 0, start - 1) + 1) >= self._done:
+            if not _FIELD_LINE.match(text, above):
+                break
+            start = above
+        while line := _FIELD_LINE.match(text, start):
+            yield start
+            start = line.end()
+
+    def _take(self, number: int, start: int, line: str, in_block: bool) -> None:
+        for drawn in _drawings(line):
+            records = self._records(drawn)
+            if records and records[0][0].figures and not records[0][0].counters:
+                records = self._records(drawn, self._phase_above(start))
+            for shape, cells in records:
+                if not (shape.stem or self._is_wanted(shape, in_block)):
+                    continue
+                if shape not in self.rows:
+                    if len(self.rows) >= limits.LOG_SHAPES.most and not shape.losses:
+                        continue
+                    limits.LOG_SHAPES.enforce(len(self.rows) // 2, self.file, number)
+                    self.rows[shape] = []
+                    self.examples[shape] = drawn
+                self.rows[shape].append(self._row(number, start, shape, cells))
+                self._count += 1
+                limits.LOG_RECORDS.enforce(self._count, self.file, number)
+                if shape.figures and BAR not in shape.counters:
+                    self._recent.append(drawn)
+
+    def _is_wanted(self, shape: Shape, in_block: bool) -> bool:
+        if self.words is COUNTER_WORDS:
+            return bool(shape.figures and shape.counters)
+        return bool(shape.figures) and (in_block or _has_known_figure(shape.figures))
+
+    def _row(self, number: int, start: int, shape: Shape, cells: tuple[str, ...]) -> Row:
+        epoch = heading = None
+        if EPOCH not in shape.counters and (above := self._heading(True, start)):
+            epoch = above.own(EPOCH)
+        if not shape.steps and EPOCH not in shape.counters:
+            heading = self._heading(False, start)
+            # A loss below another record's line is of another kind, and of no known step.
+            apart = shape.losses or any(map(vocabulary.evaluates, shape.figures))
+            if heading and heading.shape.losses and apart:
+                heading = None
+        return Row(number, shape, cells, epoch, heading)
+
+    def _heading(self, of_epoch: bool, end: int) -> Row | None:
+        """The last line before `end` that gives an epoch, or a step."""
+        lowered, start = self._lowered, self._searched[of_epoch]
+        self._searched[of_epoch] = max(start, end)
+        words = ("epoch",) if of_epoch else ("step", "iter", "batch")
+        for _ in range(_HEADINGS_TRIED):
+            if (found := max(lowered.rfind(word, start, end) for word in words)) < 0:
+                break
+            end = lowered.rfind("\n", 0, found) + 1
+            for drawn in reversed(_drawings(self._text[end : self._end(found)])[-_HEADINGS_TRIED:]):
+                for shape, cells in self._records(drawn):
+                    named = [name for name in shape.steps if not vocabulary.is_unnamed(name)]
+                    if EPOCH in shape.counters if of_epoch else named:
+                        self._above[of_epoch] = Row(0, shape, cells)
+                        return self._above[of_epoch]
+        return self._above.get(of_epoch)
+
+    def _phase_above(self, start: int) -> str:
+        """That of the line which this one is indented under, or of a title just above it."""
+        text = self._text
+        depth = _depth(text, start)
+        for _ in range(_LINES_TO_PARENT if depth else 1):
+            if not start:
+                break
+            end, start = start - 1, text.rfind("\n", 0, start - 1) + 1
+            if _depth(text, start) < depth or not depth:
+                title = text[start:end].rpartition("\r")[2]
+                records = self._records(title)
+                # A finished bar or a line of figures says nothing of what follows it.
+                closed = any(s.figures or BAR in s.counters for s, _ in records)
+                if not depth and (closed or not re.search(r"[:*=-]\s*$", title)):
+                    break
+                return vocabulary.phase_in(title, "")
+        return ""
+
+    def _records(self, line: str, phase: str = "") -> list[tuple[Shape, tuple[str, ...]]]:
+        records: list[tuple[Shape, tuple[str, ...]]] = []
+        if len(line) > limits.LOG_RECORD_CHARACTERS.most or not _DIGIT.search(line):
+            return records
+        while True:
+            key = line.translate(_ZEROS), phase
+            layout = self._layouts.get(key)
+            if not layout or not all(line.startswith(name, at) for at, name in layout.literals):
+                layout = self._layouts[key] = self._parsed(line, phase)
+            records.append((layout.shape, layout.cut(line)))
+            if not layout.rest or len(records) > _HEADINGS_TRIED:
+                return records
+            line = line[layout.rest :]
+
+    def _parsed(self, line: str, phase: str) -> Layout:
+        if len(self._layouts) * max(len(line) // 200, 1) > _LAYOUTS_KEPT:
+            self._layouts.clear()
+            self._shapes = {shape: shape for shape in self.rows}
+        layout = layout_of(line, phase)
+        shape = self._shapes.setdefault(layout.shape, layout.shape)
+        return Layout(shape, layout.cells, layout.literals, layout.rest)
+
+
+def rank_of(row: Row) -> str | None:
+    return row.counter(RANK)
+
+
+def _depth(text: str, start: int) -> int:
+    indent = _INDENT.match(text, start)
+    return len(indent[0]) if indent else 0
+
+
+def _drawings(line: str) -> list[str]:
+    """A progress bar redraws its line, and a print may follow it with no line end between."""
+    if "%|" in line:
+        line = _BAR_END.sub("\\1\r", line)
+    return re.split("[\r\b]+", line) if "\r" in line or "\b" in line else [line]
+
+
+@lru_cache(maxsize=1024)
+def _has_known_figure(keys: tuple[str, ...]) -> bool:
+    return any(map(_FIGURE.search, keys))

@@ -1,0 +1,118 @@
+"""Logs of one curve, as scripts and frameworks print it: two epochs of four records each."""
+
+from dataclasses import dataclass
+
+LOSSES = [4.8123, 4.3771, 4.0519, 3.7942, 3.6025, 3.4486, 3.3107, 3.2468]
+TENS = list(range(10, 81, 10))
+ONES = list(range(1, 9))
+
+
+@dataclass
+class Style:
+    """In each format: `s` is the step, `e` the epoch, `i` the step within it, `x` the loss."""
+
+    line: str
+    steps: list[int] | None  # as they should be read; None where the log has none
+    opens: str = ""  # each epoch
+    closes: str = ""
+    start: str = ""
+    end: str = ""
+
+    def log(self, losses=LOSSES):
+        text = self.start
+        for n, loss in enumerate(losses, 1):
+            within = (n - 1) % 4 + 1
+            values = {"n": n, "s": 10 * n, "e": (n + 3) // 4, "z": (n - 1) // 4, "i": 10 * within}
+            values |= {"x": f"{loss:.4f}", "j": within}
+            parts = [self.opens * (within == 1), self.line + "\n", self.closes * (within == 4)]
+            text += "".join(parts).format(**values)
+        return text + self.end
+
+
+BAR = "\rEpoch {z}: {i}%|██   | {j}/4 [00:0{j}<00:03,  1.02it/s, v_num=0, train_loss={x}]"
+SOURCE = """import torch
+lr = 3e-4
+loss = 0.0
+# step 10 loss 9.1234 with the old recipe
+print(f"step {step} loss {loss:.4f}")
+max_steps = 80
+"""
+
+STYLES = {
+    "words": Style("step {s} loss {x} lr 0.001", TENS, start=SOURCE),
+    "loss first": Style("loss={x} iter={s}", TENS, end="best: loss=9.1000 iter=80\n"),
+    "two counters": Style("Epoch [{e}/2], Step [{i}/40], Loss: {x}", TENS),
+    "samples": Style(
+        "Train Epoch: {e} [{i}/40 (25%)]\tLoss: {x}",
+        TENS,
+        closes="\nTest set: Average loss: 9.{e}000, Accuracy: 98/100 (98%)\n\n",
+    ),
+    "bare pair": Style("[{e}, {i:5d}] loss: {x}", None, end="Finished Training\n"),
+    "count after the loss": Style(
+        "loss: {x}  [{i:>5d}/   40]",
+        TENS,
+        opens="Epoch {e}\n-------\n",
+        closes="Test Error: \n Accuracy: 45.1%, Avg loss: 9.{e}000 \n",
+    ),
+    "meters": Style(
+        "Epoch: [{z}][{i:3d}/40]\tTime  0.301 ( 0.412)\tLoss {x} (9.1000)\tAcc@1  1.56 (  0.78)",
+        TENS,
+        closes="Test: [ 0/9]\tTime 0.2 (0.2)\tLoss 9.{e}000 (9.1000)\n * Acc@1 1.2\n",
+    ),
+    "timm": Style("Train: {z} [{i:4d}/40 ( 25%)]  Loss: {x} (9.10)  LR: 1.000e-04", TENS),
+    "mmengine": Style(
+        "03/04 10:00:{n:02} - mmengine - INFO - Epoch(train) [{e}][{i}/40]  lr: 2.0e-02  loss: {x}",
+        TENS,
+        closes="03/04 10:00:09 - mmengine - INFO - Epoch(val) [{e}][9/9]  loss: 9.1000\n",
+    ),
+    "word model": Style(
+        "| epoch {e:3d} | {i:5d}/   40 batches | lr 20.00 | ms/batch 15.12 | loss {x} | ppl 9.10",
+        TENS,
+        closes="| end of epoch {e:3d} | time: 5.12s | valid loss  9.10 | valid ppl 99.10\n",
+    ),
+    "epoch above": Style(
+        "Epoch {n}/8\n----------\ntrain Loss: {x} Acc: 0.71\nval Loss: 9.{n}000 Acc: 0.61", ONES
+    ),
+    "titled blocks": Style("Epoch {n}\nTrain:\n  loss: {x}\nValidation:\n  loss: 9.{n}000", ONES),
+    "epoch below": Style("loss: {x}\nEpoch {n} done", None),
+    "epoch means": Style("Epoch {n}, Average Loss: {x}", ONES),
+    "means beside steps": Style("Epoch {e} step {s} loss {x}", TENS, closes="Epoch {e} loss 9.{e}\n"),
+    "both phases": Style("Epoch {n} | Train: loss {x} acc 0.9 | Val: loss 9.{n}0 acc 0.8", ONES),
+    "estimates": Style("step {s}: train loss {x}, val loss 9.{n}000", TENS),
+    "keras": Style(
+        "Epoch {n}/8\n\r 1/40 [>....] - ETA: 1s - loss: 9.{n}000\b\b\b"
+        "\r40/40 [=====] - 1s 2ms/step - loss: {x} - accuracy: 0.9 - val_loss: 9.1000",
+        ONES,
+        end="9/9 [=====] - 0s 1ms/step - loss: 9.5000 - accuracy: 0.8\n",
+    ),
+    "quiet keras": Style("Epoch {n}/8\n40/40 - 1s - 9ms/step - loss: {x} - val_loss: 9.1", ONES),
+    "bar": Style(BAR + BAR, ONES),
+    "lagging bar": Style("\r  0%|   | 0/8 [00:00<?, ?it/s, loss={x}]", None),
+    "print after a bar": Style("\rEvaluating: 100%|█| 5/5 [00:01<00:00]step {s} loss {x}", TENS),
+    "sentence": Style("Training loss (for one batch) at step {s}: {x}", TENS),
+    "after": Style("Loss after {s} iterations: {x}", TENS),
+    "tensor": Style("Iteration {s}: loss = tensor({x}, device='cuda:0', grad_fn=<Nll0>)", TENS),
+    "dict": Style("step {s} {{'loss': {x}, 'epoch': {e}}}", TENS),
+    "json with a split": Style(
+        'INFO:root:{{"step": {s}, "split": "train", "loss": "{x}"}}',
+        TENS,
+        closes='INFO:root:{{"step": {s}, "split": "val", "loss": "9.1"}}\n',
+    ),
+    "micro-batches": Style("iter {s}0 step {n} | loss train: {x}, val: n/a | 250.10 ms", ONES),
+    "updates": Style("step {s} update {n} loss {x}", ONES),
+    "thousands": Style("step {n},000 | tokens 1.5M | loss {x}", [1000 * n for n in ONES]),
+    "suffix": Style("step:{n}K smpl:2K loss:{x}", [1000 * n for n in ONES]),
+    "rounded suffix": Style("step:{e}K smpl:2K loss:{x}", None),
+    "slurm": Style(" 0: step {s} loss {x}\n 1: step {s} loss {x}", TENS),
+    "leading number": Style("{s}: loss {x}", TENS),
+    "letter": Style("t={s} loss={x}", TENS),
+    "loguru": Style("2031-03-04 10:00:00.123 | INFO | __main__:test:42 - it {s} loss {x}", TENS),
+    "glog": Style("I0304 10:00:00.123456 1401 writer.py:48] [{s}] grad_norm=1.5, loss={x}", TENS),
+    "two handlers": Style("10:00:01 INFO step {s} loss {x}\nstep {s} loss {x}", TENS),
+    "boxes": Style(
+        "----\n| time/   |    |\n|    total_timesteps | {s} |\n|    loss  | {x} |\n----", TENS
+    ),
+    "episodes": Style("Episode {n}, steps {i}{e}, reward 1.5, loss {x}", ONES),
+    "no counter": Style("loss: {x}\nloss: {x}", None),
+    "remark": Style("step {s} loss {x}", TENS, closes="Saved checkpoint at step {s}, loss 9.{e}\n"),
+}
