@@ -76,7 +76,9 @@ STYLES = {
     "titled blocks": Style("Epoch {n}\nTrain:\n  loss: {x}\nValidation:\n  loss: 9.{n}000", ONES),
     "epoch below": Style("loss: {x}\nEpoch {n} done", None),
     "epoch means": Style("Epoch {n}, Average Loss: {x}", ONES),
-    "means beside steps": Style("Epoch {e} step {s} loss {x}", TENS, closes="Epoch {e} loss 9.{e}\n"),
+    "means beside steps": Style(
+        "Epoch {e} step {s} loss {x}", TENS, closes="Epoch {e} loss 9.{e}\n"
+    ),
     "both phases": Style("Epoch {n} | Train: loss {x} acc 0.9 | Val: loss 9.{n}0 acc 0.8", ONES),
     "estimates": Style("step {s}: train loss {x}, val loss 9.{n}000", TENS),
     "keras": Style(

@@ -17,6 +17,7 @@ from parity_cli.checks.curves.request import Pair, Remarks, Request, are_cases
 from parity_cli.checks.curves.selection import select_pairs
 from parity_cli.checks.curves.summary import (
     compared_steps,
+    examples,
     last_agreed,
     limit_lines,
     reading_notes,
@@ -72,7 +73,7 @@ class _Comparison:
 
     def _conclude(self, pairs: list[Pair], doubt: InputDoubt) -> CheckResult:
         remarks, judged = self.remarks, list(self.judged.values())
-        notes = [*remarks.notes, *scope_notes(self.terms)]
+        notes = [*examples(self.runs), *remarks.notes, *scope_notes(self.terms)]
         findings = list({(f.code, f.message): f for f in remarks.findings}.values())
         findings = with_passing_bounds(findings, judged, strict=self.strict)
         return conclude(
@@ -168,7 +169,8 @@ class _Comparison:
             self.remarks.notes += [f"{pair.name}: {s}" for s in shortfalls if str(s) not in said]
         elif shortfalls:
             self._report(shortfalls)
-            self.remarks.notes += missing_steps.shift_notes(pair, self.terms.timeline.offset)
+            if not self.terms.resume:
+                self.remarks.notes += missing_steps.shift_notes(pair, self.terms.timeline.offset)
         else:
             self.remarks.findings += ends_early(pair, span, resume=self.terms.resume)
             self.remarks.findings += missing_steps.too_few_shared(pair, span)

@@ -46,7 +46,8 @@ def shortfall_finding(shortfall: Shortfall, *, resume: bool, strict: bool) -> Fi
             "middle": "restore the missing rows, or narrow the range with --steps",
             "end": f"to compare the common part, add --steps :{step - 1}",
         }[shortfall.where]
-        if strict or shortfall.where == "end":
+        # The run that a resume continues was cut short, and that is no difference.
+        if strict or (shortfall.where == "end" and not resume):
             details = {"next": next_step}
             return fail("missing_steps", message, step=step, details=details, data=data)
     return blocked("missing_steps", message, next_step, step=step, data=data)

@@ -54,6 +54,13 @@ def scope_notes(terms: Terms) -> Iterator[str]:
         yield f"gaps up to step {warmup} were not judged ({terms.source}, curves.warmup_steps)"
 
 
+def examples(runs: tuple[RunCurves, RunCurves]) -> Iterator[str]:
+    """What was inferred from a log comes first, so that a misreading shows at once."""
+    for side, run in zip(SIDES, runs, strict=True):
+        if run.scalars.example:
+            yield f"{side}: {run.scalars.example}"
+
+
 def reading_notes(runs: tuple[RunCurves, RunCurves], pairs: list[Pair]) -> Iterator[str]:
     """For each side: which keys were taken, at what resolution, and what was replaced."""
     for side, run in zip(SIDES, runs, strict=True):
@@ -61,8 +68,6 @@ def reading_notes(runs: tuple[RunCurves, RunCurves], pairs: list[Pair]) -> Itera
         if run.rows is None and curves:
             taken = [_taken(name, curve.key, curve.precision) for name, curve in curves.items()]
             yield f"{side} ({run.scalars.format}): {some(taken)}"
-        if run.scalars.example:
-            yield f"{side}: {run.scalars.example}"
         if repeated := max((curve.repeated for curve in curves.values()), default=0):
             replaced = count(repeated, "earlier row")
             yield f"{side}: the last value of a repeated step counts ({replaced} replaced)"

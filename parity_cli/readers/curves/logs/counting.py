@@ -127,7 +127,7 @@ def _counted_by(name: str, rows: Sequence[Row]) -> Counting | None:
 def _rises(counts: Sequence[int] | Sequence[tuple[int, int]]) -> bool:
     """Restarts and slow ranks repeat counts, but each new one is nearly always the highest."""
     fresh: list = list(dict.fromkeys(counts))  # type: ignore[type-arg]
-    return 5 * sum(later < one for one, later in pairwise(fresh)) < len(fresh)
+    return 8 * sum(later < one for one, later in pairwise(fresh)) < len(fresh)
 
 
 def _is_regular(counts: Sequence[int], name: str) -> bool:

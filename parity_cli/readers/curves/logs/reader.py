@@ -7,6 +7,7 @@ from operator import itemgetter
 
 from parity_cli.model.curves import CurveSet
 from parity_cli.model.run_curves import GRAD_NORM, LOSS, LR, RESERVED, STEP_TIME
+from parity_cli.readers import limits
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.format import Tabular
 from parity_cli.readers.curves.lines import CUT_SHORT, example, shortened
@@ -153,6 +154,9 @@ def _report_damage(reading: Tabular, scan: Scan, main: Series) -> None:
         if lost and main.shape.losses and not any("loss" in key.lower() for key in shape.figures):
             for row in rows:
                 reading.damage("a step's record starts here, but is not whole", row.number)
+    for number, other in scan.overlong:
+        if stem and other == stem:
+            reading.problems.append(limits.LOG_RECORD_CHARACTERS.exceeded(scan.file, number))
     if scan.cut is not None:
         reading.damage(CUT_SHORT, scan.cut)
 

@@ -33,6 +33,7 @@ _BAR_END = re.compile(r"(\| *\d+/\d+ \[\d\d[^\]]*\])")
 _FIELD_LINE = re.compile(r"(?:[ \t]+|\| +)[^\n:=|]{1,80}[:=|] *\S{1,40} *\|?(?:\n|\Z)")
 _INDENT = re.compile(r"[ \t]*")
 _OVERLAP = 1 << 14  # characters of a block that the next one can look back at
+_OPENING = 400
 _HEADINGS_TRIED, _LINES_TO_PARENT, _LAYOUTS_KEPT = 20, 100, 20_000
 
 
@@ -58,6 +59,7 @@ class Scan:
     words: tuple[re.Pattern[str], ...] = FIGURE_WORDS
     rows: dict[Shape, list[Row]] = field(default_factory=dict)
     examples: dict[Shape, str] = field(default_factory=dict)  # the first line of each shape
+    overlong: list[tuple[int, str]] = field(default_factory=list)  # each line's number and stem
     cut: int | None = None  # the number of a last line that is not whole
 
     def __post_init__(self) -> None:
@@ -137,6 +139,9 @@ class Scan:
 
     def _take(self, number: int, start: int, line: str, in_block: bool) -> None:
         for drawn in _drawings(line):
+            if len(drawn) > limits.LOG_RECORD_CHARACTERS.most:
+                opening = self._records(drawn[:_OPENING])
+                self.overlong += [(number, shape.stem) for shape, _ in opening]
             records = self._records(drawn)
             if records and records[0][0].figures and not records[0][0].counters:
                 records = self._records(drawn, self._phase_above(start))
@@ -144,9 +149,10 @@ class Scan:
                 if not (shape.stem or self._is_wanted(shape, in_block)):
                     continue
                 if shape not in self.rows:
-                    if len(self.rows) >= limits.LOG_SHAPES.most and not shape.losses:
+                    # Chatter must not use up the limit.
+                    if not shape.losses and 2 * len(self.rows) >= limits.LOG_SHAPES.most:
                         continue
-                    limits.LOG_SHAPES.enforce(len(self.rows) // 2, self.file, number)
+                    limits.LOG_SHAPES.enforce(len(self.rows) + 1, self.file, number)
                     self.rows[shape] = []
                     self.examples[shape] = drawn
                 self.rows[shape].append(self._row(number, start, shape, cells))

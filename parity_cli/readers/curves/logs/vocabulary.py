@@ -72,6 +72,8 @@ def is_unnamed(counter: str) -> bool:
 
 def by_preference(counters: list[str]) -> list[str]:
     """The optimizer's count first: beside `update`, a `step` counts micro-batches."""
+    if "episode" in counters:  # its `steps` are its length
+        counters = [name for name in counters if name != "steps"]
     steps = sorted(names.step_keys(counters), key=lambda name: not re.search("opt|update", name))
     others = (name for name in counters if name not in (*steps, EPOCH, RANK))
     return [*steps, *sorted(others, key=lambda name: (is_unnamed(name), "micro" in name))]

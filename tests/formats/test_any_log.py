@@ -1,0 +1,198 @@
+"""The general reader of console logs: what it reads, and what it will not guess."""
+
+import math
+import random
+
+import pytest
+
+from parity_cli import compare, inspect
+from parity_cli.model.errors import EvidenceError
+from parity_cli.readers import limits, text
+from parity_cli.readers.curves import lines
+from tests.formats.log_styles import LOSSES, STYLES, TENS
+from tests.formats.reading import curve, points, read, resolution, write
+
+PLAIN = STYLES["words"].log()
+POINTS = dict(zip(TENS, LOSSES, strict=True))
+
+
+def steps_and_losses(found):
+    loss = curve(found)
+    assert not found.problems
+    return loss.steps.tolist() if loss.has_steps else None, loss.values.tolist()
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_a_style_is_read(name):
+    found = read(STYLES[name].log())
+
+    assert steps_and_losses(found) == (STYLES[name].steps, LOSSES)
+    assert resolution(found) == ("decimals", 4)
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_a_changed_or_diverged_loss_is_seen_in_every_style(name):
+    for changed in (4.0520, math.nan, math.inf):
+        losses = [*LOSSES[:2], changed, *LOSSES[3:]]
+
+        assert repr(steps_and_losses(read(STYLES[name].log(losses)))[1]) == repr(losses)
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_where_a_block_of_the_file_ends_makes_no_difference(name, monkeypatch):
+    monkeypatch.setattr(lines, "line_blocks", lambda file: text.line_blocks(file, 64))
+
+    assert steps_and_losses(read(STYLES[name].log())) == (STYLES[name].steps, LOSSES)
+
+
+def random_log(draw):
+    """A log in a random layout, and the loss and gradient norm at each of its steps."""
+    pick = draw.choice
+    prefix = pick(["", "[rank0]:", "0: ", "\x1b[36m(Worker pid=41)\x1b[0m ", "node-3: "])
+    prefix += pick(
+        ["", "2031-03-04 10:00:{tick:02},120 ", "[03/04 10:{tick:02}:00] ", "10:{tick:02}:07 | "]
+    )
+    prefix += pick(["", "INFO ", "[INFO] ", "INFO:__main__:", "train.py:88 - ", "- fit - INFO - "])
+    bind, join = pick([": ", "=", " ", " = ", ":"]), pick([" ", ", ", " | ", "\t", " - ", "; "])
+    number = pick(["{:.4f}", "{:.6e}", "{!r}", "{:9.5f}", "\x1b[1m{:.3f}\x1b[0m"])
+    count = pick(["{}", "{:,}", "{:06}", "{}/9000", "[{:5}/ 9000]"])
+    step_key = pick(["step", "Step", "iter", "global_step", "Iteration", "it"])
+    loss_key = pick(["loss", "Loss", "train_loss", "train/loss", "train loss", "total_loss"])
+    norm_key = pick(["grad_norm", "gnorm", "grad norm"])
+    extras = [("loss_scale", "1024"), ("aux_loss", "0.0123"), ("tokens", "1.2M"), ("lr", "3e-04")]
+    extras += [("time", "12.5ms"), ("mem", "1,204 MiB"), ("val_loss", "9.5000"), ("epoch", "1")]
+    extras = draw.sample(extras, draw.randrange(5))
+    order = draw.sample(range(3 + len(extras)), 3 + len(extras))
+    mean, copies, end = pick(["", " (7.1234)"]), pick([1, 1, 2]), pick(["\n", "\r\n"])
+    chatter = ["", "", "", "saving to /runs/7/step_5", "loss scale: 512", "Loaded 12 of 40 shards"]
+    chatter += ["eval step {step} loss 9.25", "\r 25%|██  | 1/4 [00:01<00:03, 1.0it/s]\r"]
+    first, every = pick([0, 1, 995]), pick([1, 5, 100])
+    log, expected = "lr = 0.1\nsteps: 9000\n", {}
+    for step in range(first, first + every * draw.randrange(3, 12), every):
+        values = [draw.uniform(0.01, 12), draw.uniform(0.1, 50)]
+        values[0] = pick([math.nan, math.inf]) if draw.random() < 0.05 else values[0]
+        loss, norm = map(number.format, values)
+        fields = [
+            (step_key, count.format(step)),
+            (loss_key, loss + mean),
+            (norm_key, norm),
+            *extras,
+        ]
+        line = prefix.format(tick=step % 60) + join.join(bind.join(fields[i]) for i in order)
+        log += (line + end) * copies + pick(chatter).format(step=step) + end
+        expected[step] = [
+            float(x.strip("\x1b[").removeprefix("1m").split("\x1b")[0]) for x in (loss, norm)
+        ]
+    return log, expected
+
+
+def test_known_curves_come_back_from_random_layouts():
+    for seed in range(300):
+        log, expected = random_log(random.Random(seed))
+        found = read(log)
+        norms = points(found, "grad_norm")
+        both = {step: [loss, norms[step]] for step, loss in points(found).items()}
+
+        assert (repr(both), curve(found).has_steps) == (repr(expected), True), log
+        assert not found.problems, log
+
+
+@pytest.mark.parametrize(
+    ("line", "choices"),
+    [
+        ("step {s} d_loss {x} g_loss 1.{s}", ["d_loss", "g_loss"]),
+        ("gen: step {s} loss {x}\ndisc: step {s} loss 1.{s}", ["loss (1)", "loss (2)"]),
+        ("step {s} gen: loss {x} disc: loss 1.{s}", ["loss (1)", "loss (2)"]),
+        ("step {s} loss [{x}, 1.{s}]", ["loss (1)", "loss (2)"]),
+    ],
+)
+def test_equally_good_readings_are_named_with_the_flag_that_chooses(tmp_path, line, choices):
+    log = "".join(line.format(s=s, x=x) + "\n" for s, x in POINTS.items())
+    file = write(tmp_path, {"a.log": log}) / "a.log"
+    (finding, *_) = compare(file, file, only=["curves"]).checks[0].findings
+
+    assert (finding.code, "--metric" in finding.details["next"]) == ("ambiguous", True)
+    assert read(log).ambiguous["loss"] == choices
+    assert points(read(log), choices[0]) == POINTS
+
+
+@pytest.mark.parametrize("loss", ["3,105", "3,1", "3.1/3.4", "3.13.2", "3.1NCCL", "NCCL WARN"])
+def test_a_loss_in_doubt_is_reported_at_its_line(loss):
+    log = "".join(f"step {s} loss: {x}\n" for s, x in POINTS.items())
+    found = read(f"{log}step 90 loss: {loss}\n")
+
+    assert (points(found), found.problems[0].line) == (POINTS, 9)
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "Namespace(steps=100, loss=0.5, lr=0.1)\n",
+        "box_loss: 0.05\ncls_loss: 0.5\nloss: 1.5\n",
+        "".join(f"step {s} loss scale: {2**s}\n" for s in range(9)),
+        "".join(f"step {s} val loss {x}\n" for s, x in POINTS.items()),
+        "".join(f"{s} steps {x} loss 0.001 lr\n" for s, x in POINTS.items()),
+    ],
+)
+def test_what_holds_no_training_loss_never_passes(tmp_path, log):
+    file = write(tmp_path, {"a.log": log}) / "a.log"
+
+    assert compare(file, file, only=["curves"]).verdict == "BLOCKED"
+
+
+def test_figures_of_unknown_names_are_there_for_metric_to_choose():
+    found = read("".join(f"iter {s}: J={x}\n" for s, x in POINTS.items()))
+
+    assert (found.roles, points(found, "J")) == ({}, POINTS)
+
+
+def test_a_remark_on_a_diverged_step_counts():
+    assert math.isnan(points(read(PLAIN + "WARNING: loss is nan at step 85, skipping\n"))[85])
+
+
+def test_ranks_with_their_own_values_are_kept_apart():
+    log = "".join(
+        f"Step: {s}, Rank: {r}, loss = {x + r}\n" for s, x in POINTS.items() for r in (0, 1)
+    )
+
+    assert (read(log).runs, points(read(log, run="rank0"))) == (["rank0", "rank1"], POINTS)
+
+
+@pytest.mark.parametrize("name", ["two counters", "meters", "bare pair"])
+def test_a_resume_in_a_later_epoch_is_counted_as_the_whole_run_is(tmp_path, name):
+    style = STYLES[name]
+    whole = style.log([*LOSSES, *LOSSES[:4]])
+    resumed = whole[len(style.log(LOSSES[:4])) - len(style.end) :]
+    wrong = resumed.replace("3.4486", "3.4487")
+    write(tmp_path, {"a.log": whole, "b.log": resumed, "c.log": wrong})
+    reports = [compare(tmp_path / "a.log", tmp_path / b, resume=True) for b in ("b.log", "c.log")]
+
+    assert [report.verdict for report in reports] == ["PASS", "FAIL"]
+
+
+def test_the_report_and_inspect_show_a_line_and_what_was_taken(tmp_path):
+    file = write(tmp_path, {"a.log": PLAIN}) / "a.log"
+    shown = (
+        "line 7, 'step 10 loss 4.8123 lr 0.001', was read as step = 10, loss = 4.8123, lr = 0.001"
+    )
+
+    assert inspect(file)["notes"][0] == shown
+    assert compare(file, file).checks[0].notes[0] == f"baseline: {shown}"
+
+
+@pytest.mark.parametrize("name", ["LOG_RECORDS", "LOG_SHAPES"])
+def test_a_log_past_a_limit_is_refused(monkeypatch, name):
+    log = "".join(f"{'ab' * s}: step {s} loss 1.5\n" for s in range(1, 9))
+    monkeypatch.setattr(limits, name, limits.Limit("things", 8))
+    assert len(points(read(log))) == 8
+
+    monkeypatch.setattr(limits, name, limits.Limit("things", 7))
+    with pytest.raises(EvidenceError, match="over the limit on things"):
+        read(log)
+
+
+def test_a_record_past_the_limit_on_length_is_reported():
+    long = f"step 90 loss 3.1 lr 0.001 {'x' * limits.LOG_RECORD_CHARACTERS.most}\n"
+
+    assert read(PLAIN + long).problems[0].line == 15
+    assert not read(PLAIN + "loss " * 10_000 + "1\n").problems
