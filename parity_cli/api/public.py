@@ -24,6 +24,7 @@ compare_tensors: Command
 compare_batches: Command
 compare_ops: Command
 compare_performance: Command
+compare_logprobs: Command
 globals().update({f"compare_{name}": function for name, function in COMMANDS.items()})
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "compare_checkpoints",
     "compare_configs",
     "compare_curves",
+    "compare_logprobs",
     "compare_matrix",
     "compare_ops",
     "compare_performance",

@@ -101,7 +101,7 @@ class _Run:
         self.left_out: dict[str, str] = {}  # check -> why
 
     def all(self) -> tuple[dict[str, Outcome], list[NotChecked]]:
-        for spec in sorted(_REPORT_ORDER, key=lambda spec: bool(spec.needs)):
+        for spec in sorted(_REPORT_ORDER, key=lambda spec: bool(spec.needs) - spec.claims_files):
             self._consider(spec)
         for option in DEMANDS:
             if option in self.job.options.given:
@@ -160,7 +160,8 @@ class _Run:
             self.outcomes[spec.name] = Outcome(conclude(spec.name, [finding], compared=0))
             return
         try:
-            present = (True, True) if alone else spec.evidence.presence(job)
+            taken = job.taken >= {side.location for side in job.sides} and not required
+            present = (alone, alone) if alone or taken else spec.evidence.presence(job)
             if all(present):
                 outcome = run_against_noise(spec.evidence, job, spec.name)
             elif any(present) or required:

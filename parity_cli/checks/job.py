@@ -58,6 +58,11 @@ class Job:
     def declared(self) -> tuple[Declared, Declared]:
         return self.baseline.load(read_declared), self.candidate.load(read_declared)
 
+    @property
+    def taken(self) -> set[Location]:
+        """The files that earlier checks have claimed."""
+        return {file for outcome in self.earlier.values() for file in outcome.took}
+
     def asked_by_policy(self, table: str, key: str) -> str | None:
         """For `CheckSpec.required`: a key of the policy that names evidence asks for it."""
         asks = getattr(getattr(self.terms.policy, table), key)
@@ -70,4 +75,5 @@ class Outcome:
     evidence: Examined | None = None  # what diagnosis may examine further
     inputs_part_at: int | None = None
     found: tuple[Extent, Extent] | None = None  # to be held against what each side declares
+    took: tuple[Location, ...] = ()  # files that later checks should leave alone
     unmet: tuple[str, ...] = ()  # demands that the check honours, and could not meet this time

@@ -59,6 +59,7 @@ class CheckSpec:
     on_inputs: bool = False  # it is about what the runs were given, so it comes first
     follows_inputs: bool = False  # other data would explain its differences
     tells: Fact | None = None  # what other checks learn from its evidence
+    claims_files: bool = False  # it runs before the checks that would take its files for theirs
     needs: tuple[str, ...] = ()  # checks that run before it, for `Job.earlier`
     spelling: str | None = None  # a regex for the rules that are plainly meant for it
 

@@ -80,6 +80,9 @@ TENSORS = [
     _flag("scheduler", str, "Spread tensors over this Dask cluster.", "ADDRESS"),
 ]
 OPS = [_flag("allow_structure", bool, "Accept extra or different operators in op traces.")]
+LOGPROBS = [
+    _flag("max_kl", float, "Bound the KL estimate between two sets of log-probabilities.", "X")
+]
 JSON = [_flag("json", str, "Write JSON; - is standard output.", "FILE")]
 REPORTS = [
     *JSON,
@@ -91,7 +94,7 @@ VERBOSE = [_flag("verbose", bool, "Show more.", None, "-v")]
 _DEBUG = _flag("debug", bool, "Show the traceback of an internal error.")
 
 JUDGING = [*POLICY, *BOUNDS, *IGNORE, *SELECTION, *NOISE, *INPUTS, *CURVE_READING, *STEPS]
-JUDGING += [*TENSORS, *OPS]
+JUDGING += [*TENSORS, *OPS, *LOGPROBS]
 
 
 def takes(*groups: Flags) -> Callable[[Command], Command]:

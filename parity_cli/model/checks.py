@@ -11,5 +11,6 @@ CheckName = Literal[
     "batches",
     "ops",
     "performance",
+    "logprobs",
 ]
 CHECK_NAMES: tuple[str, ...] = get_args(CheckName)

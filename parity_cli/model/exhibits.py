@@ -20,6 +20,7 @@ class CurvePlot(Struct, frozen=True, kw_only=True):
     candidate: list[float]
     gap: list[float]
     allowed: list[float]
+    axis: str = "step"  # what `steps` counts
 
 
 class TensorRow(Place, frozen=True, kw_only=True, omit_defaults=True):

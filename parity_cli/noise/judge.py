@@ -86,6 +86,10 @@ class Judge:
             limit=f"{self.origin}; they differ here by {seen}",
         )
 
+    def drift(self, gap: TensorGap) -> tuple[float, float] | None:
+        limit = self._tensor_limits.get((gap.group, gap.step, gap.name))
+        return limit.noise.drift if limit else None
+
     def _without_noise(self, gap: TensorGap) -> Ruling | None:
         if self.has_fallback or not gap.error:
             return None

@@ -51,6 +51,9 @@ class NoteTaker:
             self.control.tensors.append(_tensor_noise(self.check, gap))
         return _AGREES
 
+    def drift(self, gap: TensorGap) -> None:
+        return None
+
     def curve(self, name: str, steps: Steps, baseline: Values, candidate: Values) -> Band:
         if schedule := schedule_band(name, baseline):
             return schedule
@@ -86,4 +89,5 @@ def _tensor_noise(check: str, gap: TensorGap) -> TensorNoise:
         error=short(gap.error),
         bias=None if gap.slope is None else _known(gap.slope - 1),
         max_abs=_known(gap.max_abs),
+        drift=gap.drift and (_known(gap.drift[0]) or 0.0, _known(gap.drift[1]) or 0.0),
     )

@@ -107,8 +107,10 @@ def _dwarfs(own: TensorNoise, noise: TensorNoise) -> bool:
 
 def _worst(links: Mapping[Link, TensorNoise]) -> TensorNoise:
     draws = [noise for (start, _), noise in links.items() if start == BASELINE]
+    drifts = [noise.drift for noise in draws if noise.drift]
     return replace(
         draws[0],
+        drift=(max(d[0] for d in drifts), max(d[1] for d in drifts)) if drifts else None,
         error=max(noise.error for noise in draws),
         bias=max((noise.bias for noise in draws if noise.bias is not None), default=None),
         max_abs=max((noise.max_abs for noise in draws if noise.max_abs is not None), default=None),

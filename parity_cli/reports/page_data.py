@@ -69,6 +69,7 @@ def _curve(curve: CurvePlot, most: int) -> dict[str, Any]:
     kept = thinned(curve, most)
     return {
         "name": label(curve.name),
+        "axis": label(curve.axis),
         "verdict": curve.verdict,
         "points": curve.points,
         "firstFailure": curve.first_failure,

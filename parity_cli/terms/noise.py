@@ -45,6 +45,7 @@ class TensorGap(Struct, frozen=True, kw_only=True):
     max_abs: float | None = None  # of candidate - baseline
     # How many independent numbers `error` was estimated from. None: all elements.
     samples: int | None = None
+    drift: tuple[float, float] | None = None  # the gap's mean, and its slope against the baseline
 
 
 class Ruling(Struct, frozen=True, kw_only=True):
@@ -67,6 +68,9 @@ class Noise(Protocol):
     """The noise of one check. None means that it sets no limit, and the next rule decides."""
 
     def tensor(self, gap: TensorGap) -> Ruling | None: ...
+
+    def drift(self, gap: TensorGap) -> tuple[float, float] | None:
+        """The largest sizes that `gap.drift` had in any control."""
 
     def curve(
         self,

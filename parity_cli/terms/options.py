@@ -50,6 +50,7 @@ class Options:
     threads: int | None = None
     scheduler: str | None = None
     allow_structure: bool = False
+    max_kl: float | None = None
     progress: Callable[[int, int], None] | None = None  # (bytes done, bytes in all)
 
     def __post_init__(self) -> None:
@@ -64,6 +65,7 @@ class Options:
             object.__setattr__(self, name, checks)
         require_bound("--rtol", self.rtol)
         require_bound("--atol", self.atol)
+        require_bound("--max-kl", self.max_kl)
         _require_choice("--topology", self.topology, get_args(Topology))
         _require_choice("--preset", self.preset, ("dtype",))
         if self.threads is not None and self.threads < 1:

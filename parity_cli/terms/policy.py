@@ -6,6 +6,7 @@ from parity_cli.model.checks import CheckName
 from parity_cli.terms.acceptance import Acceptance
 from parity_cli.terms.configs import ConfigPolicy
 from parity_cli.terms.curves import CurvePolicy
+from parity_cli.terms.logprobs import LogprobPolicy
 from parity_cli.terms.names import Rename, Transform
 from parity_cli.terms.noise import NoisePolicy
 from parity_cli.terms.ops import OpPolicy
@@ -28,4 +29,5 @@ class Policy(Section, frozen=True):
     tensors: TensorPolicy = TensorPolicy()
     ops: OpPolicy = OpPolicy()
     performance: PerformancePolicy = PerformancePolicy()
+    logprobs: LogprobPolicy = LogprobPolicy()
     noise: NoisePolicy = NoisePolicy()

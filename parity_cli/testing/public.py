@@ -16,6 +16,7 @@ from parity_cli.testing.comparisons import (
 from parity_cli.testing.entries import Entry
 from parity_cli.testing.gate_registry import GateLoosenedError, GateRegistry, GateResult
 from parity_cli.testing.goldens import Goldens, load_goldens, save_goldens
+from parity_cli.testing.logprobs import compare_logprobs
 from parity_cli.testing.metrics import (
     argmax_agreement,
     cosine,
@@ -61,6 +62,7 @@ __all__ = [
     "assert_passed",
     "build_step_trace",
     "compare_batch_stream",
+    "compare_logprobs",
     "compare_optimizer_step",
     "compare_step_trace",
     "compare_taps",

@@ -94,6 +94,11 @@ def performance(folder, run):
     write_rows(folder / "performance.jsonl", rows)
 
 
+def logprobs(folder, run):
+    rows = [{"id": step, "logprobs": [-value, -1.0]} for step, value in run.rows]
+    write_rows(folder / "logprobs.jsonl", rows)
+
+
 @dataclass
 class Sample:
     write: object
@@ -109,6 +114,7 @@ SAMPLES = {
     "tensors": Sample(tensors),
     "batches": Sample(batches),
     "ops": Sample(ops, "alpha/aten::ones"),
+    "logprobs": Sample(logprobs, "logprobs"),
     "performance": Sample(
         performance, options={"policy": {"performance": {"max_step_time_ratio": 1.0}}}
     ),

@@ -11,6 +11,7 @@ from parity_cli.capture.recorder.files import CONFIG, PROBES, RunFiles
 from parity_cli.capture.recorder.joining import probe_rows
 from parity_cli.capture.recorder.reports import RankReport, Reduce, step_rows
 from parity_cli.model.configs import RECORDED_LAYOUT
+from parity_cli.model.probes import ACTIVATION
 from parity_cli.model.recording import Recording
 from parity_cli.readers.case import METRICS
 
@@ -45,6 +46,10 @@ class Writer:
         skipped = "step_skipped" in metrics
         rows = probe_rows(step, reports, self._reduce, skipped=skipped)
         self.files.append(PROBES, rows)
+        recording, stages = self._recording, {row["stage"] for row in rows}
+        asked = ACTIVATION in recording.stages and not recording.names
+        if asked and stages and ACTIVATION not in stages and not recording.compiled:
+            self.note(compiled=["the model"])  # it was called through a compiled wrapper
         total = self._recording.probe_rows + len(rows)
         self._recording = replace(self._recording, last_step=step, probe_rows=total)
         self.files.append_performance(performance)

@@ -10,6 +10,7 @@ from parity_cli.checks.loosening.limits import Loosening, is_about_limits
 from parity_cli.checks.loosening.names import at_stage
 from parity_cli.model.probes import PROBE_STAGES
 from parity_cli.model.strict_json import to_strict
+from parity_cli.terms.logprobs import LogprobPolicy
 from parity_cli.terms.policy import Policy
 from parity_cli.terms.strictness import glob_covers
 
@@ -99,6 +100,11 @@ IS_LOOSER: dict[str, IsLooser] = {
     "performance.max_step_time_p90_ratio": _ceiling_raised,
     "performance.min_throughput_ratio": _floor_lowered,
     "performance.max_memory_ratio": _ceiling_raised,
+    # A first bound replaces exact equality.
+    **dict.fromkeys(
+        (f"logprobs.{key}" for key in LogprobPolicy.__struct_fields__),
+        lambda old, new: old is None or _ceiling_raised(old, new),
+    ),
     "noise.multiplier": _above(1),
     "noise.floor": _above(0),
 }

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
-from parity_cli.checks.job import Job
+from parity_cli.checks.job import Job, Side
 from parity_cli.model.steps import with_step_moved
 from parity_cli.readers.case import PHASE_FOLDERS, STARTING_FOLDERS, is_case
 from parity_cli.readers.runs import has_curves
@@ -68,7 +68,7 @@ def nested_paths(job: Job) -> list[str]:
 
 def match_sides(job: Job, *, for_weights: bool = True) -> Matching:
     """Without `for_weights`, the command is content with any tensors."""
-    found = job.baseline.load(find_tensor_files), job.candidate.load(find_tensor_files)
+    found = _unclaimed(job, job.baseline), _unclaimed(job, job.candidate)
     found = _latest_against_single(*found, offset=job.terms.timeline.offset)
     is_file = not job.baseline.location.is_dir(), not job.candidate.location.is_dir()
     if any(is_file):
@@ -124,6 +124,12 @@ def _keep_weights(matching: Matching) -> None:
     rest = [match.name for match in matching.matches if match not in kept]
     matching.not_checked |= dict.fromkeys(rest, "not weights, with --weights-only")
     matching.matches = [replace(match, weights=True) for match in kept]
+
+
+def _unclaimed(job: Job, side: Side) -> TensorFiles:
+    found, taken = side.load(find_tensor_files), job.taken
+    others = {name: item for name, item in found.others.items() if item.location not in taken}
+    return replace(found, others=others)
 
 
 def wants_nested(job: Job, *, for_weights: bool = True) -> bool:

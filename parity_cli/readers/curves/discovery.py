@@ -46,7 +46,8 @@ _OTHER_FILE = re.compile(
 )
 # Text that stands beside a run, and evidence of other checks.
 _NEVER = re.compile(
-    r"(merges|vocab|requirements|readme|license)\b.*|(performance|inputs?|probes?|ops|batches)"
+    r"logprobs.*|(merges|vocab|requirements|readme|license)\b.*"
+    r"|(performance|inputs?|probes?|ops|batches)"
     r"([_.-].*)?\.jsonl|.*rank\d+\.jsonl|(eval|val|valid|validation|test)[_.-].*"
 )
 _LOG_FOLDERS = ("", "log/", "logs/", "files/")

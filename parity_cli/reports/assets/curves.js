@@ -86,7 +86,7 @@ function gapChart(curve, pane, group) {
   const exact = curve.allowed.every((value) => value === 0);
   const band = { stroke: colour("baseline"), fill: colour("band"), fillTo: floor, points: { show: false } };
   return chart(curve, pane, group, {
-    title: exact ? "gap (the limit is equality)" : "gap, and the allowed band",
+    title: curve.axis !== "step" ? "mean gap" : exact ? "gap (the limit is equality)" : "gap, and the allowed band",
     lines: [
       series("allowed", curve.allowed, band),
       series("gap", curve.gap, { stroke: colour("text"), width: 1.5 }),
@@ -110,7 +110,7 @@ function chart(curve, pane, group, { title, lines, data, scale = {}, axis }) {
     height: CHART_HEIGHT,
     padding: [10, 34, 0, 0],
     scales: { x: { time: false }, y: scale },
-    series: [series("step", curve.steps), ...lines],
+    series: [series(curve.axis, curve.steps), ...lines],
     axes: [
       { ...look, size: 32, space: 80, values: wholeSteps },
       { ...look, size: 68, ...axis },

@@ -1,0 +1,107 @@
+"""Which keys hold the log-probabilities, the mask and the tokens, and checking what they hold."""
+
+import re
+from array import array
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from parity_cli.model.errors import EvidenceError, suggest
+from parity_cli.model.logprobs import Scored
+from parity_cli.model.run_curves import Values
+from parity_cli.model.wording import some
+
+VALUE_KEYS = ("logprobs", "log_probs", "token_logprobs")
+MASK_KEYS = ("response_mask", "loss_mask", "completion_mask", "mask")
+TOKEN_KEYS = ("token_ids", "responses", "response_ids", "completion_ids", "output_ids", "tokens")
+ID_KEYS = ("id", "custom_id")
+_LIKE_VALUES = re.compile(r"log_?(probs?|ps)\Z", re.IGNORECASE)
+_WRITE = "write one log-probability, and one mask value if any, for each token"
+
+
+@dataclass
+class Fields:
+    """Reads the sequences of one file, and keeps what the report says of its keys."""
+
+    file: object
+    wanted: str | None = None  # from --metric
+    key: str | None = None
+    unread: dict[str, None] = field(default_factory=dict)
+
+    def value_key(self, keys: Collection[str], line: int | None = None) -> str:
+        """The first row settles it for the whole file."""
+        if self.key is None:
+            self.key = self.wanted or self._usual_key(keys, line)
+            known = (self.key, *MASK_KEYS, *TOKEN_KEYS, *ID_KEYS)
+            self.unread = dict.fromkeys(key for key in keys if key not in known)
+        if self.key not in keys:
+            problem = f"has no {self.key!r}. {suggest(self.key, keys).rstrip('.')}"
+            advice = "name each side's key with --metric BASE=CAND"
+            raise EvidenceError(self.file, problem, advice, code="missing", line=line)
+        return self.key
+
+    def _usual_key(self, keys: Collection[str], line: int | None) -> str:
+        found = [key for key in VALUE_KEYS if key in keys] or value_keys(keys)
+        if len(found) == 1:
+            return found[0]
+        advice = "name each side's key with --metric BASE=CAND"
+        if found:
+            problem = f"several keys could be the log-probabilities: {some(found)}"
+            raise EvidenceError(self.file, problem, advice, code="ambiguous", line=line)
+        problem = f"has no key of log-probabilities, only {some(list(keys), 20) or 'none'}"
+        raise EvidenceError(self.file, problem, advice, code="missing", line=line)
+
+    def scored(
+        self, row: dict[str, Any], line: int | None = None, *, padded: bool = False
+    ) -> Scored:
+        given = row[self.value_key(row, line)]
+        values = self._numbers(given, "log-probabilities", line)
+        masks = [
+            self._mask(row[key], key, len(values), line)
+            for key in MASK_KEYS
+            if row.get(key) is not None
+        ]
+        mask = masks[0] if masks else None
+        if mask is None and np.shape(row.get("attention_mask")) == values.shape:
+            mask = self._mask(row["attention_mask"], "attention_mask", len(values), line)
+        if isinstance(given, list) and given[:1] == [None]:  # nothing precedes an echoed prompt
+            mask = (
+                np.arange(len(values)) > 0 if mask is None else mask & (np.arange(len(values)) > 0)
+            )
+        tokens = next((row[key] for key in TOKEN_KEYS if isinstance(row.get(key), list)), None)
+        if tokens is not None and len(tokens) != len(values):
+            if len(tokens) < len(values):
+                raise self.damaged(f"has {len(tokens):,} tokens for {len(values):,} values", line)
+            tokens = tokens[len(tokens) - len(values) :]  # those before are the prompt
+        name = next((row[key] for key in ID_KEYS if row.get(key) is not None), None)
+        return Scored(values, tokens, mask, None if name is None else str(name), padded)
+
+    def damaged(self, problem: str, line: int | None = None) -> EvidenceError:
+        return EvidenceError(self.file, problem, _WRITE, line=line)
+
+    def _mask(self, given: Any, key: str, length: int, line: int | None) -> Any:
+        mask = self._numbers(given, key, line)
+        if len(mask) != length or not ((mask == 0) | (mask == 1)).all():
+            raise self.damaged(f"its {key} is not {length:,} zeros and ones", line)
+        return mask == 1
+
+    def _numbers(self, given: Any, what: str, line: int | None) -> Values:
+        if isinstance(given, np.ndarray):
+            return given.astype(np.float64)
+        if isinstance(given, list):
+            try:
+                return np.frombuffer(array("d", given))
+            except (TypeError, OverflowError):  # null and "-inf" are how JSON spells some numbers
+                pass
+            try:
+                if (numbers := np.array(given, np.float64)).ndim == 1:
+                    return numbers
+            except (TypeError, ValueError, OverflowError):
+                pass
+        raise self.damaged(f"its {what} are not a list of numbers", line)
+
+
+def value_keys(keys: Collection[str]) -> list[str]:
+    return [key for key in keys if _LIKE_VALUES.search(key)]
