@@ -15,7 +15,6 @@ EXAMINERS = {
     "tensors": "tensors.examiner:TensorExaminer",
     "checkpoints": "tensors.examiner:TensorExaminer",
     "curves": "curves.examiner:CurveExaminer",
-    "logprobs": "examiner:Untimed",
     "configs": "examiner:Untimed",
     "performance": "examiner:Unrelated",
 }

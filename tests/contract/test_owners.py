@@ -66,6 +66,7 @@ def test_a_manifest_tells_how_many_steps_each_case_owes(tmp_path, declared, verd
     (tmp_path / "manifest.resolved.yaml").write_text(f"matrix: {{steps: {declared}}}")
     assert parity_cli.compare_matrix(tmp_path).verdict == verdict
     assert parity_cli.compare(*cases).verdict == verdict
+    assert parity_cli.compare_probes(*cases).verdict == verdict
     write_json(tmp_path / "comparison.json", {"cases": [{"case": "baseline", "status": "PASS"}]})
     assert parity_cli.compare_matrix(tmp_path).findings[0].code == "launch_blocked"
 

@@ -160,10 +160,17 @@ class _Comparison:
         message = f"{problem}; sequence {worst} adds most to the gap"
         details = {"worst": spell_token(self.tally.worst[0]), "limit": limit}
         self.findings.append(
-            fail("out_of_tolerance", message, name=worst, details=details, data={"sequence": worst})
+            fail(
+                "out_of_tolerance",
+                message,
+                name=worst,
+                probe="sequence",
+                details=details,
+                data={"sequence": worst},
+            )
         )
 
 
 def _finding(code: str, message: str, token: Token, details: dict[str, str]) -> Finding:
     data = {key: getattr(token, key) for key in ("sequence", "position", "baseline", "candidate")}
-    return fail(code, message, name=token.sequence, details=details, data=data)
+    return fail(code, message, name=token.sequence, probe="sequence", details=details, data=data)

@@ -78,11 +78,11 @@ class Tally:
             "abs": size.sum(),
             "kl": _kl(gap).sum(),
             "b": ours.sum(),
-            "bb": ours @ ours,
-            "db": gap @ ours,
-            "dd": gap @ gap,
-            "late": np.abs(theirs[1:] - ours[:-1]) @ follows,
-            "early": np.abs(theirs[:-1] - ours[1:]) @ follows,
+            "bb": _dot(ours, ours),
+            "db": _dot(gap, ours),
+            "dd": _dot(gap, gap),
+            "late": np.abs(theirs[1:] - ours[:-1]).sum(where=follows),
+            "early": np.abs(theirs[:-1] - ours[1:]).sum(where=follows),
             "neighbours": follows.sum(),
         }
         self.sums = {key: self.sums.get(key, 0.0) + float(total) for key, total in sums.items()}
@@ -139,6 +139,10 @@ class Tally:
                 "ratio_quantiles": _ratios(whole),
             },
         }
+
+
+def _dot(first: Values, second: Values) -> float:
+    return float(np.einsum("i,i", first, second))  # `@` would wake a pool of threads each time
 
 
 def _kl(gap: Values) -> Values:

@@ -78,7 +78,7 @@ def _summarise(timings: Timings, warmup: int, span: StepRange) -> _Summary:
         steady = slice(None) if role in timings.whole_run else slice(warmup, None)
         wanted = span.holds(steps[steady])
         steps, values = steps[steady][wanted], values[steady][wanted]
-        sound = np.isfinite(values) & (values >= 0)
+        sound = np.isfinite(values) & (values > 0 if role == STEP_TIME else values >= 0)
         usable[role] = values[sound]
         if sound.any():
             # A peak needs no more than one row, but an infinite one is no peak to leave out.

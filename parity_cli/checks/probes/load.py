@@ -1,6 +1,7 @@
 """The `probes` check."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from msgspec import structs
@@ -11,6 +12,7 @@ from parity_cli.checks.probes.scales import on_baseline_scale
 from parity_cli.model.probes import ACTIVATION_STAGES, ProbeEvidence, ProbeKey, ProbeSet, module_of
 from parity_cli.model.steps import StepRange
 from parity_cli.readers.case import PROBE_FOLDER
+from parity_cli.readers.matrix import MANIFEST
 from parity_cli.readers.probes import probe_files, read_probes
 from parity_cli.terms.coverage import Extent
 from parity_cli.terms.naming import Naming
@@ -39,6 +41,11 @@ def run(job: Job) -> Outcome:
     result = structs.replace(result, notes=[*result.notes, *timeline.notes(), *notes])
     whole = all(side.location.is_dir() for side in job.sides)
     found = (Extent(ranks=ours.ranks), Extent(ranks=theirs.ranks)) if whole else None
+    if found and any(side.source == MANIFEST and side.last_step for side in job.declared):
+        from parity_cli.checks.curves.load import extents
+
+        rows = extents(job)  # probes may be sparse, so the metrics tell how far a case ran
+        found = replace(found[0], steps=rows[0].steps), replace(found[1], steps=rows[1].steps)
     return Outcome(result, ProbeEvidence(baseline, candidate), found=found)
 
 

@@ -17,8 +17,8 @@ _BLOCK_TOKENS = 1 << 18
 
 def columns_of(content: TensorSet, fields: Fields) -> dict[str, StoredTensor]:
     """The arrays that are read, each with a row for every sequence."""
-    for problem in (*content.problems, *content.unreadable.values()):
-        raise problem
+    for error in (*content.problems, *content.unreadable.values()):
+        raise error
     tensors = content.tensors
     if len(tensors) == 1 and not fields.wanted:  # a bare array has no name worth reading
         tensors = {"logprobs": next(iter(tensors.values()))}

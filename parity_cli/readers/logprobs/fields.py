@@ -1,8 +1,8 @@
 """Which keys hold the log-probabilities, the mask and the tokens, and checking what they hold."""
 
 import re
-from array import array
-from collections.abc import Collection
+import struct
+from collections.abc import Collection, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,8 +64,12 @@ class Fields:
             if row.get(key) is not None
         ]
         mask = masks[0] if masks else None
-        if mask is None and np.shape(row.get("attention_mask")) == values.shape:
-            mask = self._mask(row["attention_mask"], "attention_mask", len(values), line)
+        if (
+            mask is None
+            and isinstance(attended := row.get("attention_mask"), Sized)
+            and len(attended) == len(values)
+        ):
+            mask = self._mask(attended, "attention_mask", len(values), line)
         if isinstance(given, list) and given[:1] == [None]:  # nothing precedes an echoed prompt
             mask = (
                 np.arange(len(values)) > 0 if mask is None else mask & (np.arange(len(values)) > 0)
@@ -92,8 +96,11 @@ class Fields:
             return given.astype(np.float64)
         if isinstance(given, list):
             try:
-                return np.frombuffer(array("d", given))
-            except (TypeError, OverflowError):  # null and "-inf" are how JSON spells some numbers
+                return np.frombuffer(struct.pack(f"{len(given)}d", *given))
+            except (
+                struct.error,
+                OverflowError,
+            ):  # null and "-inf" are how JSON spells some numbers
                 pass
             try:
                 if (numbers := np.array(given, np.float64)).ndim == 1:
