@@ -21,15 +21,15 @@ _RUN_STARTS = 4
 _RUN_TOLERANCES = (1e-5, 0.02, 0.3)  # of the typical distance between values
 
 
-def _divisors(number: int) -> list[int]:
+def divisors(number: int) -> list[int]:
     low = [factor for factor in range(1, math.isqrt(number) + 1) if not number % factor]
     return sorted({*low, *(number // factor for factor in low)})
 
 
 def _regroupings(length: int) -> Iterator[Regrouping]:
-    for first in _divisors(length)[1:]:
-        for second in _divisors(length // first)[1:]:
-            yield from ((outer, first, second) for outer in _divisors(length // (first * second)))
+    for first in divisors(length)[1:]:
+        for second in divisors(length // first)[1:]:
+            yield from ((outer, first, second) for outer in divisors(length // (first * second)))
 
 
 def _probes(among: Steps) -> Steps:

@@ -1,0 +1,108 @@
+"""`--map`: choosing the map for two sets of tensors, and applying it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from parity_cli.model.wording import count
+from parity_cli.terms.maps.binding import Binding, Shapes, Shelf, take_namesakes
+from parity_cli.terms.maps.files import AUTO, CONTENT, maps_named
+from parity_cli.terms.maps.known import Plan, with_fitting_layouts, with_maps
+from parity_cli.terms.maps.links import Link, Tensors, links_of, with_counts
+from parity_cli.terms.maps.rules import Facts, Map
+from parity_cli.terms.rules import matches
+
+CONTENT_ONLY = (
+    "a PASS says that every value arrived, and cannot tell whether the other code reads them so"
+)
+# Buffers that a model computes for itself, which some writers keep and others drop.
+_DERIVED = ("*.inv_freq", "*.position_ids", "*num_batches_tracked", "*_extra_state")
+
+
+@dataclass(frozen=True)
+class Mapped:
+    links: list[Link]
+    lone: tuple[list[str], list[str]]  # each side's names without a partner
+    maps: dict[str, Map]
+
+    @property
+    def notes(self) -> list[str]:
+        return notes_on(self.maps)
+
+    def is_derived(self, name: str) -> bool:
+        globs = (*_DERIVED, *(glob for found in self.maps.values() for glob in found.derived))
+        return bool(self.maps) and any(matches(name, glob) for glob in globs)
+
+
+def notes_on(maps: dict[str, Map]) -> list[str]:
+    return list(_notes(maps)) or ["no map was needed: the names and shapes pair as they are"]
+
+
+def _notes(maps: dict[str, Map]) -> Iterator[str]:
+    for name, found in maps.items():
+        if name == CONTENT:
+            rules = count(len(found.rules), "rule")
+            yield f"paired by content, in {rules} that `parity map` writes out: {CONTENT_ONLY}"
+        elif found.by_content:
+            yield f"paired by the map {name}, which was made by content: {CONTENT_ONLY}"
+        elif found.rules:
+            yield f"paired by the map {name}" + (f" ({found.about})" if found.about else "")
+
+
+def start(baseline: Shapes, candidate: Shapes) -> Plan:
+    return Plan((Shelf(baseline), Shelf(candidate)))
+
+
+def plan_for(
+    plan: Plan, choice: str, facts: Facts, by_content: Callable[[Plan], Plan], *, outputs: bool
+) -> Plan:
+    """`auto` turns to content only where no layout fits, which values have no say in."""
+    if choice == CONTENT:
+        plan = by_content(plan)
+    elif choice != AUTO:
+        maps = maps_named(choice)
+        plan = with_maps(plan, maps, facts | stated_in(maps), outputs=outputs)
+    elif plan.unsettled(0) and plan.unsettled(1):
+        plan = with_fitting_layouts(plan, facts, outputs=outputs) or by_content(plan)
+    elif plan.unsettled(0) or plan.unsettled(1):
+        plan = with_fitting_layouts(plan, facts, outputs=outputs) or plan
+    plan.bindings += take_namesakes(plan.shelves)
+    return plan
+
+
+def stated_in(maps: dict[str, Map]) -> Facts:
+    return {fact: value for found in maps.values() for fact, value in found.facts.items()}
+
+
+def shapes_of(tensors: Tensors) -> Shapes:
+    return {name: tensor.shape for name, tensor in tensors.items()}
+
+
+def map_tensors(
+    baseline: Tensors,
+    candidate: Tensors,
+    choice: str = AUTO,
+    facts: Facts | None = None,
+    *,
+    outputs: bool = False,
+    label: str = "the weights",
+) -> Mapped:
+    """Pair two sets of tensors. Nothing is verified: that is for whoever compares the links.
+
+    With `outputs`, the names may be those of modules. Raises EvidenceError and UsageError.
+    """
+    sides = baseline, candidate
+
+    def by_content(plan: Plan) -> Plan:
+        from parity_cli.terms.maps.content import pair_by_content
+
+        return pair_by_content(plan, sides, trust_names=choice == AUTO)
+
+    first = start(shapes_of(baseline), shapes_of(candidate))
+    plan = plan_for(first, choice, facts or {}, by_content, outputs=outputs)
+    known = (facts or {}) | stated_in(plan.maps)
+    counted = cache(lambda form: with_counts(form, known, label))
+    bindings = (Binding(b.parts, b.whole, b.side, counted(b.form)) for b in plan.bindings)
+    links = [link for binding in bindings for link in links_of(binding, sides)]
+    ours, theirs = ([shelf.own(name) for name in shelf.free] for shelf in plan.shelves)
+    return Mapped(links, (ours, theirs), plan.maps)

@@ -1,0 +1,83 @@
+"""Names that differ only in their layer or expert numbers, and the rule that pairs such families."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+from parity_cli.terms.maps.templates import number
+
+Family = tuple[str, ...]  # the text around the numbers
+Numbers = tuple[int, ...]
+Row = tuple[Numbers, ...]  # of each name of a binding
+
+# A number that stands alone counts something. One that ends a word, as in `w1` or `fc2`, names a
+# role, unless the word tells otherwise or whole modules lie below it.
+_COUNTER = re.compile(
+    r"(?:(?<![^./_\[])|(?<=[Ll]ayer)|(?<=[Bb]lock)|(?<=[Ss]tage)|(?<=[Ee]xpert)|(?<=weight)"
+    r"|(?<=[a-z])(?=\d+\.\w+\.))(\d{1,9})(?![^./_\]])"
+)
+_VARIABLES = "nmklijabcdfgh"
+
+
+def parsed(name: str) -> tuple[Family, Numbers]:
+    pieces = _COUNTER.split(name)
+    return tuple(pieces[::2]), tuple(map(int, pieces[1::2]))
+
+
+def templates_for(families: Sequence[Family], rows: Sequence[Row], share: float) -> list[str] | None:
+    """One template for each family, such that at least `share` of the rows follow them."""
+    for lead in dict.fromkeys((0, len(families) - 1)):
+        if len(rows[0][lead]) <= len(_VARIABLES) and (slots := _slots(rows, lead, share)):
+            return [
+                "".join(text + slot for text, slot in zip(family, (*own, ""), strict=True))
+                for family, own in zip(families, slots, strict=True)
+            ]
+    return None
+
+
+def _slots(rows: Sequence[Row], lead: int, share: float) -> list[list[str]] | None:
+    """Every name's numbers, as constants or as rising functions of the lead name's."""
+    columns = [list(zip(*(row[at] for row in rows), strict=True)) for at in range(len(rows[0]))]
+    needed = share * len(rows)
+    commonest = [[Counter(column).most_common(1)[0] for column in name] for name in columns]
+    slots = [[str(value) for value, _ in name] for name in commonest]
+    used: list[set[int]] = [set() for _ in columns]
+    others = [at for at in range(len(columns)) if at != lead]
+    for position, counter in enumerate(columns[lead]):
+        lines = {}
+        for at in others:
+            free = [place for place in range(len(columns[at])) if place not in used[at]]
+            fits = {place: _line(counter, columns[at][place], first=position == place == 0) for place in free}
+            best = max(fits, key=lambda place: fits[place][0], default=None)  # noqa: B023
+            if best is not None and fits[best][0] >= max(needed, commonest[at][best][1]):
+                lines[at] = best, fits[best][1:]
+        if len(lines) == len(others):
+            for at, (place, line) in {**lines, lead: (position, (1, 0))}.items():
+                slots[at][place] = number(_VARIABLES[position], *line)
+                used[at].add(place)
+    constants = (
+        times
+        for name, taken in zip(commonest, used, strict=True)
+        for place, (_, times) in enumerate(name)
+        if place not in taken
+    )
+    return slots if all(times >= needed for times in constants) else None
+
+
+def _line(xs: Numbers, ys: Numbers, *, first: bool) -> tuple[int, int, int]:
+    """How many points lie on the commonest rising line, its slope and its offset.
+
+    A single point suggests a line only between equal numbers, or the first ones of both names.
+    """
+    points = sorted(set(zip(xs, ys, strict=True)))
+    if points[0][0] == points[-1][0]:
+        x, y = points[0]
+        return (len(xs) if len(points) == 1 and (first or x == y) else 0), 1, y - x
+    steps = [(after[1] - before[1], after[0] - before[0]) for before, after in pairwise(points)]
+    slopes = Counter(up // on for up, on in steps if on and up > 0 and not up % on)
+    best = (0, 1, 0)
+    for slope in dict.fromkeys([1, *(slope for slope, _ in slopes.most_common(1))]):
+        offset, times = Counter(y - slope * x for x, y in zip(xs, ys, strict=True)).most_common(1)[0]
+        best = max(best, (times, slope, offset), key=lambda line: line[0])
+    return best

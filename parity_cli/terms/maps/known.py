@@ -1,0 +1,63 @@
+"""Pairing by map files, and finding the known layouts that fit. Only names and shapes count."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from parity_cli.terms.maps.binding import Binding, Shelves, apply_map
+from parity_cli.terms.maps.files import layout, layout_files
+from parity_cli.terms.maps.rules import Facts, Map
+
+
+@dataclass
+class Plan:
+    """The maps that were applied, what they paired, and the names that they left."""
+
+    shelves: Shelves
+    maps: dict[str, Map] = field(default_factory=dict)
+    bindings: list[Binding] = field(default_factory=list)
+
+    def unsettled(self, side: int) -> int:
+        """How many free tensors have no namesake of their shape."""
+        other = self.shelves[1 - side].free
+        return sum(other.get(name) != shape for name, shape in self.shelves[side].free.items())
+
+
+def with_maps(plan: Plan, maps: Mapping[str, Map], facts: Facts, *, outputs: bool) -> Plan:
+    for name, found in maps.items():
+        plan = _best_way(plan, name, found, facts, outputs)
+    return plan
+
+
+def _best_way(plan: Plan, name: str, found: Map, facts: Facts, outputs: bool) -> Plan:
+    """A map holds in either direction."""
+    tried = []
+    for flipped in (False, True):
+        shelves = plan.shelves[0].fork(found.spelling), plan.shelves[1].fork(found.spelling)
+        bound = apply_map(found, shelves, facts, flipped=flipped, outputs=outputs)
+        tried.append(Plan(shelves, plan.maps | {name: found}, plan.bindings + bound))
+        if not (shelves[0].free or shelves[1].free):
+            break
+    return max(tried, key=lambda way: len(way.bindings))
+
+
+def with_fitting_layouts(start: Plan, facts: Facts, *, outputs: bool) -> Plan | None:
+    """The layouts that together settle at least half of what differs on one side.
+
+    A broken conversion may lack or misname many tensors, and must still be held to its layout.
+    """
+    allowed = {
+        name: layout(name)
+        for name in layout_files()
+        if all(fact not in facts or facts[fact] in kinds for fact, kinds in layout(name).when.items())
+    }
+    plan = start
+    while left := plan.unsettled(0) + plan.unsettled(1):
+        ways = (_best_way(plan, name, found, facts, outputs) for name, found in allowed.items())
+        useful = (way for way in ways if len(way.bindings) > len(plan.bindings))
+        best = min(useful, key=lambda way: way.unsettled(0) + way.unsettled(1), default=None)
+        if best is None or best.unsettled(0) + best.unsettled(1) >= left:
+            break
+        plan = best
+        allowed = {name: found for name, found in allowed.items() if name not in plan.maps}
+    fits = any(0 < start.unsettled(side) >= 2 * plan.unsettled(side) for side in (0, 1))
+    return plan if fits else None
