@@ -19,7 +19,7 @@ def __getattr__(name: str) -> Any:
     # On first use, so that the pytest plugin costs other projects' test runs nothing.
     if name == "__all__" or not name.startswith("_"):
         public = import_module("parity_cli.api.public")
-        if name == "__all__" or name in public.__all__:
+        if name == "__all__" or name in (*public.__all__, "map"):  # * must not hide the builtin
             return getattr(public, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

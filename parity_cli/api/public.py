@@ -4,6 +4,7 @@ from parity_cli.api.calibrate import calibrate
 from parity_cli.api.commands import COMMANDS, Command, compare
 from parity_cli.api.gates import gates_check
 from parity_cli.api.inspection import inspect
+from parity_cli.api.mapping import map as map
 from parity_cli.api.matrix import compare_matrix
 from parity_cli.api.rendering import report
 from parity_cli.api.schemas import schema

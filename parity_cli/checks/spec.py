@@ -19,6 +19,7 @@ STEPS = ("steps", "step_offset", "resume")
 WHOLE_TENSORS = (
     *BOUNDS,
     *NAMES,
+    "map",
     *STEPS,
     "weights_only",
     *("topology", "preset", "allow_cast", "equal_nan", "gates", "values", "threads", "scheduler"),

@@ -14,6 +14,7 @@ from parity_cli.cli import (
     gates,
     init,
     inspection,
+    map,
     report,
     schema,
     snapshot,
@@ -55,7 +56,18 @@ def build_app() -> typer.Typer:
         epilog="Example: parity compare runs/baseline runs/candidate",
     )
     app.callback()(_root)
-    for module in (compare, inspection, export, calibrate, snapshot, gates, report, init, schema):
+    for module in (
+        compare,
+        inspection,
+        export,
+        calibrate,
+        snapshot,
+        map,
+        gates,
+        report,
+        init,
+        schema,
+    ):
         module.register(app)
     return app
 

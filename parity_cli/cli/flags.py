@@ -75,6 +75,7 @@ TENSORS = [
     _flag("allow_cast", bool, "Permit differing dtypes."),
     _flag("equal_nan", bool, "Let NaN agree with NaN in tensors."),
     _flag("rename", _MANY, "Change names before pairing them. Repeatable.", "REGEX=NEW"),
+    _flag("map", str, "Pair converted tensors: auto, content, a known layout or a file.", "MAP"),
     _flag("gates", str, "Judge tensors by the gates frozen in this file.", "FILE"),
     _flag("threads", int, "Threads that read tensors. Default: one for each core.", "N"),
     _flag("scheduler", str, "Spread tensors over this Dask cluster.", "ADDRESS"),

@@ -13,7 +13,7 @@ from msgspec import Struct, field
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.saved_state import SavedState
-from parity_cli.model.source import ByteSource
+from parity_cli.model.source import ByteSource, Location
 
 # Names follow NumPy and ml_dtypes. Elements under 8 bits are packed, low bits first.
 DTYPE_BITS = {
@@ -95,6 +95,7 @@ class TensorSet(Struct, frozen=True, kw_only=True):
     metadata: dict[str, Any] = {}
     notes: list[str] = []
     state: SavedState = field(default_factory=SavedState)
+    folder: Location | None = None  # where a config of the model would lie
 
     @property
     def names(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Which names of two sides pair, given renames and wrappers, and which are ignored."""
+"""Which names of two sides pair, given renames, wrappers and a map, and which are ignored."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -18,6 +18,7 @@ Names = dict[str, str]  # the name in use -> the file's own
 class Naming:
     renames: tuple[Rename, ...] = ()
     ignored: tuple[str, ...] = ()  # globs
+    map: str | None = None  # as --map has it; see terms/maps
 
     def ignores(self, name: str) -> bool:
         return any(matches(name, glob) for glob in self.ignored)

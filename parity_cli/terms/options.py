@@ -46,6 +46,7 @@ class Options:
     allow_cast: bool = False
     equal_nan: bool = False
     rename: Sequence[str] = ()  # REGEX=REPLACEMENT
+    map: str | os.PathLike[str] | None = None  # auto, content, a known layout or a file
     gates: str | os.PathLike[str] | None = None
     threads: int | None = None
     scheduler: str | None = None

@@ -1,5 +1,6 @@
 """The terms of one comparison: the policy, with the flags that override it."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -71,7 +72,7 @@ class Terms:
             policy=structs.replace(policy, rules=(), renames=(), transforms=(), curves=curves),
             quick=None,
             timeline=replace(self.timeline, offset=0),
-            naming=replace(self.naming, renames=()),
+            naming=replace(self.naming, renames=(), map=None),
             tensors=structs.replace(self.tensors, preset=policy.tensors.preset, allow_cast=True),
             allow_cast=True,
             inputs_part_at=None,
@@ -100,7 +101,7 @@ def load_terms(options: Options) -> Terms:
         timeline=Timeline(
             span=options.step_range, offset=options.step_offset, resume=options.resume
         ),
-        naming=Naming(renames, (*options.ignore, *policy.ignore)),
+        naming=Naming(renames, (*options.ignore, *policy.ignore), _map_of(options)),
         tensors=TensorPolicy(
             preset=options.preset or policy.tensors.preset,
             allow_cast=options.allow_cast or policy.tensors.allow_cast,
@@ -109,3 +110,14 @@ def load_terms(options: Options) -> Terms:
         allow_cast=options.allow_cast,
         topology=options.topology or "same",
     )
+
+
+def _map_of(options: Options) -> str | None:
+    """A bad map is a usage error, whether or not anything would have needed it."""
+    if options.map is None:
+        return None
+    from parity_cli.terms.maps.files import AUTO, CONTENT, maps_named
+
+    if (choice := os.fspath(options.map)) not in (AUTO, CONTENT):
+        maps_named(choice)
+    return choice

@@ -19,7 +19,17 @@ from parity_cli.terms.options import Options
 from parity_cli.terms.terms import Terms, load_terms
 from parity_cli.testing.sides import unreadable_set
 
-OPTIONS = ("policy", "ignore", "rename", "preset", "allow_cast", "equal_nan", "topology", "threads")
+OPTIONS = (
+    "policy",
+    "ignore",
+    "rename",
+    "map",
+    "preset",
+    "allow_cast",
+    "equal_nan",
+    "topology",
+    "threads",
+)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def test_nothing_compared_is_blocked(baseline, candidate, ignore):
         "model.layers.{}.attn.weight",
         "blocks.{}.attn.weight",
         "layers.{}.self_attn.weight",
-        "layers.{}.attn.kernel",
+        "layers.{}.attn.matrix",
         "layers.{}.attn.base_layer.weight",
         "layers.{}.weight",
         "transformer.h.{}.attention.weight",

@@ -6,7 +6,7 @@ SPEC = CheckSpec(
     name="probes",
     summary="Compare parameter, gradient, optimizer-state and activation probes.",
     example="runs/tp1 runs/tp2 --topology cross",
-    flags=(*BOUNDS, *NAMES, *STEPS, "topology", "allow_cast"),
+    flags=(*BOUNDS, *NAMES, *STEPS, "map", "topology", "allow_cast"),
     of_cases=True,
     required=lambda job: (
         "its recording counts probe rows" if any(s.probe_rows for s in job.declared) else None

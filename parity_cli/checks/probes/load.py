@@ -34,9 +34,13 @@ def run(job: Job) -> Outcome:
     ours, theirs = (side.load(read_probes) for side in job.sides)
     spelling, notes = _spelling(ours, theirs, job.terms.naming)
     baseline = _viewed(ours, timeline.span, 0, {})
-    candidate = on_baseline_scale(
-        baseline, _viewed(theirs, timeline.span, timeline.offset, spelling)
-    )
+    candidate = _viewed(theirs, timeline.span, timeline.offset, spelling)
+    if (choice := job.terms.naming.map) is not None:
+        from parity_cli.checks.probes.mapping import under_map
+
+        baseline, candidate, mapped = under_map(baseline, candidate, choice)
+        notes += mapped
+    candidate = on_baseline_scale(baseline, candidate)
     result = compare_probes(baseline, candidate, job.terms)
     result = structs.replace(result, notes=[*result.notes, *timeline.notes(), *notes])
     whole = all(side.location.is_dir() for side in job.sides)

@@ -1,6 +1,7 @@
 """The records that pass from pairing to judging, and on to diagnosis."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -9,6 +10,9 @@ from parity_cli.model.exhibits import TensorRow
 from parity_cli.model.place import Place
 from parity_cli.model.tensors import StoredTensor, TensorSet
 from parity_cli.numerics.request import Measured
+
+if TYPE_CHECKING:
+    from parity_cli.terms.maps.links import Link
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Pair(Struct, frozen=True, kw_only=True, gc=False):
     candidate_name: str
     sets: SetPair
     is_number: bool = False  # a Python float of both files, held as a tensor so as to be judged
+    link: "Link | None" = None  # how a map paired them
 
 
 class ComparedPair(Struct, frozen=True, gc=False):

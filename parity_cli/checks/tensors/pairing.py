@@ -6,11 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from parity_cli.checks.tensors.evidence import Pair, SetPair
 from parity_cli.checks.tensors.order import place_names
-from parity_cli.checks.tensors.rename_hints import likely_renames
 from parity_cli.checks.tensors.transforms import Leaves, apply_transform
 from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.errors import EvidenceError
@@ -23,6 +22,10 @@ from parity_cli.model.wording import count, some
 from parity_cli.readers.tensors import from_array
 from parity_cli.terms.naming import Names
 from parity_cli.terms.terms import Terms
+
+if TYPE_CHECKING:
+    from parity_cli.terms.maps.choosing import Mapped
+    from parity_cli.terms.maps.links import Link
 
 # Lightning and Megatron record where they saved, which two runs cannot have in common.
 _OUTPUT_PATH = re.compile(
@@ -39,6 +42,8 @@ class Pairing:
     notes: list[str] = field(default_factory=list)
     not_checked: list[NotChecked] = field(default_factory=list)
     names: set[str] = field(default_factory=set)  # every name of both sides, ignored or not
+    links: "dict[str, Link]" = field(default_factory=dict)  # of one pair of files
+    data: dict[str, Any] = field(default_factory=dict)  # for the result
 
     def add(self, other: "Pairing") -> None:
         self.pairs += other.pairs
@@ -47,6 +52,7 @@ class Pairing:
         self.notes += other.notes
         self.not_checked += other.not_checked
         self.names |= other.names
+        self.data = other.data | self.data
 
 
 @dataclass
@@ -55,8 +61,10 @@ class _Side:
     content: TensorSet
     own: Names
     leaves: Leaves = field(init=False)
+    damaged: bool = field(init=False)
 
     def __post_init__(self) -> None:
+        self.damaged = bool(self.content.problems)
         stored = _stored(self.content)
         self.leaves = {name: stored[own] for name, own in self.own.items()}
 
@@ -95,10 +103,25 @@ def pair_sets(sets: SetPair, terms: Terms, *, disjoint_fails: bool) -> Pairing:
         if name in candidate.leaves:
             own = baseline.own.get(name, name), candidate.own.get(name, name)
             _pair_leaves(leaf, candidate.leaves[name], places[name], own, sets, pairing)
+    misshapen = any(pair.baseline.shape != pair.candidate.shape for pair in pairing.pairs)
+    advice, partners = "", {}
+    if (unpaired or misshapen) and terms.naming.map is None:
+        from parity_cli.checks.tensors.rename_hints import hints_for
+
+        hints = hints_for(sets, baseline.leaves, candidate.leaves)
+        advice, partners = hints.advice, hints.partners
+        pairing.notes += [advice] if advice and not unpaired else []
+    elif unpaired:
+        advice = "if the conversion is meant to drop or add it, leave it out with --ignore GLOB"
     if unpaired:
         shared = len(unpaired) < len(baseline.leaves) + len(candidate.leaves)
         shown = shared or (disjoint_fails and bool(baseline.leaves and candidate.leaves))
-        pairing.findings += _unpaired_findings(baseline, candidate, places, sets.file, shown)
+        if pairing.links:  # what is unreadable may be the partner
+            for side in (baseline, candidate):
+                side.damaged = side.damaged or bool(side.content.unreadable)
+        pairing.findings += _unpaired_findings(
+            baseline, candidate, places, sets.file, shown, advice, partners
+        )
     return pairing
 
 
@@ -115,6 +138,8 @@ def _sides(sets: SetPair, terms: Terms, pairing: Pairing) -> tuple[_Side, _Side]
             pairing.notes.append(f"the transform {transform.match!r} changed {changed}{rest}")
     for side in sides:
         pairing.names.update(side.leaves, side.own.values())
+    if terms.naming.map is not None:
+        _apply_map(sets, sides, terms.naming.map, pairing)
     if terms.ignored_globs:
         ignored = [
             name
@@ -126,6 +151,51 @@ def _sides(sets: SetPair, terms: Terms, pairing: Pairing) -> tuple[_Side, _Side]
     paths = [name for side in sides for name in filter(_OUTPUT_PATH.fullmatch, side.leaves)]
     _leave_out(sides, paths, "where the run saved its files", pairing)
     return sides
+
+
+def _apply_map(sets: SetPair, sides: tuple[_Side, _Side], choice: str, pairing: Pairing) -> None:
+    from parity_cli.checks.tensors import mapping
+
+    found = mapping.mapped(sets, sides[0].leaves, sides[1].leaves, choice)
+    taken = {*found.lone[0], *found.lone[1]}
+    for link in found.links:
+        name = link.name
+        while name in taken or name in pairing.links:
+            name += f" ({link.candidate_name})"
+        pairing.links[name] = link
+    for side, lone in zip(sides, found.lone, strict=True):
+        _remap(side, lone, pairing.links)
+    pairing.names.update(pairing.links)
+    if found.in_vain and sets.saved_state and not sets.file:
+        advice = "check that these are the two layouts that it is for, or try --map auto"
+        pairing.findings.append(blocked("map_unused", found.notes[0], advice))
+        return
+    pairing.notes += found.notes
+    pairing.data |= {"map": found.as_text()} if found.links else {}
+    if found.maps:
+        pairing.findings += mapping.contradictions(sets)
+        _leave_out_unconverted(sides, found, pairing)
+
+
+def _remap(side: _Side, lone: list[str], links: "dict[str, Link]") -> None:
+    from parity_cli.terms.maps.links import tensor_at
+
+    tensors = {n: leaf for n, leaf in side.leaves.items() if isinstance(leaf, StoredTensor)}
+    leaves = {name: leaf for name, leaf in side.leaves.items() if name not in tensors}
+    leaves |= {name: tensor_at(tensors, name) for name in lone}
+    own = {name: side.own.get(name, name) for name in leaves}
+    for name, link in links.items():
+        stored = link.stored_name(side.role)
+        leaves[name], own[name] = getattr(link, side.role), side.own.get(stored, stored)
+    side.leaves, side.own = leaves, own
+
+
+def _leave_out_unconverted(sides: Sequence[_Side], found: "Mapped", pairing: Pairing) -> None:
+    lone = {n: x for a, b in (sides, sides[::-1]) for n, x in a.leaves.items() if n not in b.leaves}
+    plain = [n for n, leaf in lone.items() if not isinstance(leaf, StoredTensor | EvidenceError)]
+    _leave_out(sides, plain, "settings that only one layout stores", pairing)
+    derived = [name for name in lone if found.is_derived(name) and name not in plain]
+    _leave_out(sides, derived, "no weights, and only one layout stores them", pairing)
 
 
 def _leave_out(sides: Sequence[_Side], names: list[str], reason: str, pairing: Pairing) -> None:
@@ -149,7 +219,7 @@ def _resolve_ties(side: _Side, other: _Side, pairing: Pairing) -> None:
             tied.append(name)
     if tied:
         pairing.notes.append(f"the {side.role} stores {some(tied)} as tied to another tensor")
-    if not lone or "safetensors" not in other.content.format:
+    if not lone or not (pairing.links or "safetensors" in other.content.format):
         return
     tensors = {n: t for n, t in side.leaves.items() if isinstance(t, StoredTensor) and t.elements}
     kept = {tensor: name for name, tensor in tensors.items() if name in other.leaves}
@@ -214,6 +284,7 @@ def _pair_leaves(
                 candidate_name=own[1],
                 sets=sets,
                 is_number=is_number,
+                link=pairing.links.get(place.name or ""),
             )
         )
         return
@@ -226,26 +297,31 @@ def _pair_leaves(
 
 
 def _unpaired_findings(
-    baseline: _Side, candidate: _Side, places: dict[str, Place], file: str, shown: bool
+    baseline: _Side,
+    candidate: _Side,
+    places: dict[str, Place],
+    file: str,
+    shown: bool,
+    hint: str,
+    partners: dict[str, tuple[str, str]],
 ) -> list[Finding]:
     """A name that one side lacks is a FAIL where that is `shown`, and damage cannot explain it."""
     missing, extra = (
-        {n: getattr(x, "shape", None) for n, x in side.leaves.items() if n not in other.leaves}
+        [name for name in side.leaves if name not in other.leaves]
         for side, other in ((baseline, candidate), (candidate, baseline))
     )
-    partners = likely_renames(missing, extra)
     findings = []
     for names, has, lacks in ((missing, baseline, candidate), (extra, candidate, baseline)):
         code = one_sided_code(lacks.role)
         for name in names:
             message = f"{name} is in the {has.role} but not in the {lacks.role}"
-            advice = "pair it with --rename REGEX=NEW, or leave it out with --ignore GLOB"
+            advice = hint or "pair it with --rename REGEX=NEW, or leave it out with --ignore GLOB"
             fields = located(places[name], file)
             if name in partners:
-                message += f", which has {partners[name][0]}"
-                advice = f"if they are the same tensor, add {partners[name][1]}"
+                message += f", which has its values as {partners[name][0]}"
+                advice = f"if they are the same tensor, add {partners[name][1]}; {hint}"
                 fields["data"] = dict(zip(("likely", "flag"), partners[name], strict=True))
-            if lacks.content.problems:
+            if lacks.damaged:
                 findings.append(blocked(code, message, f"mend {lacks.content.label}", **fields))
             elif shown:
                 findings.append(fail(code, message, details={"next": advice}, **fields))

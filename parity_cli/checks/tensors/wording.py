@@ -38,6 +38,10 @@ def finding_on(
             values = {"baseline": plain(worst.baseline), "candidate": plain(worst.candidate)}
             data |= {"index": worst.index, **values}
     in_file = f" in {pair.sets.file}" if pair.sets.file else ""
+    if pair.link and pair.baseline_name != pair.candidate_name:
+        names = {"baseline": pair.link.baseline_name, "candidate": pair.link.candidate_name}
+        data |= {f"{role}_name": name for role, name in names.items()}
+        in_file += "".join(f" (the {r}'s {n})" for r, n in names.items() if n != pair.name)
     return Finding(
         verdict=judgement.verdict or Verdict.BLOCKED,
         code=judgement.code,
@@ -63,8 +67,11 @@ def _shapes(pair: Pair) -> tuple[str, dict[str, str]]:
         axis = unequal[0]
         side = "candidate" if c[axis] > b[axis] else "baseline"
         change = f'side = "{side}", axis = {axis} and trim = {min(b[axis], c[axis])}'
-    if change:
+    if pair.link:
+        advice = "mend the conversion: these shapes are not those that the map demands"
+    elif change:
         advice = f"if that is intended, add a [[transforms]] entry with {change}"
+        advice += ", which only makes the numbers agree"
     message = f"shape mismatch, {list(b)} in the baseline and {list(c)} in the candidate"
     return message, {"next": advice}
 

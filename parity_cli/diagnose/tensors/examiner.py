@@ -12,6 +12,7 @@ from parity_cli.diagnose.evidence import SAVED, Evidence
 from parity_cli.diagnose.examiner import Difference, Examiner
 from parity_cli.diagnose.guard import optional
 from parity_cli.diagnose.tensors import frozen, policy_rules
+from parity_cli.diagnose.tensors.conversion import misconverted
 from parity_cli.diagnose.tensors.swapped import true_owner
 from parity_cli.diagnose.tensors.untied import untied
 from parity_cli.diagnose.values.examine import as_cause, background_of, examine, onsets
@@ -179,6 +180,7 @@ class _Inquiry:
             background=background,
             sizes=self._sizes,
             kind="activation" if item.pair.place.stage is Stage.FORWARD else _kind(item),
+            link=item.pair.link,
             is_saved=item.pair.place.stage is Stage.CHECKPOINT,
         )
 
@@ -191,7 +193,7 @@ class _Inquiry:
         related = whole is not None and whole.differing > 0 and not whole.unmatched
         with optional():
             found = frozen.unchanged(item, self._evidence.tensors) if related else None
-            found = found or examine(suspect)
+            found = found or misconverted(suspect) or examine(suspect)
             if found is None and related:
                 if suspect.may_be_rearranged and (swap := self._swap(item, peers)):
                     return swap
@@ -209,7 +211,8 @@ class _Inquiry:
             self._open.pop(id(member), None)
         names = [member.pair.name for member in fitting]
         others = {other.pair.name for other in self._evidence.tensors} - set(names)
-        has_rule = found.transforms or found.cast_error is not None
+        # Transforms come before a map, and so cannot undo what is seen through one.
+        has_rule = not item.pair.link if found.transforms else found.cast_error is not None
         rule = (
             policy_rules.rule_for(found, policy_rules.globs_for(names, others))
             if has_rule
@@ -243,8 +246,10 @@ class _Inquiry:
         for holder, _ in moves.values():
             self._open.pop(id(holder), None)
         renames = {h.pair.candidate_name: o.pair.candidate_name for h, o in moves.values()}
-        undone = first[1].close and set(renames) == set(renames.values())
-        found = swapped_with(first[0].pair.name, first[1].rest, len(moves))
+        undone = not item.pair.link and first[1].close and set(renames) == set(renames.values())
+        back = moves.get(first[0].pair.name)
+        exchanged = bool(item.pair.link and back and back[1] is item)
+        found = swapped_with(first[0].pair.name, first[1].rest, len(moves), exchanged=exchanged)
         return as_cause(
             found, item.pair.place, rule=policy_rules.renames_for(renames) if undone else None
         )

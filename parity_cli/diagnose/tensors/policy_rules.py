@@ -13,6 +13,9 @@ from parity_cli.terms.names import Transform
 from parity_cli.terms.rules import matches
 
 _MOVED = " (moved)"
+_ONLY_NUMBERS = (
+    "# This only makes the numbers agree. Use it only if the candidate's code reads them so.\n"
+)
 
 
 def globs_for(names: Sequence[str], others: Collection[str]) -> list[str]:
@@ -40,14 +43,14 @@ def rule_for(explanation: Explanation, globs: Sequence[str]) -> str | None:
     if (error := explanation.cast_error) is not None:
         bound = {"rel_l2": float(round_up(error))} if error else {}
         tables += [_table("rules", {"match": g, "allow_cast": True, **bound}) for g in globs]
-    return "\n".join(tables) or None
+    return (_ONLY_NUMBERS if explanation.transforms else "") + "\n".join(tables) or None
 
 
 def renames_for(moves: Mapping[str, str]) -> str:
     """Renames apply one after another, so a mark keeps a new name from being renamed again."""
     steps = [(f"^{re.escape(old)}$", _literal(new) + _MOVED) for old, new in moves.items()]
     steps.append((f"{re.escape(_MOVED)}$", ""))
-    return "\n".join(
+    return _ONLY_NUMBERS + "\n".join(
         _table("renames", {"side": "candidate", "pattern": pattern, "to": to})
         for pattern, to in steps
     )

@@ -11,6 +11,7 @@ from parity_cli.model.run_curves import Values
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.numerics import samples
 from parity_cli.numerics.measurement import Index, Measurement
+from parity_cli.terms.maps.links import Link
 from parity_cli.terms.names import Transform
 
 Kind = Literal["activation", "activation gradient", "gradient", "tensor"]
@@ -25,6 +26,7 @@ class Suspect:
     sizes: list[Size] = field(default_factory=list)
     kind: Kind = "tensor"
     is_saved: bool = False  # a weight or other state of a checkpoint
+    link: Link | None = None  # how a map paired the two
     effort: int = samples.THOROUGH
 
     @property

@@ -3,12 +3,15 @@
 from parity_cli.diagnose.values.suspect import Explanation
 
 
-def swapped_with(owner: str, rest: float, misplaced: int = 1) -> Explanation:
+def swapped_with(
+    owner: str, rest: float, misplaced: int = 1, *, exchanged: bool = False
+) -> Explanation:
     within = f" (to a relative L2 of {rest:.1g})" if rest else ""
     within += f", and is one of {misplaced:,} misplaced tensors" if misplaced > 1 else ""
+    why = "the two are exchanged" if exchanged else "a wrong name, or a local layer number?"
     return Explanation(
         "swapped",
-        f"holds the baseline's {owner}{within}: a wrong name, or a local layer number?",
+        f"holds the baseline's {owner}{within}: {why}",
         data={"holds": owner, "residual": rest, "misplaced": misplaced},
     )
 

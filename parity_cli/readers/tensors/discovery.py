@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.model.tensors import TensorSet
@@ -71,6 +73,7 @@ class TensorItem:
             content = read_group(self.format, place, self.members)
         else:
             content = as_lone_file(read_file(place), place)
+        content = structs.replace(content, folder=place if place.is_dir() else place.parent)
         return with_tied_head(content, place.parent) if _is_whole_model(place.name) else content
 
 

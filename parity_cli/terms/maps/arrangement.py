@@ -28,7 +28,9 @@ def distance(part: StoredTensor, view: StoredTensor | None) -> float:
     return gap and gap / (spread or float(np.linalg.norm(ours.ravel())) or gap)
 
 
-def form_between(part: StoredTensor, whole: StoredTensor, *, rows_may_move: bool = True) -> Form | None:
+def form_between(
+    part: StoredTensor, whole: StoredTensor, *, rows_may_move: bool = True
+) -> Form | None:
     """The simplest form that fits best. None where the two are not related."""
     best, least = None, RELATED
     turns = list(_turns(part.shape, whole.shape))
@@ -46,7 +48,11 @@ def form_between(part: StoredTensor, whole: StoredTensor, *, rows_may_move: bool
 
 def _turns(ours: Index, theirs: Index) -> Iterator[Form]:
     """Orders of the axes: those that give the other's shape, or else any, with a reshape."""
-    orders = list(permutations(range(len(ours)))) if len(ours) <= _MOST_AXES else [tuple(range(len(ours)))]
+    orders = (
+        list(permutations(range(len(ours))))
+        if len(ours) <= _MOST_AXES
+        else [tuple(range(len(ours)))]
+    )
     exact = [axes for axes in orders if tuple(ours[axis] for axis in axes) == theirs]
     for axes in exact or orders:
         yield Form(axes=() if axes == orders[0] else axes, reshape=not exact)

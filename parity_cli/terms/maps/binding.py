@@ -89,10 +89,10 @@ class Shelf:
 
     def take(self, name: str) -> None:
         """Taking a slice leaves the others of its stack, each of which then needs a partner."""
-        if name not in self.free and (cut := as_slice(name)):
-            if stack := self.shape(cut[0], free=True):
-                self.take(cut[0])
-                self.free |= {f"{cut[0]}[{at}]": stack[1:] for at in range(stack[0])}
+        cut = None if name in self.free else as_slice(name)
+        if cut and (stack := self.shape(cut[0], free=True)):
+            self.take(cut[0])
+            self.free |= {f"{cut[0]}[{at}]": stack[1:] for at in range(stack[0])}
         self.free.pop(name, None)
 
     def like(self, pattern: Template) -> Iterable[str]:
@@ -113,7 +113,9 @@ class Shelf:
 Shelves = tuple[Shelf, Shelf]
 
 
-def bindings_of(rule: Rule, shelves: Shelves, *, flipped: bool = False, prefix: str = "") -> Iterator[Binding]:
+def bindings_of(
+    rule: Rule, shelves: Shelves, *, flipped: bool = False, prefix: str = ""
+) -> Iterator[Binding]:
     """Where the rule holds among free names. `flipped`: `from` is the candidate."""
     side, form = int(rule.splits == flipped), rule.form
     holders = [*(shelves[1 - side] for _ in rule.parts), shelves[side]]
@@ -125,7 +127,9 @@ def bindings_of(rule: Rule, shelves: Shelves, *, flipped: bool = False, prefix: 
             continue
         names = [pattern.fill(values) for pattern in patterns]
         free = list(map(Shelf.has, holders, names))
-        if not (all(free) or (rule.tied and any(free) and None not in map(Shelf.shape, holders, names))):
+        if not (
+            all(free) or (rule.tied and any(free) and None not in map(Shelf.shape, holders, names))
+        ):
             continue
         if not form.axes or len(holders[0].shape(names[0]) or ()) == len(form.axes):
             yield Binding(tuple(names[:-1]), names[-1], side, form)

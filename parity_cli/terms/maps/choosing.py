@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
+from msgspec.structs import replace
+
 from parity_cli.model.wording import count
 from parity_cli.terms.maps.binding import Binding, Shapes, Shelf, take_namesakes
-from parity_cli.terms.maps.files import AUTO, CONTENT, maps_named
+from parity_cli.terms.maps.files import AUTO, CONTENT, as_toml, layout_files, maps_named
 from parity_cli.terms.maps.known import Plan, with_fitting_layouts, with_maps
 from parity_cli.terms.maps.links import Link, Tensors, links_of, with_counts
 from parity_cli.terms.maps.rules import Facts, Map
@@ -24,17 +26,31 @@ class Mapped:
     links: list[Link]
     lone: tuple[list[str], list[str]]  # each side's names without a partner
     maps: dict[str, Map]
+    facts: Facts
+    in_vain: bool
 
     @property
     def notes(self) -> list[str]:
-        return notes_on(self.maps)
+        return notes_on(self.maps, self.in_vain)
+
+    def as_text(self) -> str:
+        """A map file that pairs these tensors in the same way."""
+        if CONTENT in self.maps:
+            return as_toml(self.maps[CONTENT])
+        own = next(
+            (found for name, found in self.maps.items() if name not in layout_files()), Map()
+        )
+        layouts = tuple(name for name in self.maps if name in layout_files())
+        return as_toml(replace(own, use=layouts, facts=self.facts))
 
     def is_derived(self, name: str) -> bool:
         globs = (*_DERIVED, *(glob for found in self.maps.values() for glob in found.derived))
         return bool(self.maps) and any(matches(name, glob) for glob in globs)
 
 
-def notes_on(maps: dict[str, Map]) -> list[str]:
+def notes_on(maps: dict[str, Map], in_vain: bool) -> list[str]:
+    if in_vain:
+        return [f"no rule of the map {', '.join(maps)} holds for these names"]
     return list(_notes(maps)) or ["no map was needed: the names and shapes pair as they are"]
 
 
@@ -62,6 +78,7 @@ def plan_for(
     elif choice != AUTO:
         maps = maps_named(choice)
         plan = with_maps(plan, maps, facts | stated_in(maps), outputs=outputs)
+        plan.in_vain = not plan.bindings and any(found.rules for found in maps.values())
     elif plan.unsettled(0) and plan.unsettled(1):
         plan = with_fitting_layouts(plan, facts, outputs=outputs) or by_content(plan)
     elif plan.unsettled(0) or plan.unsettled(1):
@@ -105,4 +122,4 @@ def map_tensors(
     bindings = (Binding(b.parts, b.whole, b.side, counted(b.form)) for b in plan.bindings)
     links = [link for binding in bindings for link in links_of(binding, sides)]
     ours, theirs = ([shelf.own(name) for name in shelf.free] for shelf in plan.shelves)
-    return Mapped(links, (ours, theirs), plan.maps)
+    return Mapped(links, (ours, theirs), plan.maps, known, plan.in_vain)

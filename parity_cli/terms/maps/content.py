@@ -14,7 +14,7 @@ from parity_cli.numerics.fingerprint import GRAINS, Fingerprint, Grain, fingerpr
 from parity_cli.numerics.views import cut, with_axis
 from parity_cli.terms.maps.arrangement import form_between
 from parity_cli.terms.maps.binding import Binding, bindings_of
-from parity_cli.terms.maps.families import Family, templates_for
+from parity_cli.terms.maps.families import Family, by_role, templates_for
 from parity_cli.terms.maps.forms import part_of
 from parity_cli.terms.maps.inducing import Classes, Inducer, classes_of
 from parity_cli.terms.maps.known import Plan
@@ -80,8 +80,12 @@ class _Search:
     def _classes(self, grain: Grain) -> Classes:
         free = [self._free(side, grain) for side in (0, 1)]
         sizes = [{self._tensors[side][name].elements for name in free[side]} for side in (0, 1)]
-        possible = ([n for n in free[s] if self._tensors[s][n].elements in sizes[1 - s]] for s in (0, 1))
-        return classes_of(*(self._prints(side, names, grain) for side, names in enumerate(possible)))
+        possible = (
+            [n for n in free[s] if self._tensors[s][n].elements in sizes[1 - s]] for s in (0, 1)
+        )
+        return classes_of(
+            *(self._prints(side, names, grain) for side, names in enumerate(possible))
+        )
 
     def _families(self, names: Iterable[str]) -> dict[Family, list[str]]:
         found = defaultdict(list)
@@ -89,20 +93,32 @@ class _Search:
             found[self.inducer.parsed(name)[0]].append(name)
         return found
 
-    def _shaped(self, matches: Iterable[Binding], *, rows_may_move: bool = True) -> Iterator[Binding]:
+    def _shaped(
+        self, matches: Iterable[Binding], *, rows_may_move: bool = True
+    ) -> Iterator[Binding]:
         """Each with the form that a few of its family have. The comparison holds all to that."""
         groups = defaultdict(list)
         for match in matches:
             if len(match.parts) > 1:
                 yield match
                 continue
-            shapes = self._shelves[1 - match.side].shape(match.parts[0]), self._shelves[match.side].shape(match.whole)
+            shapes = (
+                self._shelves[1 - match.side].shape(match.parts[0]),
+                self._shelves[match.side].shape(match.whole),
+            )
             groups[self.inducer.families(match), shapes, match.side].append(match)
         for group in groups.values():
             votes: Counter[Form] = Counter()
             for match in group[:: len(group) // 5 + 1]:
-                part, whole = self._at(1 - match.side, match.parts[0]), self._at(match.side, match.whole)
-                form = form_between(part, whole, rows_may_move=rows_may_move) if part.elements else None
+                part, whole = (
+                    self._at(1 - match.side, match.parts[0]),
+                    self._at(match.side, match.whole),
+                )
+                form = (
+                    form_between(part, whole, rows_may_move=rows_may_move)
+                    if part.elements
+                    else None
+                )
                 # Blocks of rows in any order could be any fault, unless other layers agree.
                 if form and not (form.order and len(group) == 1):
                     votes[form] += 1
@@ -117,16 +133,24 @@ class _Search:
         But where other namesakes are transposed, a square one may be too.
         """
         ours, theirs = (self._families(self._free(side)) for side in (0, 1))
-        names = [name for family, names in ours.items() if theirs.get(family) == names for name in names]
+        names = [
+            name for family, names in ours.items() if theirs.get(family) == names for name in names
+        ]
         pairs = {name: (self._tensors[0][name], self._tensors[1][name]) for name in names}
         pairs = {name: (b, c) for name, (b, c) in pairs.items() if b.elements == c.elements}
-        turned = any(b.shape != c.shape and sorted(b.shape) == sorted(c.shape) for b, c in pairs.values())
-        doubtful = {n for n, (b, c) in pairs.items() if b.shape != c.shape or (turned and len(b.shape) > 1)}
-        shaped = self._shaped((Binding((n,), n, 1) for n in pairs if n in doubtful), rows_may_move=False)
+        turned = any(
+            b.shape != c.shape and sorted(b.shape) == sorted(c.shape) for b, c in pairs.values()
+        )
+        doubtful = {
+            n for n, (b, c) in pairs.items() if b.shape != c.shape or (turned and len(b.shape) > 1)
+        }
+        shaped = self._shaped(
+            (Binding((n,), n, 1) for n in pairs if n in doubtful), rows_may_move=False
+        )
         self.inducer.accept([*shaped, *(Binding((n,), n, 1) for n in pairs if n not in doubtful)])
 
     def pair_regular_families(self, grain: Grain) -> None:
-        """Two families that are numbered alike, and agree in a few members, need no more reading."""
+        """Two families that are numbered alike, and agree in a few members, are read no more."""
         keyed = [
             {
                 tuple(names): (len(names), *self._prints(side, _spread(names), grain).values())
@@ -135,14 +159,19 @@ class _Search:
             }
             for side in (0, 1)
         ]
-        firsts = [{names[0]: key for names, key in side.items() if len(set(key)) == len(key)} for side in keyed]
+        firsts = [
+            {names[0]: key for names, key in side.items() if len(set(key)) == len(key)}
+            for side in keyed
+        ]
         members = [{names[0]: names for names in side} for side in keyed]
         matches = []
         for ours, theirs in classes_of(*firsts):
             pairs = zip(members[0][ours[0]], members[1][theirs[0]], strict=True)
             family = [Binding((mine,), other, 1) for mine, other in pairs]
             rows = list(map(self.inducer.row, family))
-            if len(ours) == len(theirs) == 1 and templates_for(self.inducer.families(family[0]), rows, 1):
+            if len(ours) == len(theirs) == 1 and templates_for(
+                self.inducer.families(family[0]), rows, 1
+            ):
                 matches += family
         self.inducer.accept(self._shaped(matches))
 
@@ -156,33 +185,51 @@ class _Search:
         for names in classes:  # an output layer that one side ties to its embedding
             if any(self.inducer.parsed(name)[1] for name in (*names[0], *names[1])):
                 continue
-            for match in self._shaped(Binding((b,), c, 1) for b in names[0][:4] for c in names[1][:4]):
+            for match in self._shaped(
+                Binding((b,), c, 1) for b in names[0][:4] for c in names[1][:4]
+            ):
                 if len(self._at(1, match.whole).shape) > 1:
-                    self.inducer.adopt(rule_of(match.parts, match.whole, match.form, splits=False, tied=True))
+                    self.inducer.adopt(
+                        rule_of(match.parts, match.whole, match.form, splits=False, tied=True)
+                    )
 
     def pair_fused(self, grain: Grain) -> None:
         tried: set[tuple[int, str]] = set()
         for _ in range(_SPLIT_PASSES):
             equal = self._classes(grain)
-            matches = [match for side in (0, 1) for match in self._splits(side, grain, equal, tried)]
+            matches = [
+                match for side in (0, 1) for match in self._splits(side, grain, equal, tried)
+            ]
             before = len(self.inducer.rules)
             # A bias follows its weight, and is often all zeros.
-            self.inducer.accept(self._shaped(m for m in matches if len(self._at(m.side, m.whole).shape) > 1))
+            self.inducer.accept(
+                self._shaped(m for m in matches if len(self._at(m.side, m.whole).shape) > 1)
+            )
             for rule in self.inducer.rules[before:]:
-                if (bias := _of_bias(rule)) and all(map(self._fits, bindings_of(bias, self._shelves))):
+                if (bias := _of_bias(rule)) and all(
+                    map(self._fits, bindings_of(bias, self._shelves))
+                ):
                     self.inducer.adopt(bias)
             self.inducer.accept(self._shaped(filter(self.inducer.is_free, matches)))
             if len(self.inducer.rules) == before:
                 return
 
-    def _splits(self, side: int, grain: Grain, equal: Classes, tried: set[tuple[int, str]]) -> Iterator[Binding]:
+    def _splits(
+        self, side: int, grain: Grain, equal: Classes, tried: set[tuple[int, str]]
+    ) -> Iterator[Binding]:
         whole_elsewhere = {name for names in equal for name in names[side]}
-        wholes = [n for n in self._free(side, grain) if n not in whole_elsewhere and (side, n) not in tried]
+        wholes = [
+            n
+            for n in self._free(side, grain)
+            if n not in whole_elsewhere and (side, n) not in tried
+        ]
         largest = max((self._tensors[side][name].elements for name in wholes), default=0)
         others = self._tensors[1 - side]
-        parts = [name for name in self._free(1 - side, grain) if 0 < others[name].elements < largest]
+        parts = [
+            name for name in self._free(1 - side, grain) if 0 < others[name].elements < largest
+        ]
         splitter = Splitter(others, self._prints(1 - side, parts, grain), grain, side)
-        for names in self._families(wholes).values():
+        for names in sorted(self._families(wholes).values(), key=lambda names: by_role(names[0])):
             for name in names[:_SPLITS_TRIED]:
                 tried.add((side, name))
                 yield from splitter.matches(name, self._tensors[side][name])
@@ -192,7 +239,11 @@ class _Search:
         equal = [names for grain in self.grains for names in self._classes(grain)]
         exact = [{name for names in equal for name in names[side]} for side in (0, 1)]
         sized = [
-            {n: size for n in self._free(s) if n not in exact[s] and (size := self._tensors[s][n].elements)}
+            {
+                n: size
+                for n in self._free(s)
+                if n not in exact[s] and (size := self._tensors[s][n].elements)
+            }
             for s in (0, 1)
         ]
         matches = []
@@ -204,7 +255,10 @@ class _Search:
 
     def _nearest(self, ours: list[str], theirs: list[str]) -> Iterator[tuple[str, str]]:
         """Pairs that are each other's nearest, by their first row or their first column."""
-        left, right = (np.array([_leads(self._at(side, name)) for name in names]) for side, names in enumerate((ours, theirs)))
+        left, right = (
+            np.array([_leads(self._at(side, name)) for name in names])
+            for side, names in enumerate((ours, theirs))
+        )
         gaps = np.full((len(ours), len(theirs)), np.inf)
         for a in left.swapaxes(0, 1):
             for b in right.swapaxes(0, 1):

@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from parity_cli.model.errors import EvidenceError
-from parity_cli.model.source import Location
 from parity_cli.model.tensors import TensorSet
 from parity_cli.readers.json_text import read_json
 from parity_cli.terms.maps.rules import Facts
@@ -16,9 +15,12 @@ _HEADS = ("num_attention_heads", "n_heads", "n_head", "attention.head_count")
 _KV_HEADS = ("num_key_value_heads", "n_kv_heads", "attention.head_count_kv", "num_query_groups")
 
 
-def facts_of(content: TensorSet, folder: Location | None) -> Facts:
+def facts_of(content: TensorSet) -> Facts:
     """What the weights say of themselves, or else a config in their folder."""
-    facts = _among({**content.values, **content.metadata})
+    args, folder = content.metadata.get("args"), content.folder
+    facts = _among(
+        {**content.values, **content.metadata, **(args if isinstance(args, dict) else {})}
+    )
     for name in ("config.json", "params.json") if folder and "heads" not in facts else ():
         assert folder is not None
         with suppress(EvidenceError):  # a fact that is needed and absent is reported then
@@ -37,7 +39,10 @@ def _among(settings: Mapping[str, Any]) -> Facts:
     facts: Facts = {}
     if type(heads := find(*_HEADS)) is int and heads > 0:
         shared = None if find("group_query_attention") is False else find(*_KV_HEADS)
-        facts |= {"heads": heads, "kv_heads": shared if type(shared) is int and shared > 0 else heads}
+        facts |= {
+            "heads": heads,
+            "kv_heads": shared if type(shared) is int and shared > 0 else heads,
+        }
     if isinstance(kind := settings.get("general.architecture", settings.get("model_type")), str):
         facts["architecture"] = kind
     if find("rotary_interleaved") is True:

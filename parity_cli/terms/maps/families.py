@@ -1,10 +1,11 @@
-"""Names that differ only in their layer or expert numbers, and the rule that pairs such families."""
+"""Names that differ only in their layer or expert numbers, and the rule that pairs two families."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
+from parity_cli.model.names import in_natural_order
 from parity_cli.terms.maps.templates import number
 
 Family = tuple[str, ...]  # the text around the numbers
@@ -17,6 +18,8 @@ _COUNTER = re.compile(
     r"(?:(?<![^./_\[])|(?<=[Ll]ayer)|(?<=[Bb]lock)|(?<=[Ss]tage)|(?<=[Ee]xpert)|(?<=weight)"
     r"|(?<=[a-z])(?=\d+\.\w+\.))(\d{1,9})(?![^./_\]])"
 )
+_SYNONYMS = {"scale": "weight", "gamma": "weight", "kernel": "weight", "beta": "bias"}
+_LATER_IN_A_LAYER = re.compile(r"post|after|mid|ff|mlp|feed|out")
 _VARIABLES = "nmklijabcdfgh"
 
 
@@ -25,7 +28,16 @@ def parsed(name: str) -> tuple[Family, Numbers]:
     return tuple(pieces[::2]), tuple(map(int, pieces[1::2]))
 
 
-def templates_for(families: Sequence[Family], rows: Sequence[Row], share: float) -> list[str] | None:
+def by_role(name: str) -> tuple[object, ...]:
+    """A sort key under which the equal tensors of two differently named modules line up."""
+    module, _, last = name.rpartition(".")
+    later = _LATER_IN_A_LAYER.search(module) is not None
+    return _SYNONYMS.get(last, last), parsed(name)[1][:1], later, in_natural_order(module)
+
+
+def templates_for(
+    families: Sequence[Family], rows: Sequence[Row], share: float
+) -> list[str] | None:
     """One template for each family, such that at least `share` of the rows follow them."""
     for lead in dict.fromkeys((0, len(families) - 1)):
         if len(rows[0][lead]) <= len(_VARIABLES) and (slots := _slots(rows, lead, share)):
@@ -48,8 +60,11 @@ def _slots(rows: Sequence[Row], lead: int, share: float) -> list[list[str]] | No
         lines = {}
         for at in others:
             free = [place for place in range(len(columns[at])) if place not in used[at]]
-            fits = {place: _line(counter, columns[at][place], first=position == place == 0) for place in free}
-            best = max(fits, key=lambda place: fits[place][0], default=None)  # noqa: B023
+            fits = {
+                place: _line(counter, columns[at][place], first=position == place == 0)
+                for place in free
+            }
+            best = max(fits, key=lambda place: fits[place][0], default=None)
             if best is not None and fits[best][0] >= max(needed, commonest[at][best][1]):
                 lines[at] = best, fits[best][1:]
         if len(lines) == len(others):
@@ -78,6 +93,8 @@ def _line(xs: Numbers, ys: Numbers, *, first: bool) -> tuple[int, int, int]:
     slopes = Counter(up // on for up, on in steps if on and up > 0 and not up % on)
     best = (0, 1, 0)
     for slope in dict.fromkeys([1, *(slope for slope, _ in slopes.most_common(1))]):
-        offset, times = Counter(y - slope * x for x, y in zip(xs, ys, strict=True)).most_common(1)[0]
+        offset, times = Counter(y - slope * x for x, y in zip(xs, ys, strict=True)).most_common(1)[
+            0
+        ]
         best = max(best, (times, slope, offset), key=lambda line: line[0])
     return best

@@ -37,7 +37,9 @@ def maps_named(choice: str) -> dict[str, Map]:
     found = _read(choice)
     for name in found.use:
         if name not in layout_files():
-            raise UsageError(f"{choice}: use names no layout {name!r}. {suggest(name, layout_files())}")
+            raise UsageError(
+                f"{choice}: use names no layout {name!r}. {suggest(name, layout_files())}"
+            )
     return {str(locate(choice, "map")): found} | {name: layout(name) for name in found.use}
 
 
@@ -57,9 +59,7 @@ def _read(argument: str) -> Map:
 def as_toml(found: Map) -> str:
     """One rule to a line."""
     document = {"version": VERSION, **msgspec.to_builtins(found)}
-    rules = [
-        {"from": rule["from"], "to": rule["to"], **rule} for rule in document.pop("rules", ())
-    ]
+    rules = [{"from": rule["from"], "to": rule["to"], **rule} for rule in document.pop("rules", ())]
     lines = [f"{key} = {_value(value)}" for key, value in document.items()]
     if rules:
         lines += ["rules = [", *(f"  {_value(rule)}," for rule in rules), "]"]

@@ -59,7 +59,9 @@ def slot(whole: StoredTensor, sizes: Sequence[int], at: int, form: Form) -> Stor
     start, share = sum(sizes[:at]) // unit, sizes[at] // unit
     if groups == 1:
         return views.narrow(whole, axis, start, share)
-    grouped = reshape(whole, (math.prod(whole.shape[:axis]), groups, length // groups, _after(whole, axis)))
+    grouped = reshape(
+        whole, (math.prod(whole.shape[:axis]), groups, length // groups, _after(whole, axis))
+    )
     taken = views.narrow(grouped, 2, start, share)
     return reshape(taken, views.with_axis(whole.shape, axis, groups * share))
 

@@ -9,9 +9,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 
-from parity_cli.model.names import in_natural_order
 from parity_cli.terms.maps.binding import Binding, bindings_of, take
-from parity_cli.terms.maps.families import Family, Row, parsed, templates_for
+from parity_cli.terms.maps.families import Family, Row, by_role, parsed, templates_for
 from parity_cli.terms.maps.files import CONTENT
 from parity_cli.terms.maps.known import Plan
 from parity_cli.terms.maps.rules import PLAIN, Map, Rule, rule_of
@@ -21,8 +20,6 @@ Classes = list[tuple[list[str], list[str]]]  # each side's tensors of the same v
 
 _MOST = 0.66
 _ESTABLISHED = 3
-# Words for the same thing, so that equal tensors line up in a module of either side.
-_SYNONYMS = {"scale": "weight", "gamma": "weight", "kernel": "weight", "beta": "bias"}
 
 
 def classes_of(baseline: Mapping[str, Hashable], candidate: Mapping[str, Hashable]) -> Classes:
@@ -64,8 +61,13 @@ class Inducer:
         groups = defaultdict(list)
         for match in matches:
             groups[self.families(match), match.side, match.form].append(match)
-        claimed = [{name for group in groups.values() for m in group for name in m.on(side)} for side in (0, 1)]
-        for group in sorted(groups.values(), key=lambda g: (-len(g), self.row(min(g, key=self.row)))):
+        claimed = [
+            {name for group in groups.values() for m in group for name in m.on(side)}
+            for side in (0, 1)
+        ]
+        for group in sorted(
+            groups.values(), key=lambda g: (-len(g), self.row(min(g, key=self.row)))
+        ):
             if free := list(filter(self.is_free, group)):
                 self._generalise(free, claimed)
 
@@ -84,7 +86,9 @@ class Inducer:
     def _generalise(self, group: list[Binding], claimed: Sequence[set[str]]) -> None:
         first, families = group[0], self.families(group[0])
         columns = zip(*((*match.parts, match.whole) for match in group), strict=True)
-        ordered = zip(*(sorted(names, key=lambda n: self.parsed(n)[1]) for names in columns), strict=True)
+        ordered = zip(
+            *(sorted(names, key=lambda n: self.parsed(n)[1]) for names in columns), strict=True
+        )
         in_order = [Binding(names[:-1], names[-1], first.side, first.form) for names in ordered]
         rows = list(map(self.row, in_order))
         if not _rising([*self._rows[families], *rows]) or (len(group) == 1 and self._strays(first)):
@@ -105,16 +109,25 @@ class Inducer:
     def _one_by_one(self, matches: list[Binding]) -> None:
         known = self._rows[self.families(matches[0])]
         if _rising([*known, *map(self.row, matches)]):
-            for match in [match for match in matches if len(matches) > 1 or not self._strays(match)]:
-                self.adopt(rule_of(match.parts, match.whole, match.form, splits=not match.side), [match])
+            for match in [
+                match for match in matches if len(matches) > 1 or not self._strays(match)
+            ]:
+                self.adopt(
+                    rule_of(match.parts, match.whole, match.form, splits=not match.side), [match]
+                )
 
-    def _overreaches(self, bound: list[Binding], group: list[Binding], claimed: Sequence[set[str]]) -> bool:
+    def _overreaches(
+        self, bound: list[Binding], group: list[Binding], claimed: Sequence[set[str]]
+    ) -> bool:
         """Whether it would seize tensors of another kind, which have a partner of their own."""
         shape = self.shelves[1 - group[0].side].shape
         usual = {shape(match.parts[0]) for match in group}
         return any(
             shape(binding.parts[0]) not in usual
-            and (binding.whole in claimed[binding.side] or binding.parts[0] in claimed[1 - binding.side])
+            and (
+                binding.whole in claimed[binding.side]
+                or binding.parts[0] in claimed[1 - binding.side]
+            )
             and not self._fits(binding)
             for binding in bound
         )
@@ -127,7 +140,10 @@ class Inducer:
             patterns = list(map(template, texts))
             if not all("{n}" in text for text in texts):
                 continue
-            within = all(n.startswith(p.literals[0]) and self.parsed(n)[1] for n, p in zip(names, patterns, strict=True))
+            within = all(
+                n.startswith(p.literals[0]) and self.parsed(n)[1]
+                for n, p in zip(names, patterns, strict=True)
+            )
             if within and any(p.match(n) is not None for n, p in zip(names, patterns, strict=True)):
                 return True
         return False
@@ -145,10 +161,15 @@ class Inducer:
         everywhere = (len(self.paired) + 1, 0, 0)
         matches = []
         for names in classes:
-            buckets: dict[tuple[int, int, int], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+            buckets: dict[tuple[int, int, int], tuple[list[str], list[str]]] = defaultdict(
+                lambda: ([], [])
+            )
             for side, held in enumerate(below):
-                for name in sorted(filter(self.shelves[side].has, names[side]), key=_by_role):
-                    for place in {everywhere, *(held.get(m, everywhere) for m in _modules_of(name))}:
+                for name in sorted(filter(self.shelves[side].has, names[side]), key=by_role):
+                    for place in {
+                        everywhere,
+                        *(held.get(m, everywhere) for m in _modules_of(name)),
+                    }:
                         buckets[place][side].append(name)
             done: tuple[set[str], set[str]] = (set(), set())
             for place in sorted(buckets):
@@ -172,8 +193,3 @@ def _rising(rows: list[Row]) -> bool:
 def _modules_of(name: str) -> Iterable[str]:
     while name := name.rpartition(".")[0]:
         yield name
-
-
-def _by_role(name: str) -> tuple[object, ...]:
-    module, _, last = name.rpartition(".")
-    return _SYNONYMS.get(last, last), parsed(name)[1][:1], in_natural_order(module)

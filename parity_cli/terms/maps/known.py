@@ -15,6 +15,7 @@ class Plan:
     shelves: Shelves
     maps: dict[str, Map] = field(default_factory=dict)
     bindings: list[Binding] = field(default_factory=list)
+    in_vain: bool = False  # the map that was named has rules, and none of them holds
 
     def unsettled(self, side: int) -> int:
         """How many free tensors have no namesake of their shape."""
@@ -48,7 +49,9 @@ def with_fitting_layouts(start: Plan, facts: Facts, *, outputs: bool) -> Plan | 
     allowed = {
         name: layout(name)
         for name in layout_files()
-        if all(fact not in facts or facts[fact] in kinds for fact, kinds in layout(name).when.items())
+        if all(
+            fact not in facts or facts[fact] in kinds for fact, kinds in layout(name).when.items()
+        )
     }
     plan = start
     while left := plan.unsettled(0) + plan.unsettled(1):

@@ -1,6 +1,5 @@
 """Finding the other side's tensors inside a fused or stacked one, by sums of fingerprints."""
 
-import os
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
@@ -10,7 +9,7 @@ from parity_cli.numerics.fingerprint import Fingerprint, Grain, slice_digests
 from parity_cli.numerics.row_orders import divisors
 from parity_cli.terms.maps.arrangement import form_between
 from parity_cli.terms.maps.binding import Binding
-from parity_cli.terms.maps.families import parsed
+from parity_cli.terms.maps.families import Numbers, by_role, parsed
 from parity_cli.terms.maps.forms import slot
 from parity_cli.terms.maps.links import Tensors, tensor_at
 from parity_cli.terms.maps.rules import Form
@@ -21,12 +20,17 @@ _MOST_RIVALS = 256
 
 
 class Splitter:
-    def __init__(self, parts: Tensors, prints: Mapping[str, Fingerprint], grain: Grain, side: int) -> None:
+    def __init__(
+        self, parts: Tensors, prints: Mapping[str, Fingerprint], grain: Grain, side: int
+    ) -> None:
         """`prints` are those of the free `parts`. `side` is that of the wholes."""
         self._parts, self._grain, self._side = parts, grain, side
         self._names: dict[Fingerprint, list[str]] = {}
-        for name, found in prints.items():
-            self._names.setdefault(found, []).append(name)
+        self._numbered: dict[tuple[Fingerprint, Numbers], list[str]] = {}
+        self._picked: set[str] = set()
+        for name in sorted(prints, key=by_role):
+            self._names.setdefault(prints[name], []).append(name)
+            self._numbered.setdefault((prints[name], parsed(name)[1]), []).append(name)
         self._sizes = sorted({found.elements for found in prints.values()})
 
     def matches(self, name: str, whole: StoredTensor, *, depth: int = 2) -> Iterator[Binding]:
@@ -39,7 +43,9 @@ class Splitter:
         if 2 * sum(key in self._names for key in keys) >= len(keys) > 0:
             found = [at for at, key in enumerate(keys) if key in self._names]
             for at in found:
-                yield Binding((self._pick(keys[at], f"{name}[{at}]", []),), f"{name}[{at}]", self._side)
+                yield Binding(
+                    (self._pick(keys[at], f"{name}[{at}]", []),), f"{name}[{at}]", self._side
+                )
         elif fused := next(self._fused(name, whole, digests), None):
             yield fused
         elif stacked and depth:
@@ -64,12 +70,16 @@ class Splitter:
     def _tiling(self, digests: Array, unit: int) -> list[Fingerprint]:
         """The tensors that fill an axis from end to end. Each step along it is `unit` elements."""
         sums = [0, *accumulate(digests.tolist())]
-        lengths = [size // unit for size in self._sizes if not size % unit and size // unit < len(digests)]
+        lengths = [
+            size // unit for size in self._sizes if not size % unit and size // unit < len(digests)
+        ]
         keys: list[Fingerprint] = []
         start = 0
         while start < len(digests) and len(keys) < _MOST_PARTS:
             ends = (start + length for length in lengths if start + length <= len(digests))
-            tried = (Fingerprint((end - start) * unit, (sums[end] - sums[start]) % 2**64) for end in ends)
+            tried = (
+                Fingerprint((end - start) * unit, (sums[end] - sums[start]) % 2**64) for end in ends
+            )
             if (key := next((key for key in tried if key in self._names), None)) is None:
                 return []
             keys.append(key)
@@ -78,24 +88,33 @@ class Splitter:
 
     def _pick(self, key: Fingerprint, whole: str, chosen: list[str]) -> str:
         """Of equal tensors, one with the whole's numbers, and then with the most of its name."""
-        rivals = [name for name in self._names[key][:_MOST_RIVALS] if name not in chosen]
-        numbers, words = parsed(whole)[1], set(whole.replace("[", ".").split("."))
-        return max(
-            rivals or self._names[key][:1],
+        rivals = self._numbered.get((key, parsed(whole)[1]), self._names[key])[:_MOST_RIVALS]
+        words = {word for name in (whole, *chosen[:1]) for word in name.split(".")}
+        best = max(
+            rivals,
             key=lambda name: (
-                parsed(name)[1] == numbers,
-                len(os.path.commonprefix([name, *chosen[:1]])) if chosen else 0,
+                name not in chosen,
+                name not in self._picked,
                 len(words.intersection(name.split("."))),
             ),
         )
+        self._picked.add(best)
+        return best
 
     def _form(self, names: list[str], whole: StoredTensor, joined: Form) -> Form:
         parts = [self._parts[name] for name in names]
-        slots = (slot(whole, [part.elements for part in parts], at, joined) for at in range(len(parts)))
-        forms = [(held and form_between(part, held)) or joined for part, held in zip(parts, slots, strict=True)]
+        slots = (
+            slot(whole, [part.elements for part in parts], at, joined) for at in range(len(parts))
+        )
+        forms = [
+            (held and form_between(part, held)) or joined
+            for part, held in zip(parts, slots, strict=True)
+        ]
         return Form(
             rope=tuple(int(str(f.rope)) for f in forms) if any(f.rope for f in forms) else 0,
-            regroup=tuple(f.regroup[0] if f.regroup else () for f in forms) if any(f.regroup for f in forms) else (),
+            regroup=tuple(f.regroup[0] if f.regroup else () for f in forms)
+            if any(f.regroup for f in forms)
+            else (),
             axes=forms[0].axes,
             reshape=any(f.reshape for f in forms),
             axis=joined.axis,

@@ -24,7 +24,9 @@ class Template:
         # The variable, its slope and its offset. Text has a slope of 0.
         self._slots = [
             (word or letter, 0 if word else int(slope or 1), int(offset or 0))
-            for slope, letter, offset, word in zip(*(pieces[i::5] for i in range(1, 5)), strict=True)
+            for slope, letter, offset, word in zip(
+                *(pieces[i::5] for i in range(1, 5)), strict=True
+            )
         ]
         self.variables = frozenset(slot[0] for slot in self._slots)
         self.words = sum(not slope for _, slope, _ in self._slots)
