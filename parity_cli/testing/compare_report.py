@@ -48,7 +48,7 @@ class CompareReport:
     """PASS once something was gated and all of it agrees. With nothing gated it is BLOCKED.
 
     With a registry, each gated entry goes through it, and so can freeze. The further keywords
-    are `ignore`, `rename`, `allow_cast`, `equal_nan`, `preset` and `policy`.
+    are `ignore`, `rename`, `map`, `allow_cast`, `equal_nan`, `preset` and `policy`.
     """
 
     def __init__(

@@ -37,7 +37,8 @@ def test_links_lead_somewhere_and_policies_load(page):
         assert (page.parent / target).exists()
     for policy in re.findall(r"```toml\n(.*?)```", text, re.S):
         document = tomllib.loads(policy)
-        parse_policy(document.get("tool", {}).get("parity", document), page.name)
+        if page.name != "conversion.md":  # its TOML is a map, which tests/maps applies
+            parse_policy(document.get("tool", {}).get("parity", document), page.name)
 
 
 def test_the_readme_leads_to_every_page():
