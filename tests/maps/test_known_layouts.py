@@ -50,7 +50,7 @@ def test_without_the_flag_nothing_is_guessed_and_the_layout_is_named(judge):
         (meta(HF, kv_heads=4), {"k_proj"}, "head_count", "4, where it has 2"),
         (phi(HF, qkv="qvk"), {"k_proj", "v_proj"}, "fused_order", "q_proj, v_proj, k_proj"),
         (megatron(HF, qkv="qvk"), {"k_proj", "v_proj"}, "fused_order", "q_proj, v_proj, k_proj"),
-        (phi(HF, mlp=("up", "gate")), {"gate_proj", "up_proj"}, "fused_order", "exchanged"),
+        (phi(HF, mlp=("up", "gate")), {"gate_proj", "up_proj"}, "exchanged", "exchanged"),
         (megatron(HF, groups=1), {"q_proj", "k_proj", "v_proj"}, "grouping", "in 2 groups"),
         (megatron(with_rope(HF)), {"q_proj", "k_proj"}, "rope_added", "does not do"),
         (meta(exchanged(HF, "gate", "up")), {"gate_proj", "up_proj"}, None, "exchanged"),

@@ -16,24 +16,26 @@ from parity_cli.terms.maps.links import Link
 from parity_cli.terms.maps.rules import Form
 
 _MOST_PARTS, _MOST_HEADS = 4, 512
-_Slip = tuple[str, str, str, StoredTensor | None]  # code, fault, statement, the view under it
+_CODES = {"exchanged": "swapped", "untransposed": "transposed"}
+_Slip = tuple[str, str, StoredTensor | None]  # fault, statement, the view under it
 
 
 def misconverted(suspect: Suspect) -> Explanation | None:
     if (link := suspect.link) is None:
         return None
-    slips = ((_rest(suspect, slip[3]), slip) for slip in _slips(link))
+    slips = ((_rest(suspect, slip[2]), slip) for slip in _slips(link))
     fitting = [(rest, slip) for rest, slip in slips if rest is not None]
     if not fitting:
         return None
-    rest, (code, fault, statement, _) = min(fitting, key=lambda item: item[0])
+    rest, (fault, statement, _) = min(fitting, key=lambda item: item[0])
     data = {"fault": fault, "residual": rest}
+    code = _CODES.get(fault, "permuted")
     return Explanation(code, statement, data=data, also_fits=partial(_has, statement))
 
 
 def _has(statement: str, other: Suspect) -> bool:
     slips = _slips(other.link) if other.link else ()
-    return any(said == statement and _rest(other, view) is not None for *_, said, view in slips)
+    return any(said == statement and _rest(other, view) is not None for _, said, view in slips)
 
 
 def _rest(suspect: Suspect, view: StoredTensor | None) -> float | None:
@@ -61,7 +63,6 @@ def _slips(link: Link) -> Iterator[_Slip]:
     counts = [count for count in divisors(rows // 2) if count <= _MOST_HEADS and count < rows // 2]
     if heads:
         yield (
-            "permuted",
             "rope_forgotten",
             "keeps the other layout's rows: the RoPE permutation was forgotten",
             under(replace(form, rope=0)),
@@ -69,7 +70,6 @@ def _slips(link: Link) -> Iterator[_Slip]:
         entry = (len(shape) - 1 if form.axis < 0 else 0, heads, 2, rows // heads // 2)
         backwards = replace(form, rope=0, regroup=(entry,) * len(link.shapes))
         yield (
-            "permuted",
             "rope_reversed",
             "had the RoPE permutation applied in the wrong direction",
             under(backwards),
@@ -81,7 +81,6 @@ def _slips(link: Link) -> Iterator[_Slip]:
         if not heads:
             statement = f"was permuted for RoPE, over {count} heads, which this layout does not do"
         yield (
-            "permuted",
             "head_count" if heads else "rope_added",
             statement,
             under(replace(form, rope=count)),
@@ -89,7 +88,6 @@ def _slips(link: Link) -> Iterator[_Slip]:
     if form.axes:
         unturned = replace(form, axes=(), reshape=False)
         yield (
-            "transposed",
             "untransposed",
             "was left untransposed, where the layout transposes it",
             under(unturned),
@@ -99,7 +97,6 @@ def _slips(link: Link) -> Iterator[_Slip]:
             and link.whole.elements == link.baseline.elements == link.candidate.elements
         ):
             yield (
-                "transposed",
                 "untransposed",
                 "was reshaped, where the layout transposes it",
                 reshape(link.whole, shape),
@@ -127,14 +124,14 @@ def _fusings(link: Link) -> Iterator[_Slip]:
         statement = f"is fused in the order {found}, where the layout has {', '.join(names)}"
         if len(names) == 2:
             statement += f": {names[0]} and {names[1]} are exchanged"
-        yield "swapped" if len(names) == 2 else "permuted", "fused_order", statement, view
+        yield "exchanged" if len(names) == 2 else "fused_order", statement, view
     for groups in (groups for groups in divisors(length) if groups != form.groups):
         ours, theirs = (
             "one part after the other" if count == 1 else f"interleaved in {count} groups"
             for count in (groups, form.groups)
         )
         view = part_of(link.whole, link.shapes, link.at, replace(form, groups=groups))
-        yield "permuted", "grouping", f"is fused {ours}, where the layout has them {theirs}", view
+        yield "grouping", f"is fused {ours}, where the layout has them {theirs}", view
 
 
 def _distinct_words(names: tuple[str, ...]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from parity_cli.model.names import in_natural_order
-from parity_cli.terms.maps.templates import number
+from parity_cli.terms.maps.templates import placeholder
 
 Family = tuple[str, ...]  # the text around the numbers
 Numbers = tuple[int, ...]
@@ -69,7 +69,7 @@ def _slots(rows: Sequence[Row], lead: int, share: float) -> list[list[str]] | No
                 lines[at] = best, fits[best][1:]
         if len(lines) == len(others):
             for at, (place, line) in {**lines, lead: (position, (1, 0))}.items():
-                slots[at][place] = number(_VARIABLES[position], *line)
+                slots[at][place] = placeholder(_VARIABLES[position], *line)
                 used[at].add(place)
     constants = (
         times

@@ -13,7 +13,7 @@ def skeleton(name: str) -> str:
     return _DIGITS.sub("0", name)
 
 
-def number(variable: str, slope: int = 1, offset: int = 0) -> str:
+def placeholder(variable: str, slope: int = 1, offset: int = 0) -> str:
     return f"{{{slope if slope != 1 else ''}{variable}{f'{offset:+}' if offset else ''}}}"
 
 
