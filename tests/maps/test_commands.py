@@ -109,10 +109,11 @@ def record(folder, *, attention, projections, scale=1.0):
             layer.weight.data = rows.clone()
         model.add_module(f"{attention}_{at}", Attention(layers))
     optimizer = torch.optim.AdamW(model.parameters())
-    with Recorder(folder, model, optimizer, steps=[1, 2]):
+    with Recorder(folder, model, optimizer, steps=[1, 2]) as recorder:
         for _ in range(2):
             model(torch.ones(2, 8).double()).square().mean().backward()
             optimizer.step()
+            recorder.step()
             optimizer.zero_grad()
     return folder
 
