@@ -26,6 +26,8 @@ class _Handler(SimpleHTTPRequestHandler):
             server.closing.wait()
         elif isinstance(fault, bytes):
             self._send(200, fault, {"Content-Type": "application/json"})
+        elif isinstance(fault, tuple):
+            self._send(fault[0], b"", fault[1])
         elif fault:
             self.send_error(fault)
         elif server.ranges and "Range" in self.headers and self._file().is_file():
@@ -58,7 +60,7 @@ class _Handler(SimpleHTTPRequestHandler):
 
 
 class WebServer(ThreadingHTTPServer):
-    """`fault(path)` may give a status or a JSON body to answer with, or "silence"."""
+    """`fault(path)` may give a status, with headers or not, a JSON body, or "silence"."""
 
     request_queue_size = 64
 

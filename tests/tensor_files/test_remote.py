@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from safetensors.numpy import save_file
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.urls import parse_url, without_credentials
 from parity_cli.readers import limits
+from parity_cli.readers.stores.drivers import explain
 from parity_cli.readers.stores.locate import locate
 from parity_cli.readers.stores.recent import RecentRanges
 from parity_cli.readers.stores.remote import ATTEMPTS
@@ -104,20 +106,22 @@ def test_a_url_gives_the_local_result_and_fetches_each_byte_once(name, store, ru
     assert sum(server.sent) < 1.1 * sum(file.stat().st_size for file in files if file.is_file())
 
 
-def test_a_hub_repository_is_read_by_range(runs, tmp_path):
+def test_a_hub_repository_is_read_by_range_and_resolved_once(runs, tmp_path):
     """The real driver, against a stand-in for the Hub's two listing calls."""
-    files = list(shutil.copytree(runs / "model", tmp_path / "org/model/resolve/main").iterdir())
+    files = list(shutil.copytree(runs / "model", tmp_path / "cdn").iterdir())
+    refusals = [(429, {"RateLimit": '"resolvers";r=0;t=1'})]
     tree = [{"type": "file", "path": f.name, "size": f.stat().st_size, "oid": "0"} for f in files]
 
     def api(path):
         if path.startswith("/api/models/org/model"):
             return json.dumps(tree if "/tree/" in path else {"id": "org/model"}).encode()
-        return None
+        moved = 302, {"Location": f"{cdn.url}/{path.rpartition('/')[2]}"}
+        return refusals.pop() if refusals else moved
 
-    with web_server(tmp_path) as server:
+    with web_server(tmp_path) as server, web_server(tmp_path / "cdn") as cdn:
         server.fault = api
         hub = {"HF_ENDPOINT": server.url, "HF_HUB_OFFLINE": "0", "HF_HOME": str(tmp_path / "home")}
-        quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_TOKEN": "", "no_proxy": "127.0.0.1"}
+        quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_TOKEN": "hf_test", "no_proxy": "127.0.0.1"}
 
         run = run_process(
             "compare", "hf://org/model@main", runs / "flipped", env=os.environ | hub | quiet
@@ -125,7 +129,27 @@ def test_a_hub_repository_is_read_by_range(runs, tmp_path):
 
     assert (run.code, run.err) == (1, "")
     assert "[200, 3]" in run.out
-    assert sum(server.sent) < 1.1 * sum(file.stat().st_size for file in files)
+    assert sum(cdn.sent) < 1.1 * sum(file.stat().st_size for file in files)
+    resolved = [path for path, _ in server.requests if "/resolve/" in path]
+    assert len(resolved) == len(set(resolved)) + 1 < len(cdn.requests)
+    assert {token for _, token in cdn.requests} == {None}
+
+
+@pytest.mark.parametrize(("seconds", "requests"), [(7, ATTEMPTS + 2), (601, 1)])
+def test_a_rate_limit_is_waited_out_within_reason(web, monkeypatch, seconds, requests):
+    refusals, waits = [(429, {"Retry-After": str(seconds)})] * (ATTEMPTS + 1), []
+    monkeypatch.setattr("parity_cli.readers.stores.remote.time.sleep", waits.append)
+    monkeypatch.setattr(web, "fault", lambda path: refusals.pop() if refusals else None)
+    before = len(web.requests)
+    with suppress(EvidenceError):
+        locate(f"{web.url}/state.pt")
+    assert (len(web.requests) - before, waits) == (requests, [seconds] * (requests - 1))
+
+
+def test_a_403_from_google_is_final():
+    """gcsfs raises it as a bare OSError."""
+    assert explain(OSError("Forbidden: b/runs/o\nno access")).kind == "lasting"
+    assert explain(OSError("broken pipe")).kind == "passing"
 
 
 def test_pieces_can_be_sent_to_another_process(store, runs):

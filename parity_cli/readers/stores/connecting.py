@@ -1,11 +1,12 @@
 """The driver for a URL: HTTP's own, or that of an fsspec file system."""
 
+import threading
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from parity_cli.model.errors import UsageError
 from parity_cli.model.urls import Url
-from parity_cli.readers.stores.drivers import ABSENT, FOLDER, WEB_SCHEMES, Driver, Entry
+from parity_cli.readers.stores.drivers import ABSENT, FOLDER, WEB_SCHEMES, Driver, Entry, Refusal
 
 _VERSION_KEYS = ("ETag", "generation", "etag", "blob_id", "mtime")  # S3, Google, Azure, the Hub
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf"}
@@ -17,7 +18,7 @@ def connect(root: Url, timeout: float) -> Driver:
             from parity_cli.readers.stores.web import WebDriver
 
             return WebDriver(timeout)
-        return FileSystemDriver(root, timeout)
+        return (HubDriver if root.scheme == "hf" else FileSystemDriver)(root, timeout)
     except ImportError as error:
         extra = _EXTRAS.get(root.scheme, "remote")
         also = "" if root.scheme in (*_EXTRAS, *WEB_SCHEMES) else ", and its fsspec driver"
@@ -40,8 +41,6 @@ class FileSystemDriver:
             ) from error
         self._root, self._timeout = root, timeout
         self._made: Any = None
-        # The Hub's files would otherwise read megabytes ahead of each range.
-        self._read_options = {"cache_type": "none"} if root.scheme == "hf" else {}
 
     @property
     def _files(self) -> Any:
@@ -85,10 +84,44 @@ class FileSystemDriver:
 
     def read(self, url: Url, offset: int, length: int) -> bytes:
         end = offset + length
-        return bytes(self._files.cat_file(str(url), start=offset, end=end, **self._read_options))
+        return bytes(self._files.cat_file(str(url), start=offset, end=end))
 
     def forget(self) -> None:
         self._files.invalidate_cache()
+
+
+class HubDriver(FileSystemDriver):
+    """The Hub counts each resolving of a file against its rate limit, so ranges skip that."""
+
+    def __init__(self, root: Url, timeout: float) -> None:
+        super().__init__(root, timeout)
+        self._resolved: dict[Url, str] = {}
+        self._locks: dict[Url, threading.Lock] = {}
+
+    def read(self, url: Url, offset: int, length: int) -> bytes:
+        with self._locks.setdefault(url, threading.Lock()):
+            if (address := self._resolved.get(url)) is None:
+                response = self._get(self._files.url(str(url)), offset, length)
+                response.raise_for_status()
+                self._resolved[url] = str(response.url)
+                return bytes(response.content)
+        response = self._get(address, offset, length)
+        if response.status_code in (401, 403):  # its signature has expired
+            if self._resolved.get(url) == address:
+                self._resolved.pop(url, None)
+            raise Refusal("access was refused", "check the credentials for this store", "passing")
+        response.raise_for_status()
+        return bytes(response.content)
+
+    def _get(self, address: str, offset: int, length: int) -> Any:
+        from huggingface_hub.utils import build_hf_headers, get_session
+
+        headers = {"Range": f"bytes={offset}-{offset + length - 1}", "Accept-Encoding": "identity"}
+        if (
+            urlsplit(address)[:2] == urlsplit(self._files.endpoint)[:2]
+        ):  # no other host gets the token
+            headers |= build_hf_headers(token=self._files.token)
+        return get_session().get(address, headers=headers, timeout=self._timeout)
 
 
 def _entry(info: dict[str, Any]) -> Entry:

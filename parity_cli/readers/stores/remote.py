@@ -42,6 +42,7 @@ TIMEOUT_VARIABLE = "PARITY_REMOTE_TIMEOUT"
 ATTEMPTS = 3
 _DEFAULT_TIMEOUT = 10.0
 _FIRST_PAUSE = 0.25
+_LONGEST_WAIT = 600.0  # in all, for one request; the Hub counts in windows of five minutes
 _CONCURRENCY = 16
 _SLOWEST_BYTES_PER_TIMEOUT = 1 << 20
 # First bytes are asked for several times while a file's format is told.
@@ -151,21 +152,21 @@ class Store:
 
     def _ask(self, url: Url, request: Callable[[], Result], length: int = 0) -> Result:
         deadline = self._timeout * (2 + length // _SLOWEST_BYTES_PER_TIMEOUT)
-        for attempt in range(1, ATTEMPTS + 1):
-            # A store that has fallen silent is not waited for again, request after request.
-            if (refusal := self._silent) is not None:
-                break
+        attempt, patience = 0, _LONGEST_WAIT
+        # A store that has fallen silent is not waited for again, request after request.
+        while (refusal := self._silent) is None:
             try:
                 return _within(deadline, request)
             except Exception as error:
                 refusal = explain(error)
-            if refusal.kind == "lasting":
+            if refusal.wait and refusal.wait <= patience:
+                patience -= refusal.wait
+                time.sleep(refusal.wait)
+            elif refusal.kind == "lasting" or refusal.wait or (attempt := attempt + 1) == ATTEMPTS:
+                self._silent = refusal if refusal.kind == "silence" else self._silent
                 break
-            if attempt < ATTEMPTS:
+            else:
                 time.sleep(min(_FIRST_PAUSE, self._timeout / 10) * 4 ** (attempt - 1))
-            elif refusal.kind == "silence":
-                self._silent = refusal
-        assert refusal is not None
         problem = f"cannot be read: {refusal.problem}"
         self.failures[url] = EvidenceError(url, problem, refusal.next_step, code="unreadable")
         raise self.failures[url]
