@@ -1,5 +1,6 @@
 """Recording a run of the Hugging Face Trainer."""
 
+import math
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -8,8 +9,8 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from parity_cli.capture.recorder.hooks import intercepted
 from parity_cli.capture.recorder.recorder import Recorder
-from parity_cli.model.errors import UsageError
 
 # The arguments that decide the mathematics, whatever the number of devices.
 _SETTINGS = (
@@ -27,6 +28,8 @@ _SETTINGS = (
     "warmup_steps",
     "weight_decay",
 )
+# Where an adapter came from, which does not decide what it computes.
+_PEFT_ORIGIN = ("auto_mapping", "base_model_name_or_path", "peft_version", "revision")
 
 
 class RecorderCallback(TrainerCallback):  # type: ignore[misc]
@@ -44,10 +47,9 @@ class RecorderCallback(TrainerCallback):  # type: ignore[misc]
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         trainer = self._trainer
-        if trainer.is_deepspeed_enabled:
-            raise UsageError("DeepSpeed keeps gradients where the Recorder cannot read them")
         self._cleanup.close()  # after a `train()` that raised
-        options = {"config": _config(trainer), "first_step": state.global_step + 1} | self._options
+        options = {"config": _config(trainer), "first_step": state.global_step + 1}
+        options |= _groups(trainer) | self._options
         recorder = Recorder(self._path, trainer.model, trainer.optimizer, **options)
         self._recorder, self._loss = recorder, 0.0
         self._cleanup.callback(recorder.close, complete=False)
@@ -82,9 +84,8 @@ class RecorderCallback(TrainerCallback):  # type: ignore[misc]
 
     def _wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
         """Until training ends, `wrapper` is called instead, with the method as first argument."""
-        if (method := getattr(owner, name, None)) is not None:
-            setattr(owner, name, partial(wrapper, method))
-            self._cleanup.callback(setattr, owner, name, method)
+        if hasattr(owner, name):
+            self._cleanup.enter_context(intercepted(owner, name, wrapper))
 
 
 def _read_before(recorder: Recorder, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -97,10 +98,30 @@ def _read_after(recorder: Recorder, run: Callable[..., None], *args: Any, **kwar
     recorder.before_clip()
 
 
+def _ranks_of_a_replica(trainer: Any) -> int:
+    """How many neighbouring ranks are fed the same samples."""
+    sizes = (getattr(trainer, f"get_{kind}_size", lambda: 1)() for kind in ("tp", "cp", "sp"))
+    return math.prod(sizes)
+
+
+def _groups(trainer: Any) -> dict[str, Any]:
+    args, width = trainer.args, _ranks_of_a_replica(trainer)
+    if width == 1:
+        return {}
+    groups: dict[str, Any] = {
+        "data_group": range(args.process_index % width, args.world_size, width)
+    }
+    mesh: Any = getattr(trainer.accelerator, "torch_device_mesh", None)
+    for name, order in (("cp", "zigzag"), ("sp", "contiguous")):
+        if name in (getattr(mesh, "mesh_dim_names", None) or ()):
+            groups |= {"context_group": mesh[name], "context_order": order}
+    return groups
+
+
 def _config(trainer: Any) -> dict[str, Any]:
     args = trainer.args
     config = {name: getattr(args, name) for name in _SETTINGS if hasattr(args, name)}
-    copies = args.gradient_accumulation_steps * args.world_size
+    copies = args.gradient_accumulation_steps * (args.world_size // _ranks_of_a_replica(trainer))
     config["global_batch_size"] = args.train_batch_size * copies
     if hasattr(model_config := getattr(trainer.model, "config", None), "to_dict"):
         settings = model_config.to_dict().items()  # type: ignore[union-attr]
@@ -109,4 +130,7 @@ def _config(trainer: Any) -> dict[str, Any]:
             for key, value in settings
             if not key.startswith("_") and key not in ("transformers_version", "use_cache")
         }
+    for adapter, settings in (getattr(trainer.model, "peft_config", None) or {}).items():
+        kept = {key: value for key, value in settings.to_dict().items() if key not in _PEFT_ORIGIN}
+        config.setdefault("peft", {})[adapter] = kept
     return config

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from parity_cli.capture.recorder.recorder import Recorder
-from parity_cli.model.errors import UsageError
 
 # Lightning is published under two names, and a Trainer takes only its own package's callbacks.
 if "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules:
@@ -28,8 +27,6 @@ class RecorderCallback(Callback):  # type: ignore[misc]
         self._global_step = 0
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        if type(trainer.strategy).__name__ == "DeepSpeedStrategy":
-            raise UsageError("DeepSpeed keeps gradients where the Recorder cannot read them")
         self._global_step, self._losses = trainer.global_step, []
         options = {"config": dict(module.hparams), "first_step": trainer.global_step + 1}
         mesh = getattr(trainer.strategy, "device_mesh", None)
@@ -44,7 +41,10 @@ class RecorderCallback(Callback):  # type: ignore[misc]
     def on_before_optimizer_step(self, trainer: Any, module: Any, optimizer: Any) -> None:
         # Several optimizers have their gradients at different times; each is read as it steps.
         if self._recorder is not None and len(trainer.optimizers) == 1:
-            self._recorder.before_clip()
+            # Lightning leaves it to a fused optimizer to take the loss scale out.
+            scaler = getattr(trainer.precision_plugin, "scaler", None)
+            scaled = scaler is not None and getattr(optimizer, "_step_supports_amp_scaling", False)
+            self._recorder.before_clip(scale=scaler.get_scale() if scaled else None)  # type: ignore[union-attr]
 
     def on_train_batch_end(
         self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int

@@ -10,7 +10,14 @@ from parity_cli.model.names import WRAPPER_ATTRIBUTES
 from parity_cli.model.trees import branches
 
 Model = nn.Module | Sequence[nn.Module] | Mapping[str, nn.Module]
-_REPLICATORS = (nn.parallel.DistributedDataParallel, nn.DataParallel)
+# The classes of torch, DeepSpeed and Megatron that keep what they wrap in `module`.
+_WRAPPERS = {
+    "DistributedDataParallel",
+    "DataParallel",
+    "DeepSpeedEngine",
+    "_BaseDataParallel",
+    "Float16Module",
+}
 
 
 def joined(*parts: str) -> str:
@@ -29,17 +36,33 @@ def roots_of(model: Model) -> list[tuple[str, nn.Module]]:
     return roots
 
 
-def walk(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
-    """Every module, parents first. A wrapper and what it wraps have the same path."""
+def lineage(instance: object) -> set[str]:
+    """The names of its classes, which tell what it is without importing their library."""
+    return {kind.__name__ for kind in type(instance).__mro__}
+
+
+def is_megatrons(instance: object) -> bool:
+    return any(kind.__module__.startswith("megatron.core.") for kind in type(instance).__mro__)
+
+
+def walk(module: nn.Module, path: str, first: int = 0) -> Iterator[tuple[str, nn.Module]]:
+    """Every module, parents first. A wrapper and what it wraps have the same path.
+
+    Megatron numbers each rank's layers and experts from 0. They get the whole model's numbers.
+    """
     yield path, module
     for name, child in module._modules.items():
-        if name == "_fsdp_wrapped_module":
-            raise UsageError("FSDP1's flat parameters cannot be recorded; use `fully_shard`")
-        if child is not None:
-            wrapped = name in WRAPPER_ATTRIBUTES or (
-                name == "module" and isinstance(module, _REPLICATORS)
-            )
-            yield from walk(child, path if wrapped else joined(path, name))
+        if child is None:
+            continue
+        if name in WRAPPER_ATTRIBUTES or (name == "module" and lineage(module) & _WRAPPERS):
+            name = ""
+        elif name.isdecimal() and "layer_number" in vars(child) and is_megatrons(child):
+            name = str(vars(child)["layer_number"] - 1)
+        elif first:
+            name = str(first + int(name))
+        group = vars(module).get("ep_group") if name == "local_experts" else None
+        earlier = 0 if group is None else group.rank() * len(child._modules)
+        yield from walk(child, joined(path, name), earlier)
 
 
 def modules_of(model: Model) -> list[tuple[str, nn.Module]]:

@@ -1,7 +1,7 @@
 """Everything that a probe keeps of a tensor, taken in one pass and added up over shards.
 
 `_checksum.c` does the work for arrays in main memory. `scan` does the same with array operations,
-where the extension is missing or the tensor is on an accelerator.
+where the extension is missing or an accelerator cannot run the Triton kernel.
 """
 
 import math
@@ -24,6 +24,7 @@ except ImportError:
 
 # A scan is one float64 vector, so that many leave an accelerator in one copy. The sketch follows.
 _SUM, _SQUARES, _MIN, _MAX, _ZEROS, _INFINITIES, _LOWEST_BIT, _CHECKSUM, _SKETCH = range(9)
+SCAN_LENGTH = _SKETCH + BUCKETS
 _LEADING_BIT = 1 << 52
 _CHUNK = 1 << 14
 
@@ -73,12 +74,13 @@ class Survey:
 
     def __add__(self, other: "Survey") -> "Survey":
         """Of two parts of one tensor."""
+        spoilt = math.isnan(self.squares + other.squares)
         return Survey(
             elements=self.elements + other.elements,
             sum=self.sum + other.sum,
             squares=self.squares + other.squares,
-            min=min(self.min, other.min),
-            max=max(self.max, other.max),
+            min=math.nan if spoilt else min(self.min, other.min),
+            max=math.nan if spoilt else max(self.max, other.max),
             zeros=self.zeros + other.zeros,
             infinities=self.infinities + other.infinities,
             precision_bits=max(self.precision_bits, other.precision_bits),
@@ -105,7 +107,7 @@ def survey(values: NDArray[Any], starts: NDArray[np.int64] | None = None) -> Sur
     runs = np.ascontiguousarray(values).reshape(len(starts), -1)
     if _checksum is None or not VARIANTS:
         return _survey_in_numpy(runs, starts)
-    scanned = np.empty(_SKETCH + BUCKETS)
+    scanned = np.empty(SCAN_LENGTH)
     _checksum.scan(runs, runs.itemsize, starts, SIGNS, scanned)
     return Survey.of_scan(scanned, runs.size)
 

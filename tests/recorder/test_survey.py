@@ -1,6 +1,7 @@
 """Sketches and checksums: their accuracy, their sums over shards, and their three builds."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parity_cli.capture.recorder.measure import start_device_survey, start_survey
-from parity_cli.capture.recorder.shards import Box
+from parity_cli.capture.recorder.device import portable
+from parity_cli.capture.recorder.device.reading import Reading
+from parity_cli.capture.recorder.measure import start_part_survey, start_survey
+from parity_cli.capture.recorder.regions import all_of
 from parity_cli.numerics import survey as module
 from parity_cli.numerics.sketch import estimate
 from parity_cli.numerics.survey import survey, total
@@ -106,20 +109,34 @@ def test_stored_sketches_and_checksums_stay_comparable():
 @given(st.lists(st.integers(1, 12), min_size=1, max_size=3), st.data())
 def test_shards_add_up_to_the_whole(shape, data):
     whole = np.random.default_rng(0).normal(size=shape)
-    boxes = [Box(tuple(shape), (0,) * len(shape), tuple(shape))]
-    for dim, size in enumerate(shape):
-        cut = data.draw(st.integers(0, size))
-        boxes = [
-            Box(
-                box.whole,
-                (*box.offsets[:dim], start, *box.offsets[dim + 1 :]),
-                (*box.shape[:dim], length, *box.shape[dim + 1 :]),
-            )
-            for box in boxes
-            for start, length in ((0, cut), (cut, size - cut))
+    blocks = [(all_of(tuple(shape)), torch.from_numpy(whole))]
+    for dim in range(len(shape)):
+        ranks, packed = data.draw(st.integers(1, 3)), data.draw(st.integers(1, 2))
+        blocks = [
+            (region.cut(dim, rank, ranks, packed=packed), shard(values, dim, rank, ranks, packed))
+            for region, values in blocks
+            for rank in range(ranks)
         ]
+    parts = []
+    for region, values in blocks:
+        cuts = [0, *sorted(data.draw(st.integers(0, region.size)) for _ in range(2)), region.size]
+        parts += [(region.stretch(a, b), values.flatten()[a:b]) for a, b in pairwise(cuts)]
 
-    assert_same(total([survey(whole[box.slices], box.starts()) for box in boxes]), survey(whole))
+    surveys = [start_part_survey(Reading(values), region)() for region, values in parts]
+    assert_same(total(surveys), survey(whole))
+    for region, values in parts:
+        assert whole.ravel()[region.indices()].tolist() == values.tolist()
+    if len(shape) > 1:
+        diagonal = sum(values[region.diagonal()].sum() for region, values in parts)
+        assert diagonal == pytest.approx(np.trace(whole).sum())
+
+
+def shard(values, dim, rank, ranks, packed):
+    return torch.cat(
+        [piece for pack in values.chunk(packed, dim) for piece in pack.chunk(ranks, dim)[rank:][:1]]
+        or [values.narrow(dim, 0, 0)],
+        dim,
+    )
 
 
 @pytest.mark.parametrize("runs", [1, 5])
@@ -142,5 +159,7 @@ def test_c_numpy_and_torch_agree(monkeypatch, dtype, special):
     monkeypatch.setattr(module, "_checksum", None)
 
     assert_same(start_survey(tensor, starts)(), default)
-    assert_same(start_device_survey(tensor, starts)(), default)
+    for size in (portable.CHUNK, 15_000, 3000):
+        monkeypatch.setattr(portable, "CHUNK", size)
+        assert_same(portable.start_survey(Reading(tensor), starts, checksum=True)(), default)
     assert (default.precision_bits <= 8) == (dtype == "bfloat16")

@@ -6,21 +6,25 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from parity_cli.capture.modules import Model, modules_of, roots_of, tensors_in
 from parity_cli.capture.recorder.batches import key_of
-from parity_cli.capture.recorder.hooks import Observer, takes_hooks, uncompiled
+from parity_cli.capture.recorder.hooks import Observer, capturing_a_graph, takes_hooks, uncompiled
 from parity_cli.capture.recorder.measure import PendingSurvey, start_survey, unobserved
+from parity_cli.capture.recorder.placing import Placed, Placer, Window
+from parity_cli.capture.recorder.regions import Region
 from parity_cli.capture.recorder.selection import Selection
-from parity_cli.capture.recorder.shards import local
 from parity_cli.model.names import MODEL_OUTPUT
 from parity_cli.model.probes import ACTIVATION, ACTIVATION_GRAD
 from parity_cli.numerics.survey import Survey
+
+_NOTHING = Survey()
 
 
 @dataclass(frozen=True)
@@ -29,11 +33,12 @@ class Call:
 
     sample_axis: int | None  # None: the tensor cannot be cut into samples
     key: int  # the sum of its samples' keys, or else a key of the micro-batch
-    shape: tuple[int, ...]  # with the samples first
+    shape: tuple[int, ...]  # with the samples first, and whole
     dtype: str
     survey: Survey
     flattened: bool  # samples and positions share an axis, and samples were taken to come first
     times: int = 1
+    part: Region | None = None  # of each sample, where this rank has only a part
 
 
 @dataclass
@@ -44,62 +49,60 @@ class Outputs:
     calls: dict[tuple[str, str], list[Call]] = field(default_factory=dict)  # by stage and name
 
 
-@dataclass(frozen=True)
-class _Window:
-    """The samples that are passing through the model."""
-
-    samples: tuple[int, ...]
-    lengths: frozenset[int]  # of their sequences
-    key: int
-
-    def cut(self, tensor: Tensor) -> tuple[int | None, Tensor]:
-        """The axis that counts samples, and the tensor with that axis first."""
-        count, shape = len(self.samples), tensor.shape
-        if count and shape[:1] == (count,):
-            return 0, tensor
-        if count and tensor.ndim > 2 and shape[1] == count:
-            return 1, tensor.transpose(0, 1)
-        if count and tensor.ndim and shape[0] / count in self.lengths:
-            return 0, tensor.unflatten(0, (count, -1))  # type: ignore[no-untyped-call]
-        return None, tensor
-
-    def fills(self, given: Tensor) -> bool:
-        """Whether an input of the model holds all the samples, with positions first or not."""
-        positions_first = given.shape[1:2] == (len(self.samples),) and len(given) in self.lengths
-        return positions_first or self.cut(given)[0] == 0
-
-
 class ActivationProbes:
     def __init__(
-        self, model: Model, selection: Selection, *, checksums: bool, break_graphs: bool
+        self,
+        model: Model,
+        selection: Selection,
+        placer: Placer,
+        *,
+        checksums: bool,
+        break_graphs: bool,
     ) -> None:
-        self._checksums = checksums
-        self._handles = []
+        self._model, self._selection, self._placer = model, selection, placer
+        self._checksums, self._break_graphs = checksums, break_graphs
+        self._handles: dict[tuple[str | None, nn.Module], list[RemovableHandle]] = {}
         self.begin([])
-        if not {ACTIVATION, ACTIVATION_GRAD} & set(selection.stages):
+        self.follow_model()
+
+    def follow_model(self) -> None:
+        """Hook the modules that the model has now."""
+        if not {ACTIVATION, ACTIVATION_GRAD} & set(self._selection.stages):
             return
-        observer = partial(Observer, break_graphs=break_graphs)
+        wanted: list[tuple[str | None, nn.Module]] = [
+            (name, module)
+            for path, module in _outermost(self._model)
+            if self._selection.has_name(name := path or MODEL_OUTPUT)
+        ]
+        wanted += [(None, root) for _, root in roots_of(self._model)]
         # Hooks stay for the whole run: compiled code would be compiled anew for each new hook.
-        for path, module in _outermost(model):
-            if selection.has_name(name := path or MODEL_OUTPUT) and takes_hooks(module):
-                hook = observer(partial(self._on_output, name))
-                self._handles.append(module.register_forward_hook(hook))
-        for _, root in roots_of(model):
-            if takes_hooks(root):
-                self._handles += [
-                    root.register_forward_pre_hook(observer(self._enter), with_kwargs=True),
-                    root.register_forward_hook(observer(self._leave), always_call=True),
-                ]
+        before = self._handles
+        self._handles = {
+            key: before.pop(key, None) or self._hook(*key)
+            for key in dict.fromkeys(wanted)
+            if takes_hooks(key[1])
+        }
+        for handle in chain.from_iterable(before.values()):
+            handle.remove()
+
+    def _hook(self, name: str | None, module: nn.Module) -> list[RemovableHandle]:
+        observer = partial(Observer, break_graphs=self._break_graphs)
+        if name is not None:
+            return [module.register_forward_hook(observer(partial(self._on_output, name)))]
+        return [
+            module.register_forward_pre_hook(observer(self._enter), with_kwargs=True),
+            module.register_forward_hook(observer(self._leave), always_call=True),
+        ]
 
     def begin(self, stages: list[str]) -> None:
         """Forget what was seen, and watch for `stages`."""
         self._stages = {ACTIVATION, ACTIVATION_GRAD}.intersection(stages)
         self._outputs = Outputs()
         self._pending: list[tuple[str, str, Call, PendingSurvey]] = []
-        self._announced = self._window = _Window((), frozenset(), 0)
+        self._announced = self._window = Window((), frozenset(), 0)
         self._taken: Counter[int] = Counter()  # of the announced samples, by root
         self._times_called: Counter[tuple[str, int]] = Counter()
-        self._to_recompute: dict[str, list[tuple[str, _Window]]] = defaultdict(list)
+        self._to_recompute: dict[str, list[tuple[str, Window]]] = defaultdict(list)
         self._training: bool | None = None  # None outside a call of the model
 
     def announce(self, samples: list[int], lengths: set[int]) -> None:
@@ -120,7 +123,7 @@ class ActivationProbes:
 
     def close(self) -> None:
         self.begin([])
-        for handle in self._handles:
+        for handle in chain.from_iterable(self._handles.values()):
             handle.remove()
 
     def _enter(self, root: nn.Module, args: Any, kwargs: Any) -> None:
@@ -129,10 +132,11 @@ class ActivationProbes:
         self._training = torch.is_grad_enabled() and not _inferring_shapes()
         if not self._training:
             return
+        self._placer.forget()
         self._window = announced = self._announced
         # A pipeline schedule cuts the announced batch into micro-batches by itself.
         given = next((tensor for _, tensor in tensors_in((args, kwargs)) if tensor.ndim), None)
-        if given is not None and not announced.fills(given):
+        if given is not None and not self._placer.fills(announced, given):
             taken, size = self._taken[id(root)], given.size(0)
             if taken + size <= len(announced.samples):
                 self._window = _window(announced.samples[taken : taken + size], announced.lengths)
@@ -142,10 +146,10 @@ class ActivationProbes:
         self._training = None
 
     def _on_output(self, path: str, module: nn.Module, args: Any, output: Any) -> None:
-        if not self._stages:
+        if not self._stages or capturing_a_graph():
             return
         if _in_backward():
-            self._on_recomputed(path, output)
+            self._on_recomputed(path, module, output)
         elif torch.is_grad_enabled() if self._training is None else self._training:
             window = self._window
             self._times_called[path, window.key] += 1
@@ -153,48 +157,54 @@ class ActivationProbes:
             call = path if times == 1 else f"{path}#{times}"
             for name, tensor in _named_outputs(call, output):
                 self._outputs.order.setdefault(name, len(self._outputs.order))
-                self._record(ACTIVATION, name, window, tensor)
-                self._await_gradient(name, window, tensor)
+                region = self._placer.region(module, tensor, window)
+                self._record(ACTIVATION, name, window, tensor, region)
+                self._await_gradient(name, window, tensor, region)
             if not torch.is_grad_enabled():
                 self._to_recompute[path].append((call, window))
 
-    def _on_recomputed(self, path: str, output: Any) -> None:
+    def _on_recomputed(self, path: str, module: nn.Module, output: Any) -> None:
         """Reentrant checkpointing builds its graph only now. Several calls cannot be told apart."""
         calls = self._to_recompute.pop(path, [])
         if len(calls) == 1:
             for name, tensor in _named_outputs(calls[0][0], output):
-                self._await_gradient(name, calls[0][1], tensor)
+                region = self._placer.region(module, tensor, calls[0][1])
+                self._await_gradient(name, calls[0][1], tensor, region)
 
-    def _await_gradient(self, name: str, window: _Window, tensor: Tensor) -> None:
+    def _await_gradient(self, name: str, window: Window, tensor: Tensor, region: Region) -> None:
         awaited = True
 
         def on_gradient(gradient: Tensor | None) -> None:
             nonlocal awaited
             if awaited and gradient is not None:
                 awaited = False  # split backward passes come by twice
-                self._record(ACTIVATION_GRAD, name, window, gradient)
+                self._record(ACTIVATION_GRAD, name, window, gradient, region)
 
         if ACTIVATION_GRAD in self._stages and tensor.grad_fn is not None:
             tensor.register_hook(on_gradient)  # type: ignore[no-untyped-call]
 
     @uncompiled
-    def _record(self, stage: str, name: str, window: _Window, tensor: Tensor) -> None:
+    def _record(
+        self, stage: str, name: str, window: Window, tensor: Tensor, region: Region
+    ) -> None:
         if stage not in self._stages:
             return
         with unobserved():
-            axis, values = window.cut(local(tensor))
-            keys = (0,) if axis is None else window.samples
-            # Each sample has 2**32 places of its own, more than any sample has elements.
-            starts = np.array([key >> 34 << 32 for key in keys], np.int64)
-            pending = start_survey(values, starts, checksum=self._checksums)
-        key = window.key if axis is None else sum(keys)
+            placed = self._placer.place(window, tensor, region)
+            pending = self._survey(placed)
+        values, axis = placed.values, placed.sample_axis
+        key = window.key if axis is None else sum(window.samples)
         flattened = values.ndim > tensor.ndim
-        call = Call(axis, key, tuple(values.shape), str(values.dtype), Survey(), flattened)
+        dtype = str(values.dtype)
+        call = Call(axis, key, placed.shape, dtype, _NOTHING, flattened, part=placed.part)
         self._pending.append((stage, name, call, pending))
 
+    def _survey(self, placed: Placed) -> PendingSurvey:
+        return start_survey(placed.values, placed.starts, checksum=self._checksums)
 
-def _window(samples: tuple[int, ...], lengths: frozenset[int]) -> _Window:
-    return _Window(samples, lengths, key_of(repr(samples)))
+
+def _window(samples: tuple[int, ...], lengths: frozenset[int]) -> Window:
+    return Window(samples, lengths, key_of(repr(samples)))
 
 
 def _add(calls: list[Call], call: Call) -> None:
@@ -204,6 +214,7 @@ def _add(calls: list[Call], call: Call) -> None:
         last is not None
         and call.sample_axis is not None
         and (last.sample_axis, last.shape[1:]) == (call.sample_axis, call.shape[1:])
+        and last.part == call.part
     ):
         shape = (last.shape[0] + call.shape[0], *call.shape[1:])
         survey = last.survey + call.survey

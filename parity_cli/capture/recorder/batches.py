@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from parity_cli.capture.recorder.context import Context
 from parity_cli.capture.recorder.shards import is_distributed, local
 from parity_cli.model.errors import UsageError
 from parity_cli.model.trees import branches
@@ -28,11 +29,12 @@ class Inputs:
     tokens: int = 0
     micro_batches: int = 0
 
-    def add(self, batch: object) -> tuple[list[int], set[int]]:
+    def add(self, batch: object, context: Context | None = None) -> tuple[list[int], set[int]]:
         """Returns the keys of the batch's samples, and the lengths of its sequences."""
         leaves = list(_fields(batch))
         if not leaves:
             raise UsageError(f"found no tensor in the batch, a {type(batch).__name__}")
+        leaves = leaves if context is None else context.whole_samples(leaves)
         digests = {name: _row_digests(leaf) for name, leaf in leaves}
         self.rows += [f"model:{name}:{row}" for name, rows in digests.items() for row in rows]
         size = _sample_count([leaf for name, leaf in leaves if name.endswith(":0")])

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from parity_cli.capture.modules import Model, modules_of
 from parity_cli.capture.recorder.batches import key_of
 from parity_cli.capture.recorder.hooks import Observer, takes_hooks
 from parity_cli.capture.recorder.measure import unobserved
-from parity_cli.capture.recorder.parameters import Watched
-from parity_cli.capture.recorder.shards import box_of, local
+from parity_cli.capture.recorder.shards import Held
+from parity_cli.capture.recorder.sources.base import Watched
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.recording import Control
 from parity_cli.model.tensors import dtype_name
@@ -78,9 +77,12 @@ class Perturbation:
         with unobserved():
             for found in self._watched:
                 key = key_of(f"{self._seed}:{found.names[0]}") >> 1
-                for tensor in {id(t): t for t in (found.tensor, found.main)}.values():
-                    if tensor.is_floating_point():
-                        _perturb(tensor, key, epsilon)
+                done = set()  # a master copy may be a view of the parameter
+                for held in found.copies():
+                    storage = held.values.untyped_storage().data_ptr()
+                    if held.values.is_floating_point() and storage not in done:
+                        done.add(storage)
+                        _perturb(held, key, epsilon)
         self._announce(Control(seed=self._seed, epsilon=epsilon))
 
 
@@ -89,18 +91,19 @@ def _compute_dtypes(model: Model, watched: list[Watched]) -> set[Any]:
     for _, module in modules_of(model):
         if (state := getattr(module, "_get_fsdp_state", None)) is not None:
             dtypes.add(state()._mp_policy.param_dtype)
+        elif "_fsdp_wrapped_module" in module._modules:
+            dtypes.add(vars(module)["mixed_precision"].param_dtype)
     return dtypes
 
 
-def _perturb(tensor: Tensor, key: int, epsilon: float) -> None:
+def _perturb(held: Held, key: int, epsilon: float) -> None:
     """Each factor is a hash of the element's place, so replicas and layouts all agree."""
-    weights = local(tensor).data  # its version stays, as autograd may have saved it already
-    if weights.numel() == 0:
-        return
-    starts = torch.from_numpy(box_of(tensor).starts())
-    runs = weights.cpu().reshape(len(starts), -1).clone()
-    for rows, columns in chunks(*runs.shape, size=1 << 16):
-        index = starts[rows, None] + torch.arange(columns.start, columns.stop, device="cpu")
-        factors = 1 + mix(key, index).to(torch.float64) * (epsilon / 2.0**63)
-        runs[rows, columns] = runs[rows, columns].to(torch.float64) * factors
-    weights.copy_(runs.view(weights.shape))
+    weights = held.values.data  # its version stays, as autograd may have saved it already
+    flat = weights.cpu().reshape(-1).clone()
+    for stretch, starts in held.region.runs():
+        first, runs = torch.from_numpy(starts), flat[stretch].view(len(starts), -1)
+        for rows, columns in chunks(*runs.shape, size=1 << 16):
+            index = first[rows, None] + torch.arange(columns.start, columns.stop, device="cpu")
+            factors = 1 + mix(key, index).to(torch.float64) * (epsilon / 2.0**63)
+            runs[rows, columns] = runs[rows, columns].to(torch.float64) * factors
+    weights.copy_(flat.view(weights.shape))

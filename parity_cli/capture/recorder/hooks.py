@@ -1,6 +1,7 @@
 """Module hooks that change nothing about the model they are put on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import torch
@@ -32,6 +33,22 @@ class Observer:
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Observer, ()
+
+
+@contextmanager
+def intercepted(owner: object, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """`wrapper` is called in place of a method, with that method as its first argument."""
+    method, own = getattr(owner, name), name in vars(owner)
+    setattr(owner, name, lambda *args, **kwargs: wrapper(method, *args, **kwargs))
+    try:
+        yield
+    finally:
+        setattr(owner, name, method) if own else delattr(owner, name)
+
+
+def capturing_a_graph() -> bool:
+    """Nothing runs while a CUDA graph is captured, and what we added would be replayed."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
 
 
 def takes_hooks(module: torch.nn.Module) -> bool:

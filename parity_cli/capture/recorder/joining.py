@@ -10,8 +10,8 @@ import numpy as np
 
 from parity_cli.capture.recorder.activations import Call
 from parity_cli.capture.recorder.parameters import Piece, PieceKey
+from parity_cli.capture.recorder.regions import Region
 from parity_cli.capture.recorder.reports import RankReport, Reduce
-from parity_cli.capture.recorder.shards import Box
 from parity_cli.model import probes
 from parity_cli.model.names import MODEL_OUTPUT
 from parity_cli.numerics.checksum import MODULUS
@@ -30,7 +30,8 @@ def probe_rows(
     for key in dict.fromkeys(key for report in reports for key in report.outputs.calls):
         rows[key] = _activation_summary(key, reports)
         if key[0] == probes.ACTIVATION_GRAD:
-            rows[key]["scale"] = len(reports[0].data_ranks) if reduce == "mean" else 1
+            shares = len(reports[0].data_ranks) * len(reports[0].context_ranks)
+            rows[key]["scale"] = shares if reduce == "mean" else 1
     keys = [key for key in rows if not (skipped and key[0] in _GRADIENT_STAGES)]
     return [
         {"step": step, "stage": stage, "name": name, "order": order, "rank": 0}
@@ -77,28 +78,28 @@ def _tensor_rows(reports: Sequence[RankReport]) -> Iterator[tuple[tuple[str, str
 
 def _tensor_summary(name: str, holders: list[tuple[RankReport, Piece]]) -> Row:
     first = holders[0][1]
-    private = name in holders[0][0].private and first.box.whole != ()
-    shards: dict[tuple[Box, object], list[tuple[int, Piece]]] = {}
+    private = name in holders[0][0].private and first.region.whole != ()
+    shards: dict[tuple[Region, object], list[tuple[int, Piece]]] = {}
     for report, piece in holders:
         owner = report.data_ranks if private else None
-        shards.setdefault((piece.box, owner), []).append((report.rank, piece))
+        shards.setdefault((piece.region, owner), []).append((report.rank, piece))
     pieces = [replicas[0][1] for replicas in shards.values()]
     surveys = [p.survey.keyed(index) if private else p.survey for index, p in enumerate(pieces)]
-    row = _summary(total(surveys), first.box.whole, first.layout["dtype"])
+    row = _summary(total(surveys), first.region.whole, first.layout["dtype"])
     row |= {"layout": first.layout, "replica": _replica_record(list(shards.values()))}
     diagonals = [piece.diagonal for piece in pieces if piece.diagonal is not None]
     if len(diagonals) == len(pieces) and row["finite"] and not private:
         row["diagonal"] = math.fsum(diagonals)
     if private:
         row["indexing"] = f"shards:{len(pieces)}"
-    elif first.values is not None and row["elements"] == math.prod(first.box.whole):
-        values = np.zeros(first.box.whole)
+    elif first.values is not None and row["elements"] == math.prod(first.region.whole):
+        values = np.zeros(row["elements"])
         for piece in pieces:
-            if piece.values is not None and piece.box.whole == values.shape:
-                values[piece.box.slices] = piece.values.reshape(piece.box.shape)
+            if piece.values is not None and piece.region.whole == first.region.whole:
+                values[piece.region.indices()] = piece.values
         if not row["infinities"]:
             del row["sketch"]
-            row["values"] = values.ravel().tolist()
+            row["values"] = values.tolist()
     return row
 
 
@@ -119,19 +120,37 @@ def _fingerprint(call: Call) -> str:
     return repr((call.shape, survey.checksum or (survey.sum, survey.squares)))
 
 
+def _put_together(peers: list[list[Call]]) -> list[Call] | None:
+    """The whole outputs, from the ranks with the same samples. None unless those with the same
+    part are equal, and the parts make up the whole."""
+    parts: dict[tuple[object, ...], list[Call]] = {}
+    for calls in peers:
+        first = parts.setdefault(tuple(call.part for call in calls), calls)
+        if list(map(_fingerprint, first)) != list(map(_fingerprint, calls)):
+            return None
+    if len({tuple((call.key, call.shape) for call in calls) for calls in parts.values()}) > 1:
+        return None
+    wholes = []
+    for calls in zip(*parts.values(), strict=True):
+        survey = total([call.survey for call in {call.part: call for call in calls}.values()])
+        if calls[0].part is not None and survey.elements != math.prod(calls[0].shape):
+            return None
+        wholes.append(replace(calls[0], survey=survey))
+    return wholes
+
+
 def _activation_summary(key: tuple[str, str], reports: Sequence[RankReport]) -> Row:
     """Two rows can be compared if their `indexing` and shape are equal."""
     peers: dict[int, list[list[Call]]] = {}  # by the samples they hold
     for report in reports:
         if key in report.outputs.calls:
             peers.setdefault(report.data_position, []).append(report.outputs.calls[key])
-    sharded = any(
-        len({tuple(map(_fingerprint, calls)) for calls in group}) > 1 for group in peers.values()
-    )
+    wholes = {position: _put_together(group) for position, group in peers.items()}
+    sharded = None in wholes.values()
     calls = [
         replace(call, survey=call.survey.keyed(peer)) if sharded else call
-        for group in peers.values()
-        for peer, own in enumerate(group if sharded else group[:1])
+        for position, group in peers.items()
+        for peer, own in enumerate(group if sharded else [wholes[position] or []])
         for call in own
     ]
     indexing, shape, survey = _joined_calls(calls, forward=key[0] == probes.ACTIVATION)
@@ -175,6 +194,8 @@ def _in_execution_order(
             for path in _lineage("" if name == MODEL_OUTPUT else probes.module_of(name)):
                 entered.setdefault(path, position)
     stages = list(probes.PROBE_STAGES)
+    listed = dict.fromkeys(name for report in reports for name in report.tensors.names)
+    in_model = {name: position for position, name in enumerate(listed)}
     tied = {name: names for report in reports for names in report.tensors.tied for name in names}
 
     def entry(name: str) -> int:
@@ -182,6 +203,7 @@ def _in_execution_order(
 
     def moment(item: tuple[int, tuple[str, str]]) -> tuple[int, float, int]:
         position, (stage, name) = item
+        position = in_model.get(name, position)  # whichever rank or group was read first
         if stage == probes.ACTIVATION:
             return stages.index(stage), forward[name], 0
         if stage == probes.ACTIVATION_GRAD:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from operator import itemgetter
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,13 +14,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from parity_cli.numerics.sketch import BUCKETS, SIGNS
-from parity_cli.numerics.survey import Survey, chunks, scan, survey, total
+from parity_cli.capture.recorder.device import fused, portable, transfer, trust
+from parity_cli.capture.recorder.device.reading import Reading, Scale
+from parity_cli.capture.recorder.regions import Region
+from parity_cli.numerics.survey import Survey, chunks, survey, total
 
 PendingSurvey = Callable[[], Survey]
-_DEVICE_CHUNK = 1 << 22  # bounds the scratch memory at a few hundred MiB
 _LEAST_FOR_A_THREAD = 1 << 18
-_WITHOUT_FLOAT64 = ("mps", "xla")
 
 
 @contextmanager
@@ -31,19 +32,32 @@ def unobserved() -> Iterator[None]:
 
 def real(tensor: Tensor) -> Tensor:
     """Real numbers, on a device that has float64."""
-    tensor = tensor.cpu() if tensor.device.type in _WITHOUT_FLOAT64 else tensor
+    tensor = tensor.cpu() if tensor.device.type in transfer.WITHOUT_FLOAT64 else tensor
     tensor = tensor.resolve_conj().resolve_neg()
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
+def start_part_survey(reading: Reading, region: Region) -> PendingSurvey:
+    parts = [
+        start_survey(
+            reading if region.flat is None else reading.viewed(itemgetter(stretch)), starts
+        )
+        for stretch, starts in region.runs()
+    ]
+    return lambda: total([part() for part in parts])
+
+
 def start_survey(
-    tensor: Tensor, starts: NDArray[np.int64], *, checksum: bool = True
+    given: Tensor | Reading, starts: NDArray[np.int64], *, checksum: bool = True
 ) -> PendingSurvey:
-    """Read `tensor` as it is now. See `survey` for `starts`."""
-    starts = 2 * starts if tensor.is_complex() else starts
-    tensor = real(tensor)
-    if tensor.device.type != "cpu" and tensor.numel():
-        return start_device_survey(tensor, starts, checksum=checksum)
+    """Read the values as they are now. See `survey` for `starts`."""
+    reading = Reading(given) if isinstance(given, Tensor) else given
+    starts = 2 * starts if reading.values.is_complex() else starts
+    reading = reading.viewed(real)
+    if transfer.on_accelerator(reading.values) and reading.values.numel():
+        path = fused if trust.surveys(reading, checksum=checksum) else portable
+        return cast(PendingSurvey, path.start_survey(reading, starts, checksum=checksum))
+    tensor = reading.computed()
     if tensor.dtype == torch.bfloat16:
         tensor = tensor.view(torch.uint16)
     elif tensor.dtype not in (torch.float32, torch.float64):
@@ -72,33 +86,26 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="parity")
 
 
-def start_device_survey(
-    tensor: Tensor, starts: NDArray[np.int64], *, checksum: bool = True
-) -> PendingSurvey:
-    runs = tensor.reshape(len(starts), -1)
-    first = torch.from_numpy(starts).to(runs.device, non_blocking=True)
-    scans = []
-    for rows, columns in chunks(*runs.shape, size=_DEVICE_CHUNK):
-        values = runs[rows, columns].to(torch.float64).flatten()
-        index = first[rows, None] + torch.arange(columns.start, columns.stop, device=runs.device)
-        signs = _signs(runs.device)
-        scanned = scan(torch, values, index.flatten(), signs, _add_to_buckets, checksum=checksum)
-        scans.append((scanned, values.numel()))
-    return lambda: total([Survey.of_scan(found.cpu().numpy(), size) for found, size in scans])
+def start_norms(tensors: Sequence[Tensor], scale: Scale = None) -> Callable[[], list[float]]:
+    """L2 norms of `tensor / scale`, summed in float64 so that the sharding does not matter."""
+    norms: dict[int, Callable[[], float]] = {}
+    together: dict[object, dict[int, Tensor]] = {}
+    for index, tensor in enumerate(map(real, tensors)):
+        reading = Reading(tensor, scale=scale)
+        if not (transfer.on_accelerator(tensor) and tensor.numel()):
+            norms[index] = torch.linalg.vector_norm(reading.computed(), dtype=torch.float64).item
+        elif trust.squares(tensor):
+            together.setdefault((tensor.device, tensor.dtype), {})[index] = tensor
+        else:
+            norms[index] = portable.start_norm(reading)
+    launched = [(list(alike), fused.start_norms([*alike.values()])) for alike in together.values()]
+    divisor = transfer.fetch(torch.as_tensor(scale)) if launched and scale is not None else None
 
+    def finished() -> list[float]:
+        found = {index: norm() for index, norm in norms.items()}
+        factor = 1.0 if divisor is None else float(divisor()[0])
+        for indices, pending in launched:
+            found |= {index: norm / factor for index, norm in zip(indices, pending(), strict=True)}
+        return [found[index] for index in range(len(found))]
 
-@cache
-def _signs(device: torch.device) -> Tensor:
-    return torch.from_numpy(SIGNS).to(device)
-
-
-def _add_to_buckets(buckets: Tensor, values: Tensor) -> Tensor:
-    return values.new_zeros(BUCKETS).index_add_(0, buckets, values)
-
-
-def start_norms(tensors: Sequence[Tensor]) -> Callable[[], list[float]]:
-    """L2 norms, summed in float64 so that they do not depend on the sharding."""
-    norms = [torch.linalg.vector_norm(real(tensor), dtype=torch.float64) for tensor in tensors]
-    if len({norm.device for norm in norms}) == 1:
-        return torch.stack(norms).tolist
-    return lambda: [norm.item() for norm in norms]
+    return finished

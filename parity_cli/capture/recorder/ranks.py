@@ -11,6 +11,8 @@ Message = TypeVar("Message")
 
 def _members(group: Any) -> list[int]:
     """Of a process group or a device mesh."""
+    if isinstance(group, range):
+        return list(group)
     if hasattr(group, "mesh"):
         return sorted(group.mesh.flatten().tolist())
     if not isinstance(group, dist.ProcessGroup):
@@ -21,9 +23,10 @@ def _members(group: Any) -> list[int]:
 class Ranks:
     """Ranks are counted within the run, which need not be the whole world."""
 
-    def __init__(self, group: Any, data_group: Any) -> None:
+    def __init__(self, group: Any, data_group: Any, context_group: Any = None) -> None:
         self.rank, self.size = 0, 1
         self.data_ranks: tuple[int, ...] = (0,)  # those that hold distinct samples, this one too
+        self.context_ranks: tuple[int, ...] = (0,)  # those that hold parts of the same samples
         self._group, self._owns_group = group, False
         if not (dist.is_available() and dist.is_initialized()):
             return
@@ -37,6 +40,14 @@ class Ranks:
         if group is None and self.size > 1 and "gloo" not in dist.get_backend_config():
             # Small messages in main memory stay clear of the accelerator's streams.
             self._group, self._owns_group = dist.new_group(backend="gloo"), True
+        self.context_ranks = (self.rank,)
+        if context_group is not None:
+            parts = _members(context_group)
+            if dist.get_rank() not in parts or not set(parts) <= set(members):
+                raise UsageError("context_group must hold this rank, and only ranks of the run")
+            self.context_ranks = tuple(map(members.index, parts))
+            places = self.from_first(self.gather(self.context_ranks.index(self.rank)))
+            self.data_ranks = tuple(r for r in self.data_ranks if places[r] == places[self.rank])
 
     def gather(self, message: Message) -> list[Message]:
         """Every rank's message on the first rank, and nothing on the others."""

@@ -3,7 +3,8 @@
 import os
 import time
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, get_args
@@ -14,22 +15,28 @@ from torch.optim import Optimizer
 from parity_cli.capture.modules import Model, buffers_of, compiled_paths, modules_of
 from parity_cli.capture.recorder import settings
 from parity_cli.capture.recorder.activations import ActivationProbes
+from parity_cli.capture.recorder.census import take_census
+from parity_cli.capture.recorder.context import Context, Order
 from parity_cli.capture.recorder.control import Perturbation, control_asked_for
+from parity_cli.capture.recorder.device.reading import Scale
 from parity_cli.capture.recorder.files import ENVIRONMENT, RunFiles
-from parity_cli.capture.recorder.hooks import uncompiled
+from parity_cli.capture.recorder.hooks import capturing_a_graph, uncompiled
 from parity_cli.capture.recorder.measure import unobserved
-from parity_cli.capture.recorder.parameters import ParameterProbes, is_outdated, watch
+from parity_cli.capture.recorder.parameters import ParameterProbes
+from parity_cli.capture.recorder.placing import Placer
 from parity_cli.capture.recorder.plain_shards import find_plain_shards
 from parity_cli.capture.recorder.ranks import Ranks
 from parity_cli.capture.recorder.reports import RankReport, Reduce
 from parity_cli.capture.recorder.selection import Selection, Steps, step_filter
 from parity_cli.capture.recorder.shards import layout_of
-from parity_cli.capture.recorder.step import Arguments, Step, as_floats, learning_rate
+from parity_cli.capture.recorder.sources.base import Watched
+from parity_cli.capture.recorder.sources.detection import source_of
+from parity_cli.capture.recorder.step import Arguments, Step, learning_rate, start_scalars
 from parity_cli.capture.recorder.writer import Writer
 from parity_cli.model.errors import UsageError
 from parity_cli.model.names import MODEL_OUTPUT
 from parity_cli.model.probes import BUFFER_AFTER
-from parity_cli.model.recording import Recording
+from parity_cli.model.recording import Control, Recording
 from parity_cli.numerics.sketch import BUCKETS
 from parity_cli.readers.layouts import LOAD, SAVE
 
@@ -51,7 +58,7 @@ class Recorder:
     Args:
         path: The run's directory.
         model: This rank's module; or several, as a list or as a dict from name prefix to module.
-        optimizer: One, or a list.
+        optimizer: One, or a list: torch's, a DeepSpeed engine's or Megatron's.
         config: The run's settings: a dict, dataclass, namespace or the like.
         steps: The steps to probe: numbers, or a test of the number. Curves cover every step.
         stages: The stages to probe. `()` records curves only.
@@ -59,6 +66,8 @@ class Recorder:
         first_step: The number of the first step; one more than the checkpoint's, after a resume.
         reduce: How the ranks' losses combine over the data group.
         data_group: The process group or mesh whose ranks hold distinct samples. Default: all.
+        context_group: The process group or mesh whose ranks hold parts of the same samples.
+        context_order: Which positions those hold: one stretch each, or "zigzag".
         group: The process group of the whole run, if that is not the world.
         sharded: Globs for plain parameters that are shards of a larger one. Default: detected.
         control: From 1, makes this run that control. Default: `PARITY_CONTROL`.
@@ -74,7 +83,7 @@ class Recorder:
         self,
         path: str | os.PathLike[str],
         model: Model,
-        optimizer: Optimizer | Sequence[Optimizer],
+        optimizer: Any,
         *,
         config: object = None,
         steps: Steps | None = None,
@@ -83,6 +92,8 @@ class Recorder:
         first_step: int = 1,
         reduce: Reduce = "mean",
         data_group: Any = None,
+        context_group: Any = None,
+        context_order: Order | None = None,
         group: Any = None,
         sharded: list[str] | None = None,
         control: int | None = None,
@@ -99,27 +110,40 @@ class Recorder:
         self.path = Path(path).absolute()
         self.current_step = first_step  # the one that the next `step()` ends
         self._model, self._exact_up_to = model, exact_up_to
-        self._optimizers = _unwrapped(optimizer)
+        self._source = source = source_of(model, optimizer)
+        self._optimizers = source.optimizers
         self._selection = Selection.of(steps, stages, names)
         self._traces = step_filter(ops)
-        self._watched = watch(model, self._optimizers, self._selection)
+        self._watched = source.watch(self._selection.has_name)
         self._device = self._watched[0].tensor.device
-        self._ranks = Ranks(group, data_group)
+        if group is None:
+            data_group = source.data_group if data_group is None else data_group
+            context_group = source.context_group if context_group is None else context_group
+        self._context = Context.of(context_group, context_order or source.context_order)
+        self._ranks = Ranks(group, data_group, context_group)
+        with unobserved():
+            self._groups = take_census(self._watched, self._optimizers, self._ranks)
         if self._ranks.size == 1:  # among several, a name may be another pipeline stage's
             self._selection.require_matches(self._known_names())
         self._hidden = [] if break_graphs else compiled_paths(model)
         self._writer = self._open(settings.plain_config(config), reduce, overwrite, bool(ops))
         with unobserved():
             self._private = find_plain_shards(self._watched, self._ranks, sharded)
+        self._step: Step | None = None
         self._control = None
         if seed:
-            self._control = Perturbation(
-                model, self._watched, seed, epsilon, lambda made: self._note(control=made)
-            )
+            self._control = Perturbation(model, self._watched, seed, epsilon, self._on_perturbed)
         self._activations = ActivationProbes(
-            model, self._selection, checksums=activation_checksums, break_graphs=break_graphs
+            model,
+            self._selection,
+            Placer(source, self._context),
+            checksums=activation_checksums,
+            break_graphs=break_graphs,
         )
-        self._hooks = [o.register_step_pre_hook(self._on_optimizer) for o in self._optimizers]
+        self._hooks = ExitStack()
+        for found in self._optimizers:
+            self._hooks.enter_context(found.register_step_pre_hook(self._on_optimizer))
+        source.report_unclipped(self._on_unclipped, self._hooks)
         self._tracer: OpTracer | None = None
         self._closed = self._ended_unstepped = False
         self._await_step()
@@ -131,33 +155,38 @@ class Recorder:
             self._started = time.perf_counter()
         step = self._running()
         with unobserved():
-            samples, lengths = step.inputs.add(batch)
+            samples, lengths = step.inputs.add(batch, self._context)
         if step.inputs.micro_batches == 1:
             self._activations.begin(self._selection.stages_at(self.current_step))
         self._activations.announce(samples, lengths)
 
     @uncompiled
-    def before_clip(self) -> None:
-        """Call before gradients are clipped, and after a GradScaler has unscaled them."""
-        step = self._running()
-        with unobserved():
-            step.parameters.read_unclipped_gradients()
+    def before_clip(self, *, scale: float | None = None) -> None:
+        """Call before gradients are clipped. `scale` is a loss scale that they still carry.
+
+        DeepSpeed's and Megatron's optimizers clip by themselves, and need no call.
+        """
+        if not self._source.clips:
+            self._on_unclipped(lambda _: True, scale)
 
     @uncompiled
     def step(self, loss: Any = None, **scalars: Any) -> None:
         """Call after `optimizer.step()`, with this rank's loss over the whole step."""
-        step = self._running()
+        step = self._current()
         if self._tracer is not None and self._traces(self.current_step):
             self._tracer.stop()
         with unobserved():
             step.parameters.read_buffers(BUFFER_AFTER, self._model, self._selection)
             rate = learning_rate(self._optimizers[0]) if step.rate is None else step.rate
+            numbers = start_scalars({"loss": loss, "lr": rate, **scalars})
+            tensors = step.parameters.finish()
             report = RankReport(
                 rank=self._ranks.rank,
                 data_ranks=self._ranks.data_ranks,
-                scalars=as_floats({"loss": loss, "lr": rate, **scalars}),
+                context_ranks=self._ranks.context_ranks,
+                scalars=numbers(),
                 inputs=step.inputs,
-                tensors=step.parameters.finish(),
+                tensors=tensors,
                 outputs=self._activations.finish(),
                 stepped=step.stepped,
                 seconds=time.perf_counter() - self._started,
@@ -166,7 +195,8 @@ class Recorder:
             )
             reports = self._ranks.gather(report)
             if self._writer is not None:
-                self._writer.write_step(self.current_step, reports)
+                generators = settings.generators_digest(self._device)
+                self._writer.write_step(self.current_step, reports, generators)
         if self._control is not None:
             self._control.close()
         self._ended_unstepped = bool(step.inputs.micro_batches) and not step.stepped
@@ -187,8 +217,7 @@ class Recorder:
             return
         self._closed = True
         self._activations.close()
-        for hook in self._hooks:
-            hook.remove()
+        self._hooks.close()
         if self._control is not None:
             self._control.close()
         if self._tracer is not None:
@@ -241,7 +270,7 @@ class Recorder:
             data_parallel_size=len(self._ranks.data_ranks),
             stages=self._selection.stages,
             names=self._selection.names,
-            optimizers=[settings.optimizer_settings(o, self._watched) for o in self._optimizers],
+            optimizers=list(map(settings.optimizer_settings, self._optimizers, self._groups)),
             tied=[found.names for found in self._watched if len(found.names) > 1],
             compiled=[path or "the model" for path in self._hidden],
         )
@@ -251,7 +280,7 @@ class Recorder:
             self._writer.note(**facts)
 
     def _await_step(self) -> None:
-        self._step: Step | None = None
+        self._step = None
         self._started = time.perf_counter()  # unless a batch tells better
         self._activations.begin(self._selection.stages_at(self.current_step))
 
@@ -261,14 +290,27 @@ class Recorder:
             raise UsageError("this Recorder is closed")
         if self._step is None:
             stages = self._selection.stages_at(self.current_step)
-            if stages and is_outdated(self._watched, self._model):
-                self._watched = watch(self._model, self._optimizers, self._selection)
+            self._follow_model()
             self._step = Step(ParameterProbes(self._watched, stages, self._exact_up_to))
             with unobserved():
                 self._step.parameters.read_start(self._model, self._selection)
             if self._traces(self.current_step):
                 self._start_trace()
         return self._step
+
+    def _current(self) -> Step:
+        """The step in progress, with the parameters that the model has by now."""
+        if self._step is not None and not self._closed:
+            self._follow_model()
+        return self._running()
+
+    def _follow_model(self) -> None:
+        """The loop may replace, add or remove parameters and modules at any time."""
+        if self._source.is_outdated():
+            self._watched = self._source.watch(self._selection.has_name)
+            self._activations.follow_model()
+            if self._step is not None:
+                self._step.parameters.watched = self._watched
 
     def _start_trace(self) -> None:
         from parity_cli.capture.ops.tracer import OpTracer
@@ -278,29 +320,34 @@ class Recorder:
 
     @uncompiled
     def _on_optimizer(self, optimizer: Optimizer, args: Any, kwargs: Any) -> Arguments | None:
+        if capturing_a_graph():
+            return None
         if self._step is None and self._ended_unstepped:
             warnings.warn(_OUT_OF_ORDER, stacklevel=1)
-        return self._running().on_optimizer(optimizer, args, kwargs)
+        scale = self._source.pending_scale(optimizer, kwargs)
+        return self._current().on_optimizer(optimizer, args, kwargs, scale)
+
+    @uncompiled
+    def _on_unclipped(self, is_ready: Callable[[Watched], bool], scale: Scale) -> None:
+        if not capturing_a_graph():
+            step = self._current()
+            with unobserved():
+                step.parameters.read_unclipped_gradients(is_ready, scale)
+
+    def _on_perturbed(self, control: Control) -> None:
+        self._note(control=control)
+        if self._step is not None:  # autocast showed itself in the first forward pass
+            with unobserved():
+                self._step.parameters.keep_weights(self._watched, again=True)
 
     def _record_layouts(self, event: str, checkpoint: str | os.PathLike[str]) -> None:
-        tensors = {f"model.{name}": buffer for name, buffer in buffers_of(self._model).items()}
+        self._follow_model()
+        own = {f"model.{name}": layout_of(held) for name, held in buffers_of(self._model).items()}
         with unobserved():
             for found in self._watched:
                 for name in found.names:
-                    tensors[f"model.{name}"] = found.tensor
-                    tensors |= {f"optimizer.state.{name}.{key}": t for key, t in found.state()}
-            layouts = self._ranks.gather({name: layout_of(t) for name, t in tensors.items()})
+                    own[f"model.{name}"] = found.weights().layout
+                    own |= {f"optimizer.state.{name}.{key}": t.layout for key, t in found.state()}
+            layouts = self._ranks.gather(own)
         if self._writer is not None:
             self._writer.files.write_layouts(event, os.fspath(checkpoint), layouts)
-
-
-def _unwrapped(given: Any) -> list[Optimizer]:
-    """Accelerate and Lightning wrap the optimizer that does the work."""
-    optimizers = []
-    for optimizer in given if isinstance(given, Sequence) else [given]:
-        while isinstance(getattr(optimizer, "optimizer", None), Optimizer):
-            optimizer = optimizer.optimizer
-        optimizers.append(optimizer)
-    if not optimizers or not all(isinstance(found, Optimizer) for found in optimizers):
-        raise UsageError(f"optimizer must be a torch optimizer or a list of them, not {given!r}")
-    return optimizers

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from parity_cli.capture.recorder.activations import Outputs
 from parity_cli.capture.recorder.batches import Inputs, input_identity
 from parity_cli.capture.recorder.parameters import Tensors
-from parity_cli.capture.recorder.shards import Box
+from parity_cli.capture.recorder.regions import Region
 from parity_cli.model.probes import GRAD_AFTER_CLIP, GRAD_BEFORE_CLIP
 
 Reduce = Literal["mean", "sum", "none"]
@@ -19,6 +19,7 @@ RESERVED = ("step", "global_input_sha256", "input_identity", "rng_sha256", "step
 class RankReport:
     rank: int
     data_ranks: tuple[int, ...]
+    context_ranks: tuple[int, ...]
     inputs: Inputs
     tensors: Tensors
     outputs: Outputs
@@ -61,13 +62,17 @@ def step_rows(
     if overflowed and not all(report.stepped for report in reports):
         row |= {"step_skipped": True, "grad_norm_pre_clip": None, "grad_norm_post_clip": None}
     for name in dict.fromkeys(name for report in reports for name in report.scalars):
-        row[name] = _reduced(name, groups, reduce)
+        row[name] = _reduced(name, groups, reports, reduce)
     return row, [{"step": step, "rank": rank, **found} for rank, found in enumerate(performance)]
 
 
-def _reduced(name: str, groups: list[list[RankReport]], reduce: Reduce) -> float:
-    """Over the first data group that has the scalar. Only the loss is ever summed."""
-    given = ([r.scalars[name] for r in group if name in r.scalars] for group in groups)
+def _reduced(
+    name: str, groups: list[list[RankReport]], reports: Sequence[RankReport], reduce: Reduce
+) -> float:
+    """Over the first data group that has the scalar, and the ranks with the rest of its samples.
+    Only the loss is ever summed."""
+    shares = ([reports[rank] for r in group for rank in r.context_ranks] for group in groups)
+    given = ([r.scalars[name] for r in share if name in r.scalars] for share in shares)
     values = next(filter(None, given))
     if name == "loss" and reduce == "sum":
         return sum(values)
@@ -76,12 +81,12 @@ def _reduced(name: str, groups: list[list[RankReport]], reduce: Reduce) -> float
 
 def _gradient_norm(reports: Sequence[RankReport], stage: str) -> float | None:
     """Replicas count once. None where no rank had any gradient."""
-    norms: dict[tuple[str, Box, object], float] = {}
+    norms: dict[tuple[str, Region, object], float] = {}
     for report in reports:
-        for (name, box), norm in report.tensors.norms.get(stage, {}).items():
+        for (name, region), norm in report.tensors.norms.get(stage, {}).items():
             owner = report.data_ranks if name in report.private else None
-            if not math.isfinite(norm) or (name, box, owner) not in norms:
-                norms[name, box, owner] = norm
+            if not math.isfinite(norm) or (name, region, owner) not in norms:
+                norms[name, region, owner] = norm
     return math.hypot(*sorted(norms.values())) if norms else None
 
 

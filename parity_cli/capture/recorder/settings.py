@@ -1,6 +1,7 @@
 """What a run was set up with: its config, optimizers, layout and environment."""
 
 import enum
+import hashlib
 import os
 import platform
 import sys
@@ -11,8 +12,8 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from parity_cli.capture.recorder.parameters import Watched
 from parity_cli.capture.recorder.shards import layout_of
+from parity_cli.capture.recorder.sources.base import Watched
 from parity_cli.model.errors import UsageError
 from parity_cli.model.recording import OptimizerSettings
 from parity_cli.model.urls import without_credentials
@@ -84,11 +85,11 @@ def plain_config(config: object) -> dict[str, Any]:
     return dict(plain(items))
 
 
-def optimizer_settings(optimizer: Optimizer, watched: list[Watched]) -> OptimizerSettings:
-    names = {id(found.main): found.names[0] for found in watched}
+def optimizer_settings(optimizer: Optimizer, members: list[list[str]]) -> OptimizerSettings:
+    """`members` has the names of each group's parameters."""
     groups = [
-        plain({**group, "params": [names[id(tensor)] for tensor in group["params"]]})
-        for group in optimizer.param_groups
+        plain({**group, "params": names})
+        for group, names in zip(optimizer.param_groups, members, strict=True)
     ]
     return OptimizerSettings(kind=type(optimizer).__name__, groups=groups)
 
@@ -128,6 +129,14 @@ def _matmul_precision() -> str:
         return torch.get_float32_matmul_precision()
     except RuntimeError:  # it was set for each backend, through the newer interface
         return str(torch.backends.cuda.matmul.fp32_precision)
+
+
+def generators_digest(device: torch.device) -> str:
+    """Of the CPU's generator and that of the accelerator, from which dropout draws there."""
+    states = [torch.get_rng_state()]
+    if hasattr(backend := getattr(torch, device.type, None), "get_rng_state"):
+        states.append(backend.get_rng_state(device))  # type: ignore[union-attr]
+    return hashlib.sha256(b"".join(state.numpy().tobytes() for state in states)).hexdigest()
 
 
 def peak_memory(device: torch.device) -> tuple[int | None, int | None]:

@@ -1,34 +1,30 @@
-"""Where the part of a tensor that one rank holds lies in the whole."""
+"""The part of a tensor that one rank holds, and what a DTensor says about its own."""
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
+from parity_cli.capture.recorder.regions import Region, all_of
 from parity_cli.model.errors import UsageError
 
 
-class Box(NamedTuple):
-    """Replicas have equal boxes."""
+class Held(NamedTuple):
+    values: Tensor  # plain, and in the order of the region
+    region: Region
+    origin: Tensor  # what they were taken from
 
-    whole: tuple[int, ...]
-    offsets: tuple[int, ...]
-    shape: tuple[int, ...]
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Held":
+        """A whole tensor, or a DTensor."""
+        tensor = summed(tensor)
+        return cls(local(tensor), region_of(tensor), tensor)
 
     @property
-    def slices(self) -> tuple[slice, ...]:
-        return tuple(slice(a, a + n) for a, n in zip(self.offsets, self.shape, strict=True))
-
-    def starts(self) -> NDArray[np.int64]:
-        """The flat index, in the whole, of each unbroken run of the box's elements."""
-        cut = [dim for dim, size in enumerate(self.shape) if size != self.whole[dim]]
-        starts = np.zeros(1, np.int64)
-        for dim in range(cut[-1] + 1 if cut else 0):
-            positions = self.offsets[dim] + np.arange(1 if dim == cut[-1] else self.shape[dim])
-            starts = (starts[:, None] + positions * math.prod(self.whole[dim + 1 :])).ravel()
-        return starts
+    def layout(self) -> dict[str, Any]:
+        shapes = {"global_shape": list(self.region.whole), "local_shape": list(self.values.shape)}
+        return layout_of(self.origin) | shapes
 
 
 def is_distributed(tensor: object) -> bool:
@@ -56,26 +52,42 @@ def summed(tensor: Any) -> Any:
     return tensor.detach().redistribute(placements=placements)
 
 
-def box_of(tensor: Any) -> Box:
-    whole = tuple(tensor.shape)
-    offsets, shape = [0] * len(whole), list(whole)
-    if is_distributed(tensor):
-        mesh = tensor.device_mesh
-        axes = zip(tensor.placements, mesh.shape, mesh.get_coordinate(), strict=True)
-        # A strided shard (FSDP2 over tensor parallelism) cuts what the later axes leave.
-        for placement, ranks, position in sorted(axes, key=lambda axis: _is_strided(axis[0])):
-            if (dim := getattr(placement, "dim", None)) is not None:
-                chunk = -(-shape[dim] // ranks)
-                start = min(position * chunk, shape[dim])
-                offsets[dim] += start
-                shape[dim] = min(chunk, shape[dim] - start)
-        held = tensor._local_tensor
-        if math.prod(shape) != held.numel():
-            raise UsageError(
-                f"cannot place a shard of shape {list(held.shape)} in a tensor of shape "
-                f"{list(whole)} under {tensor.placements}; leave it out with names="
-            )
-    return Box(whole, tuple(offsets), tuple(shape))
+def region_of(tensor: Any) -> Region:
+    if not is_distributed(tensor):
+        return all_of(tuple(tensor.shape))
+    region, held = region_under(tensor._spec), tensor._local_tensor
+    if region.size != held.numel():
+        raise UsageError(
+            f"cannot place a shard of shape {list(held.shape)} in a tensor of shape "
+            f"{list(region.whole)} under {tensor.placements}; leave it out with names="
+        )
+    return region
+
+
+def region_under(spec: Any) -> Region:
+    """This rank's part of a tensor with that DTensorSpec."""
+    axes = zip(spec.placements, spec.mesh.shape, spec.mesh.get_coordinate(), strict=True)
+    cuts = tuple(
+        (placement.dim, position, ranks, int(getattr(placement, "split_factor", 1)))
+        for placement, ranks, position in axes
+        if hasattr(placement, "dim")
+    )
+    return _after_cuts(tuple(spec.shape), cuts)
+
+
+@lru_cache(maxsize=4096)
+def _after_cuts(whole: tuple[int, ...], cuts: tuple[tuple[int, int, int, int], ...]) -> Region:
+    """A strided shard cuts packed tensors one by one. But where it counts as many of them as the
+    later mesh axes make shards (FSDP2 over tensor parallelism), it cuts what those leave."""
+    region, last = all_of(whole), []
+    for index, (dim, position, ranks, packed) in enumerate(cuts):
+        if 1 < packed == math.prod(cut[2] for cut in cuts[index + 1 :] if cut[0] == dim):
+            last.append((dim, position, ranks))
+        else:
+            region = region.cut(dim, position, ranks, packed=packed)
+    for cut in reversed(last):
+        region = region.cut(*cut)
+    return region
 
 
 def _is_strided(placement: object) -> bool:

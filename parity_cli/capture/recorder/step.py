@@ -8,11 +8,13 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from parity_cli.capture.recorder.batches import Inputs
+from parity_cli.capture.recorder.device.reading import Scale
+from parity_cli.capture.recorder.device.transfer import fetch
 from parity_cli.capture.recorder.hooks import uncompiled
 from parity_cli.capture.recorder.measure import unobserved
 from parity_cli.capture.recorder.parameters import ParameterProbes
 from parity_cli.capture.recorder.reports import RESERVED
-from parity_cli.capture.recorder.shards import is_distributed
+from parity_cli.capture.recorder.shards import is_distributed, local
 from parity_cli.model.errors import UsageError
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -30,7 +32,7 @@ class Step:
         return bool(self._overflows) and not any(self._overflows)
 
     def on_optimizer(
-        self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any], scale: Scale
     ) -> Arguments | None:
         """A pre-hook of `optimizer.step`. With a closure, the gradients are yet to be made."""
         if not self._overflows:
@@ -39,23 +41,23 @@ class Step:
             return args, {**kwargs, "closure": self._then_read(kwargs["closure"], optimizer)}
         if len(args) > 1 and callable(args[1]):
             return (args[0], self._then_read(args[1], optimizer), *args[2:]), kwargs
-        self._read(optimizer)
+        self._read(optimizer, scale)
         return None
 
     def _then_read(self, closure: Callable[[], Any], optimizer: Optimizer) -> Callable[[], Any]:
         def closure_then_read() -> Any:
             loss = closure()
-            self._read(optimizer)
+            self._read(optimizer, None)
             return loss
 
         return closure_then_read
 
     @uncompiled
-    def _read(self, optimizer: Optimizer) -> None:
+    def _read(self, optimizer: Optimizer, scale: Scale) -> None:
         # GradScaler calls a fused optimizer even on overflow, and tells it so in `found_inf`.
         self._overflows.append(getattr(optimizer, "found_inf", False))
         with unobserved():
-            self.parameters.read_final_gradients(optimizer)
+            self.parameters.read_final_gradients(optimizer, scale)
 
 
 def learning_rate(optimizer: Optimizer) -> float | None:
@@ -63,16 +65,21 @@ def learning_rate(optimizer: Optimizer) -> float | None:
     return None if rate is None else float(rate)
 
 
-def as_floats(scalars: Mapping[str, Any]) -> dict[str, float]:
-    floats = {}
-    for name, value in scalars.items():
-        if name in RESERVED:
-            raise UsageError(f"the Recorder writes {name!r} itself; give the scalar another name")
-        if isinstance(value, Tensor):
-            value = value.detach()
-        if value is not None:
-            try:
-                floats[name] = float(value.full_tensor() if is_distributed(value) else value)
-            except (TypeError, ValueError, RuntimeError) as error:
-                raise UsageError(f"{name} must be one number: {error}") from error
-    return floats
+def start_scalars(scalars: Mapping[str, Any]) -> Callable[[], dict[str, float]]:
+    """Those on an accelerator leave it together with the probes."""
+    pending = {name: _number(name, value) for name, value in scalars.items()}
+    return lambda: {name: number() for name, number in pending.items() if number is not None}
+
+
+def _number(name: str, value: Any) -> Callable[[], float] | None:
+    if name in RESERVED:
+        raise UsageError(f"the Recorder writes {name!r} itself; give the scalar another name")
+    if isinstance(value, Tensor):
+        value = local(value.detach().full_tensor() if is_distributed(value) else value)  # type: ignore[attr-defined]
+        if value.numel() == 1 and not value.is_complex():
+            numbers = fetch(value)
+            return lambda: float(numbers()[0])
+    try:
+        return None if value is None else float(value).__float__
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"{name} must be one number: {error}") from error

@@ -1,10 +1,8 @@
 """The first rank's job: turning every rank's reports into the run's files."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from msgspec.structs import replace
 
 from parity_cli.capture.recorder.files import CONFIG, PROBES, RunFiles
@@ -40,9 +38,9 @@ class Writer:
         self._recording = replace(self._recording, **facts)
         self.files.write_recording(self._recording)
 
-    def write_step(self, step: int, reports: Sequence[RankReport]) -> None:
+    def write_step(self, step: int, reports: Sequence[RankReport], generators: str) -> None:
         metrics, performance = step_rows(step, reports, self._reduce)
-        metrics["rng_sha256"] = hashlib.sha256(torch.get_rng_state().numpy().tobytes()).hexdigest()
+        metrics["rng_sha256"] = generators
         skipped = "step_skipped" in metrics
         rows = probe_rows(step, reports, self._reduce, skipped=skipped)
         self.files.append(PROBES, rows)

@@ -1,0 +1,1 @@
+"""Measuring tensors on an accelerator, without waiting for it until the step ends."""

@@ -1,0 +1,1 @@
+"""Where each framework keeps a parameter's value, gradient and optimizer state."""
