@@ -54,7 +54,8 @@ def train(path, layout, settings, *, steps, micro_batches=1, after_backward=None
             recorder.before_clip()
             shrink = min(1.0, settings.max_grad_norm / layout.gradient_norm().item())
             for parameter in model.parameters():
-                parameter.grad *= shrink
+                if parameter.grad is not None:
+                    parameter.grad *= shrink
             optimizer.step()
             recorder.step(loss=loss)
             optimizer.zero_grad()

@@ -3,6 +3,7 @@
 import os
 import sys
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,10 +13,14 @@ import torch.distributed.pipelining
 import torch.distributed.tensor.parallel
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.placement_types import _StridedShard
 
 from examples import layouts, train
 from examples.gpt import make_model
 from parity_cli.capture import Recorder
+from parity_cli.capture.recorder.shards import Held
+from tests.recorder.layouts import context_parallel, fsdp1, sequence_parallel
 from tests.recorder.runs import SETTINGS, STEPS
 
 WORLD = 4
@@ -70,6 +75,45 @@ def plain_shards(model, mesh):
     return by_hand(model, mesh)
 
 
+def sharded_too(spread, model, mesh):
+    return layouts.sharded(spread(model, mesh).model, mesh)
+
+
+def flip_in_fsdp1(mesh):
+    def after_backward(model, step):
+        gradient = model.blocks["1"].up.weight.grad
+        if step == 2 and gradient is not None:
+            gradient.neg_()
+
+    return after_backward
+
+
+def replace_target(mesh):
+    """The optimizer goes on with the old parameter and its gradient."""
+
+    def after_backward(model, step):
+        if step == STEPS:
+            layer = model.blocks["1"].up
+            successor = torch.nn.Parameter(layer.weight.detach().clone())
+            successor.grad, layer.weight = layer.weight.grad, successor
+
+    return after_backward
+
+
+def check_placements(mesh):
+    """Each element of the tensor is its own index."""
+    whole = torch.arange(12 * 7).view(12, 7)
+    strided = partial(_StridedShard, split_factor=2)
+    for placements in (
+        [Replicate(), strided(0)],
+        [_StridedShard(1, split_factor=3), Shard(0)],
+        [strided(0), Shard(0)],
+        [Shard(1), Shard(1)],
+    ):
+        held = Held.of(distribute_tensor(whole, mesh, placements, src_data_rank=None))
+        assert held.region.indices().tolist() == held.values.flatten().tolist(), placements
+
+
 # name -> (data, model) sizes, layout, options of `train`, a maker of `after_backward`
 SCENARIOS = {
     "ddp": ((2, 1), layouts.ddp, {}, None),
@@ -89,6 +133,18 @@ SCENARIOS = {
     "summed": ((2, 1), by_hand, {}, lambda mesh: reduce_by_hand(mesh, average=False)),
     "control": ((2, 2), layouts.tensor_parallel, {"control": 1, "steps": 1}, None),
     "plain_shards": ((1, 2), plain_shards, {"steps": 1}, None),
+    "fsdp1": ((3, 1), fsdp1, {}, None),
+    "fsdp1_original": ((3, 1), partial(fsdp1, use_orig_params=True), {}, None),
+    "fsdp1_flip": ((3, 1), partial(fsdp1, use_orig_params=True), {}, flip_in_fsdp1),
+    "fsdp1_control": ((2, 1), fsdp1, {"control": 1, "steps": 1}, None),
+    "fsdp_replaced": ((2, 1), layouts.sharded, {}, replace_target),
+    "sequence": ((2, 2), lambda *given: sharded_too(sequence_parallel, *given), {}, None),
+    "sequence_fault": ((1, 2), partial(sequence_parallel, residual=1.01), {"steps": 1}, None),
+}
+CONTEXTS = {
+    "context": {},
+    "context_zigzag_parts": {"order": "zigzag", "whole": False},
+    "context_fault": {"remote_gradients": False},
 }
 
 
@@ -116,8 +172,10 @@ def same_weights_on_and_off(folder):
             model(inputs)  # leaves the root's parameters gathered
         recorder = Recorder(folder / "world", model, optimizer) if recorded else None
         for _ in range(2):
+            model.unshard()  # as a loop does that prefetches
             if recorder:
                 recorder.batch(inputs)
+                assert not hasattr(model.head.weight, "placements")
             loss = model(inputs).square().mean()
             loss.backward()
             optimizer.step()
@@ -142,6 +200,10 @@ def main(rank, folder):
     )
     for name, scenario in SCENARIOS.items():
         run_scenario(folder / name, *scenario)
+    mesh = DeviceMesh("cpu", torch.arange(WORLD).view(2, 2), mesh_dim_names=("data", "model"))
+    for name, options in CONTEXTS.items():
+        context_parallel(folder / name, mesh, **options)
+    check_placements(mesh)
     same_weights_on_and_off(folder)
     dist.destroy_process_group()
 

@@ -1,5 +1,7 @@
 """The callbacks, under the real trainers."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -14,7 +16,9 @@ SAMPLES = [
 ]
 
 
-def train_hugging_face(folder, *, accumulation=1, recorded=True, resume=None, **arguments):
+def train_hugging_face(
+    folder, *, accumulation=1, recorded=True, resume=None, adapt=None, **arguments
+):
     import transformers
 
     from parity_cli.capture.huggingface import RecorderCallback
@@ -27,8 +31,9 @@ def train_hugging_face(folder, *, accumulation=1, recorded=True, resume=None, **
         num_hidden_layers=1,
         num_attention_heads=2,
     )
+    model = transformers.LlamaForCausalLM(config)
     trainer = transformers.Trainer(
-        transformers.LlamaForCausalLM(config),
+        model if adapt is None else adapt(model),
         transformers.TrainingArguments(
             folder / "output",
             per_device_train_batch_size=SETTINGS.batch_size // accumulation,
@@ -87,7 +92,20 @@ def test_hugging_face_resumes_at_the_checkpoints_step(hugging_face, tmp_path):
     assert_passes(hugging_face / "run", tmp_path / "run", resume=True)
 
 
-def train_lightning(path, *, accumulation=1, weight_decay=0.01, fail_at=None):
+def test_hugging_face_records_the_adapters_settings(tmp_path):
+    import peft
+
+    for alpha in (8, 16):
+        settings = peft.LoraConfig(r=2, lora_alpha=alpha, task_type="CAUSAL_LM")
+        adapt = partial(peft.get_peft_model, peft_config=settings)
+        train_hugging_face(tmp_path / str(alpha), adapt=adapt, max_steps=1)
+
+    report = parity_cli.compare_configs(tmp_path / "8/run", tmp_path / "16/run")
+
+    assert [finding.name for finding in report.findings] == ["peft.default.lora_alpha"]
+
+
+def train_lightning(path, *, accumulation=1, weight_decay=0.01, fail_at=None, fused=None):
     import lightning
 
     from parity_cli.capture.lightning import RecorderCallback
@@ -103,13 +121,20 @@ def train_lightning(path, *, accumulation=1, weight_decay=0.01, fail_at=None):
             return loss_of(self.gpt(batch["inputs"]), batch["targets"])
 
         def configure_optimizers(self):
-            return torch.optim.AdamW(self.parameters(), 1e-3, eps=1e-6, weight_decay=weight_decay)
+            return torch.optim.AdamW(
+                self.parameters(), 1e-3, eps=1e-6, weight_decay=weight_decay, fused=fused
+            )
 
+    scaled = fused is not None  # and Lightning will not clip for a fused optimizer
+    scaler = torch.amp.GradScaler("cpu", init_scale=256)
     lightning.Trainer(
+        plugins=lightning.pytorch.plugins.MixedPrecision("16-mixed", "cpu", scaler)
+        if scaled
+        else None,
         accelerator="cpu",
         max_epochs=1,
         accumulate_grad_batches=accumulation,
-        gradient_clip_val=SETTINGS.max_grad_norm,
+        gradient_clip_val=None if scaled else SETTINGS.max_grad_norm,
         callbacks=[RecorderCallback(path)],
         logger=False,
         enable_checkpointing=False,
@@ -139,6 +164,19 @@ def test_lightning_accumulation_passes_and_a_fault_fails(lightning_run, tmp_path
     assert_passes(lightning_run, tmp_path / "accumulated", policy=FP32)
     report = parity_cli.compare(lightning_run, tmp_path / "no_decay", policy=FP32)
     assert first_place(report.check("probes"))[:2] == (1, "optimizer")
+
+
+def test_lightning_takes_the_loss_scale_out_for_a_fused_optimizer(tmp_path):
+    for fused in (False, True):
+        train_lightning(tmp_path / str(fused), fused=fused)
+
+    plain, fused = (
+        [row["checksum"] for row in rows(tmp_path / side, step=1, stage="main_grad_before_clip")]
+        for side in ("False", "True")
+    )
+    assert plain == fused != []
+    norms = [metrics(tmp_path / side)[0]["grad_norm_pre_clip"] for side in ("False", "True")]
+    assert norms[0] == norms[1]
 
 
 def test_lightning_marks_a_run_that_raised(tmp_path):

@@ -39,7 +39,20 @@ def judged(check, stage):
 
 
 @pytest.mark.parametrize(
-    "layout", ["ddp", "ddp_accumulated", "fsdp2", "fsdp3", "fsdp_checkpointed", "hsdp", "by_hand"]
+    "layout",
+    [
+        "ddp",
+        "ddp_accumulated",
+        "fsdp2",
+        "fsdp3",
+        "fsdp_checkpointed",
+        "hsdp",
+        "by_hand",
+        "fsdp1",
+        "fsdp1_original",
+        "context",
+        "context_zigzag_parts",
+    ],
 )
 def test_data_parallel_layouts_pass_on_every_probe_but_one(runs, layout):
     check = assert_passes(runs / "one", runs / layout, policy=FP32)
@@ -50,15 +63,32 @@ def test_data_parallel_layouts_pass_on_every_probe_but_one(runs, layout):
     assert names[0] == names[1]
 
 
-@pytest.mark.parametrize("layout", ["tp", "fsdp_tp"])
-def test_tensor_parallel_passes_and_lists_its_plain_shards(runs, layout):
+@pytest.mark.parametrize("layout", ["tp", "fsdp_tp", "sequence"])
+def test_tensor_parallel_passes_with_the_outputs_that_are_cut(runs, layout):
     check = assert_passes(runs / "one", runs / layout, policy=FP32)
 
     assert TARGET in judged(check, "update")
+    assert unjudged(check) <= {"positions"}
     for stage in ("activation", "activation_grad"):
-        assert {"blocks.1.down", "blocks.0.attention_norm", "head"} <= judged(check, stage)
-        assert "blocks.1.up" not in judged(check, stage)
-    assert any("plain tensors" in item.reason for item in check.not_checked)
+        assert {"blocks.1", "blocks.1.up", "blocks.1.gelu", "head"} <= judged(check, stage)
+
+
+def test_a_wrong_block_output_on_one_ranks_positions_fails_there(runs):
+    check = probes(runs / "one", runs / "sequence_fault", policy=FP32)
+
+    assert first_place(check) == (1, "forward", "blocks.1")
+
+
+def test_gradients_that_stay_on_their_context_rank_fail_at_the_values(runs):
+    check = probes(runs / "one", runs / "context_fault", policy=FP32)
+
+    assert first_place(check) == (1, "backward", "blocks.1.attention.value")
+
+
+def test_a_replaced_dtensor_is_recorded_and_not_its_predecessor(runs):
+    check = probes(runs / "one", runs / "fsdp_replaced", policy=FP32)
+
+    assert (3, "optimizer", TARGET) in {(f.step, f.stage, f.name) for f in check.findings}
 
 
 def test_pipeline_passes_with_the_activations_of_both_stages(runs):
@@ -74,7 +104,9 @@ def test_pipeline_passes_with_the_activations_of_both_stages(runs):
     assert orders[0] == orders[1]
 
 
-@pytest.mark.parametrize("layout", ["ddp", "fsdp3", "hsdp", "tp", "fsdp_tp", "pipeline"])
+@pytest.mark.parametrize(
+    "layout", ["ddp", "fsdp3", "hsdp", "tp", "fsdp_tp", "pipeline", "fsdp1", "context_zigzag_parts"]
+)
 def test_initial_weights_and_inputs_are_exactly_equal_in_every_layout(runs, layout):
     def identity(run):
         weights = rows(run, step=1, stage="model_before")
@@ -89,6 +121,7 @@ def test_initial_weights_and_inputs_are_exactly_equal_in_every_layout(runs, layo
     [
         ("sign_flip", "backward", "out_of_tolerance"),
         ("pipeline_flip", "backward", "out_of_tolerance"),
+        ("fsdp1_flip", "backward", "out_of_tolerance"),
         ("swapped_shards", "backward", "out_of_tolerance"),
         ("no_all_reduce", "reduction", "replicas_differ"),
     ],
@@ -115,6 +148,7 @@ def test_a_control_changes_the_same_weights_in_any_layout(runs, tmp_path):
         return [row["checksum"] for row in rows(run, step=1, stage="model_before")]
 
     assert checksums(runs / "control") == checksums(tmp_path) != checksums(runs / "one")
+    assert checksums(runs / "fsdp1_control") == checksums(tmp_path)
 
 
 def test_shards_cut_by_hand_are_neither_joined_nor_taken_for_replicas(runs):

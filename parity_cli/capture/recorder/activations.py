@@ -132,6 +132,7 @@ class ActivationProbes:
         self._training = torch.is_grad_enabled() and not _inferring_shapes()
         if not self._training:
             return
+        self.follow_model()
         self._placer.forget()
         self._window = announced = self._announced
         # A pipeline schedule cuts the announced batch into micro-batches by itself.

@@ -128,7 +128,11 @@ class ParameterSource:
 
     def is_outdated(self) -> bool:
         """Whether anything was replaced, added or removed since `watch`."""
-        return list(map(id, self._members())) != list(map(id, self._seen))
+        now, then = list(map(id, self._members())), list(map(id, self._seen))
+        if now == then:
+            return False
+        shards = dict(_stand_ins(self._modules))
+        return [shards.get(key, key) for key in now] != then
 
     def parameters(self) -> list[Watched]:
         watched: dict[int, Watched] = {}
@@ -184,6 +188,18 @@ class ParameterSource:
             members += module._parameters.values()
             members += module._modules.values()
         return members
+
+
+def _stand_ins(modules: list[Any]) -> Iterator[tuple[int, int]]:
+    """The ids of what FSDP2 puts into the model for a pass, and of the parameter it stands for."""
+    for module in modules:
+        state = module._get_fsdp_state() if hasattr(module, "_get_fsdp_state") else None
+        alone = getattr(state, "__dict__", {}).get("_fsdp_param_group")  # in older releases
+        for group in filter(None, getattr(state, "_fsdp_param_groups", [alone])):
+            for held in group.fsdp_params:
+                for name in ("_unsharded_param", "_sharded_post_forward_param"):
+                    if (stand_in := getattr(held, name, None)) is not None:
+                        yield id(stand_in), id(held.sharded_param)
 
 
 def _refuse_flat_buffers(foreign: list[Tensor], idle: list[Watched]) -> None:
