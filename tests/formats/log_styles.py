@@ -115,6 +115,24 @@ STYLES = {
         "----\n| time/   |    |\n|    total_timesteps | {s} |\n|    loss  | {x} |\n----", TENS
     ),
     "episodes": Style("Episode {n}, steps {i}{e}, reward 1.5, loss {x}", ONES),
+    "bars within a bar": Style("\r{e}|{n}|Loss: {x}: 12%|█ | {j}/4 [00:05<00:35, 5.0s/it]", ONES),
+    "wrapped dict": Style("Step {s}\n{{'Loss/box': 0.3,\n 'Loss/total_loss': {x}}}", TENS),
+    "full width": Style("step\uff1a{s}\uff0closs\uff1a{x}", TENS),
+    "dashes": Style("[test-run] dev-gpu-1 step - {s} - loss - {x}", TENS),
+    "two lines": Style("Step {s}\nLoss: {x}\n", TENS, closes="Evaluating...\nLoss: 9.{e}1\n"),
+    "step below": Style("loss: {x}\nstep: {s}", None, start="start step: 0\n"),
+    "one statement": Style(
+        "Epoch {e} [{i}/40] loss {x}",
+        TENS,
+        closes="Validation\nEpoch {e} [10/20] loss 9.1\nEpoch {e} [20/20] loss 9.2\n",
+    ),
+    "table": Style(
+        "{s:5} | {x} | 00:05",
+        TENS,
+        start="hello\n" * 70 + " step | train loss | time\n",
+        closes="ok\n",
+    ),
+    "cost": Style("Cost after iteration {s}: {x}", TENS),
     "no counter": Style("loss: {x}\nloss: {x}", None),
     "remark": Style("step {s} loss {x}", TENS, closes="Saved checkpoint at step {s}, loss 9.{e}\n"),
 }

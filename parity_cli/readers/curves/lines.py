@@ -24,7 +24,9 @@ def text_blocks(file: Location, problems: list[EvidenceError]) -> Iterator[tuple
     number, ends_with_cr = 1, None
     try:
         for block in line_blocks(file):
-            text = decode(block).replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ")
+            text = decode(block).replace("\N{NO-BREAK SPACE}", " ")
+            if "\r" in text:  # one character is found far faster than two
+                text = text.replace("\r\n", "\n")
             if "\x1b" in text or "\ufeff" in text:
                 text = _ESCAPES.sub("", text)
             if ends_with_cr is None:
@@ -32,7 +34,8 @@ def text_blocks(file: Location, problems: list[EvidenceError]) -> Iterator[tuple
             if ends_with_cr:
                 text = text.replace("\r", "\n")
             yield number, text
-            number += text.count("\n")
+            # `replace` searches with memchr, several times faster than `count`.
+            number += len(text) - len(text.replace("\n", ""))
     except EvidenceError as error:
         problems.append(error)
 

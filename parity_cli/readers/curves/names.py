@@ -43,7 +43,7 @@ _PER_STEP = frozenset({"step", "batch", "iter", "iteration", "global", "reduced"
 _ROLE_NAMES = {
     "loss": (
         "loss|trl|loss loss",
-        "total loss|loss total|lm loss|lm loss lm loss",
+        "(loss )?total loss|loss total|lm loss|lm loss lm loss",
         "epoch loss|loss epoch",
         r".*\bloss\b.*",
     ),

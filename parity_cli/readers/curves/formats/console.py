@@ -65,22 +65,29 @@ def _holds(sample: Sample) -> bool:
                 return True
     if problems:
         raise problems[0]
-    return bool(scan and main_series(all_series(scan.rows)))
+    if scan is None:
+        return False
+    opening = Scan(sample.file, COUNTER_WORDS)
+    opening.feed(1, sample.text)
+    return any(main_series(all_series(one.rows)) for one in (scan, opening))
 
 
 def _read(reading: Tabular) -> CurveSet:
-    scan, problems, like_trainer = Scan(reading.source), list[EvidenceError](), False
+    scan, problems, examples = Scan(reading.source), list[EvidenceError](), ""
     for first, text in text_blocks(reading.source, problems):
-        if dialect := dialect_of(text):
-            return _read_dialect(reading, dialect)
-        like_trainer = like_trainer or bool(TRAINER.start.search(text))
         scan.feed(first, text)
+        examples = "\n".join(scan.examples.values())
+        if dialect := dialect_of(examples):
+            return _read_dialect(reading, dialect)
+    like_trainer = TRAINER.start.search(examples)
     every = all_series(scan.rows)
     main = main_series(every)
     if like_trainer and not (main and main.shape.losses and not main.shape.aside):
         return _read_dialect(reading, TRAINER)
+    if main is None:
+        return read_any_figures(reading) or reading.finish([])
     reading.problems += problems
-    return read_series(reading, scan, every, main) if main else reading.finish([])
+    return read_series(reading, scan, every, main)
 
 
 def read_any_figures(reading: Tabular) -> CurveSet | None:
@@ -91,7 +98,7 @@ def read_any_figures(reading: Tabular) -> CurveSet | None:
     for first, text in text_blocks(reading.source, reading.problems):
         scan.feed(first, text)
     every = all_series(scan.rows)
-    main = longest_counted(every)
+    main = main_series(every) or longest_counted(every)
     return main and read_series(reading, scan, every, main)
 
 

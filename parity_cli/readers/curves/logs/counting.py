@@ -75,6 +75,9 @@ def counting_of(rows: Sequence[Row]) -> Counting:
     own = max(ranks.values(), key=len)
     shape, heading = own[0].shape, own[0].heading
     counters = shape.steps or (heading.shape.steps if heading else [])
+    # Where the first row's heading is unlike the next, the steps may follow their figures.
+    if len({row.heading.shape.label for row in own[:2] if row.heading}) > 1:
+        counters = []
     if shape.keras:  # its figures are means since the epoch began
         counters = []
     found = [counting for name in counters if (counting := _counted_by(name, own))]
@@ -104,8 +107,11 @@ def _counted_by(name: str, rows: Sequence[Row]) -> Counting | None:
     places = [(before or 0) if epoch is None else epoch for epoch in epochs]
     moves = list(pairwise(zip(places, counts, strict=True)))
     restarts = any(later[0] > one[0] and later[1] < one[1] for one, later in moves)
-    # Unlabelled ranks may share a step. A heading, a bar or a rounded `1K` must not be shared.
-    inexact = name in (BAR, LEAD) or not rows[0].own(name) or any("e" in (c or "") for c in cells)
+    # Unlabelled ranks may share a step. A heading, a bare number or a rounded `1K` may not.
+    doubtful = vocabulary.is_unnamed(name) and not rows[0].counter(total_of(name)) and name != BAR
+    inexact = (
+        name == BAR or doubtful or not rows[0].own(name) or any("e" in (c or "") for c in cells)
+    )
     if inexact and any(_ties(rows, list(zip(places, counts, strict=True)))):
         return None
     if name in (BAR, LEAD) and any(later < one for one, later in moves):
@@ -118,7 +124,6 @@ def _counted_by(name: str, rows: Sequence[Row]) -> Counting | None:
     if len(set(counts)) == 1:
         alone = len({row.cells for row in rows}) == 1 and vocabulary.is_step(name)
         return Counting(name) if alone else None
-    doubtful = vocabulary.is_unnamed(name) and not rows[0].counter(total_of(name)) and name != BAR
     if not _rises(counts) or (doubtful and not _is_regular(counts, name)):
         return None
     return Counting(name, first_epoch=known[0] if len(set(known)) == 1 else None)

@@ -130,7 +130,7 @@ class _Parse:
             return bool(token.total and not token.phrase and "[" in token.opening)
         bracketed = "[" in token.opening or "#" in token.opening
         starts = self.first is None and not token.phrase and not token.before.strip(" ;|-[]")
-        follows = bool(self.bare) and not token.phrase and token.before in ("", ",")
+        follows = bool(self.bare) and not token.phrase and token.before in ("", ",", "|")
         return bool(token.total) or bracketed or starts or follows or token.phrase == "Train"
 
     def _key(self, token: Token, pending: str) -> str:
@@ -218,7 +218,9 @@ def layout_of(line: str, phase: str = "") -> Layout:
         totals=tuple(totals),
         figures=tuple(figures),
         units=tuple(token.unit for token in figures.values()),
-        label=_squeezed(text[: parse.first]) if has_loss and BAR not in counters else "",
+        label=_squeezed(text[: parse.first])
+        if BAR not in counters and (counters or has_loss)
+        else "",
         stem=stem[0] if stem and BAR not in counters else "",
         phase=parse.phase if figures else vocabulary.phase_in(tail, parse.phase),
         aside=has_loss and vocabulary.is_aside(text[: parse.loss_at]),

@@ -170,6 +170,10 @@ def _describe(reading: Tabular, main: Series) -> None:
     if shape.loss_rank == AVERAGED and len(shape.losses) == 1:
         known[LOSS] = shape.losses[0], 1
         reading.notes.append(f"the loss is {shape.losses[0]}, since no step's own was logged")
+    plain = (key for key, unit in zip(shape.figures, shape.units, strict=True) if not unit)
+    if not shape.losses and len(possible := list(filter(vocabulary.may_be_loss, plain))) == 1:
+        known[LOSS] = possible[0], 1
+        reading.notes.append(f"the loss is {possible[0]}, since no figure is called a loss")
     reading.known = known
     reading.notes += filter(None, [main.counting.note()])
 

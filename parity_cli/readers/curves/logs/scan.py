@@ -13,24 +13,32 @@ from parity_cli.model.source import Location
 from parity_cli.readers import limits
 from parity_cli.readers.curves.lines import RECENT_LINES, is_cut_line
 from parity_cli.readers.curves.logs import vocabulary
+from parity_cli.readers.curves.logs.columns import ROW_START, column_names, with_names
 from parity_cli.readers.curves.logs.layout import Layout, Shape, layout_of
 from parity_cli.readers.curves.logs.vocabulary import BAR, EPOCH, RANK
 
 # Only lines with one of these words are parsed. Each starts with a literal, which is sought fast.
 FIGURE_WORDS = (
     re.compile(
-        r"l(?:oss|r(?!e)|earning.rate|(?<=val)(?!u)(?<!erval)|(?<=trl)|(?<=\btel)|(?<=ppl))"
+        r"l(?:oss|r(?!e)|earning.rate|(?<=[arep]l)"
+        r"(?:(?<=val)(?!u)(?<!erval)|(?<=trl|ppl)|(?<=\btel)))"
     ),
     re.compile(r"norm(?!al)(?<!layernorm)"),
     re.compile(r"acc(?:\b|[_@\d]|ura)"),
     re.compile(r"reward"),
 )
-COUNTER_WORDS = tuple(map(re.compile, ("step", "it(?:er|r|\\b)", "ep(?:och|isode)", "batch")))
+COUNTER_WORDS = tuple(
+    map(re.compile, ("step", r"it(?:er|r|\b)", "ep(?:och|isode)", "batch", "train"))
+)
 _FIGURE = re.compile(r"loss|trl|^tel$|lr|learning|norm|val|acc|ppl|reward|test", re.IGNORECASE)
 _ZEROS = str.maketrans("123456789", "0" * 9)
 _DIGIT = re.compile(r"\d|nan|inf", re.IGNORECASE)
 _BAR_END = re.compile(r"(\| *\d+/\d+ \[\d\d[^\]]*\])")
 _FIELD_LINE = re.compile(r"(?:[ \t]+|\| +)[^\n:=|]{1,80}[:=|] *\S{1,40} *\|?(?:\n|\Z)")
+_ENDS_A_TITLE = re.compile(r"(?:[:*=-]|\.\.\.|^\w+)\s*$")
+_TITLE = re.compile(
+    r"(?!.*(?:loss|done|finish|complete)).{0,80}\b(?:eval|valid|val\b|test).{0,60}\n"
+)
 _INDENT = re.compile(r"[ \t]*")
 _OVERLAP = 1 << 14  # characters of a block that the next one can look back at
 _OPENING = 400
@@ -43,6 +51,8 @@ class Row(NamedTuple):
     cells: tuple[str, ...]
     epoch: str | None = None  # from a line above, where this one has none
     heading: Row | None = None  # the line above that has a step, where this one has none
+
+    titled: bool = False  # the line above announces an evaluation
 
     def own(self, key: str) -> str | None:
         place = self.shape.places.get(key)
@@ -67,6 +77,7 @@ class Scan:
         self._shapes: dict[Shape, Shape] = {}
         self._recent: deque[str] = deque(maxlen=RECENT_LINES)
         self._text = self._lowered = ""
+        self._columns: list[str] | None = None
         self._count = self._done = 0
         self._above: dict[bool, Row | None] = {}  # the last heading: of an epoch, or of a step
         self._searched = {True: 0, False: 0}
@@ -96,6 +107,8 @@ class Scan:
         return [*self._recent, *(line for line in lines if self._is_record(line))]
 
     def _is_record(self, line: str) -> bool:
+        if ROW_START.match(f"\n{line}") and not re.search("[A-Za-z]{2}", line):
+            return True
         shapes = (shape for shape, _ in self._records(line))
         return any(shape.figures and BAR not in shape.counters for shape in shapes)
 
@@ -121,6 +134,11 @@ class Scan:
             while found := word.search(lowered, end, len(self._text)):
                 starts.add(max(lowered.rfind("\n", 0, found.start()) + 1, position))
                 end = self._end(found.start())
+        lines = (self._text[start : self._end(start)] for start in starts)
+        if self._columns or any(map(column_names, lines)):
+            starts |= {
+                row.start() + 1 for row in ROW_START.finditer(self._text, max(position - 1, 0))
+            }
         return sorted(starts)
 
     def _with_its_block(self, start: int) -> Iterator[int]:
@@ -138,7 +156,9 @@ class Scan:
             start = line.end()
 
     def _take(self, number: int, start: int, line: str, in_block: bool) -> None:
-        for drawn in _drawings(line):
+        self._columns = column_names(line) or self._columns
+        for printed in _drawings(line):
+            drawn = with_names(printed, self._columns) if self._columns else printed
             if len(drawn) > limits.LOG_RECORD_CHARACTERS.most:
                 opening = self._records(drawn[:_OPENING])
                 self.overlong += [(number, shape.stem) for shape, _ in opening]
@@ -154,12 +174,12 @@ class Scan:
                         continue
                     limits.LOG_SHAPES.enforce(len(self.rows) + 1, self.file, number)
                     self.rows[shape] = []
-                    self.examples[shape] = drawn
+                    self.examples[shape] = printed
                 self.rows[shape].append(self._row(number, start, shape, cells))
                 self._count += 1
                 limits.LOG_RECORDS.enforce(self._count, self.file, number)
                 if shape.figures and BAR not in shape.counters:
-                    self._recent.append(drawn)
+                    self._recent.append(printed)
 
     def _is_wanted(self, shape: Shape, in_block: bool) -> bool:
         if self.words is COUNTER_WORDS:
@@ -176,7 +196,12 @@ class Scan:
             apart = shape.losses or any(map(vocabulary.evaluates, shape.figures))
             if heading and heading.shape.losses and apart:
                 heading = None
-        return Row(number, shape, cells, epoch, heading)
+        titled = bool(shape.losses and shape.steps) and self._follows_a_title(start)
+        return Row(number, shape, cells, epoch, heading, titled)
+
+    def _follows_a_title(self, start: int) -> bool:
+        title = self._lowered[self._text.rfind("\n", 0, max(start - 1, 0)) + 1 : start]
+        return bool(_TITLE.fullmatch(title))
 
     def _heading(self, of_epoch: bool, end: int) -> Row | None:
         """The last line before `end` that gives an epoch, or a step."""
@@ -208,7 +233,7 @@ class Scan:
                 records = self._records(title)
                 # A finished bar or a line of figures says nothing of what follows it.
                 closed = any(s.figures or BAR in s.counters for s, _ in records)
-                if not depth and (closed or not re.search(r"[:*=-]\s*$", title)):
+                if not depth and (closed or not _ENDS_A_TITLE.search(title)):
                     break
                 return vocabulary.phase_in(title, "")
         return ""

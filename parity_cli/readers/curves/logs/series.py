@@ -61,6 +61,8 @@ def all_series(rows: Mapping[Shape, list[Row]]) -> list[Series]:
         joined.sort(key=lambda row: row.number if others else 0)
         if BAR in main.counters:
             joined = _in_order_drawn(joined, main)
+        elif any(row.titled for row in joined):
+            joined = _without_evaluations(joined)
         found.append(Series(main, _counted_once(joined)))
     return sorted((one for one in found if one.rows), key=lambda one: one.rows[0].number)
 
@@ -82,12 +84,13 @@ def main_series(every: list[Series]) -> Series | None:
             len(one.rows),
         )
 
-    results = (one for one in every if any(map(_RESULT.search, one.shape.figures)))
+    results = (one for one in every if any(map(_is_a_result, one.shape.figures)))
     return max(losses, key=merit, default=None) or longest_counted(list(results), least=2)
 
 
 def longest_counted(every: list[Series], least: int = _ENOUGH_WITHOUT_STEPS) -> Series | None:
-    counted = (one for one in every if len(one.rows) >= least and one.counting.fineness)
+    long = (one for one in every if len(one.rows) >= least and one.shape.figures)
+    counted = (one for one in long if one.counting.fineness)
     return max(counted, key=lambda one: len(one.rows), default=None)
 
 
@@ -100,6 +103,10 @@ def is_lesser(one: Series, main: Series) -> bool:
     among = one.rows[0].number < main.rows[-1].number and one.rows[-1].number > main.rows[0].number
     sparse = 2 * len(one.rows) <= len(main.rows) and among
     return sparse or len(one.rows) == 1 < len(main.rows) or one.losses() == main.losses()
+
+
+def _is_a_result(key: str) -> bool:
+    return bool(_RESULT.search(key)) or vocabulary.may_be_loss(key)
 
 
 def _is_a_curve(one: Series) -> bool:
@@ -141,6 +148,25 @@ def _continues(main: list[Row], rows: list[Row]) -> bool:
         if places != sorted(places) and not restarted:
             return False
     return True
+
+
+def _without_evaluations(rows: list[Row]) -> list[Row]:
+    """One statement may print both. Then a title announces the evaluation, the counter goes back
+    within the epoch, and later it takes up where it was."""
+    kept: list[Row] = []
+    aside: list[Row] = []
+    returned = False
+    for row in rows:
+        here, last = _place(row), _place(kept[-1]) if kept else None
+        if last and aside and here >= last:
+            replayed = here == last  # as after a restart
+            kept += aside if replayed else []
+            aside, returned = [], returned or not replayed
+        if aside or (last and row.titled and here[0] == last[0] and here < last):
+            aside.append(row)
+        else:
+            kept.append(row)
+    return kept if returned else rows
 
 
 def _counted_once(rows: list[Row]) -> list[Row]:

@@ -12,6 +12,7 @@ from parity_cli.readers.curves.logs.vocabulary import BAR, RANK
 Span = tuple[int, int]
 
 _BLANK = ";"
+_FULL_WIDTH = {0xFF00 + ord(mark) - 0x20: mark for mark in ":,;=()[]|"}
 _RANK = re.compile(
     r"\[(?:rank|default|gpu|worker|proc|r)[ _:=]*(\d+)(?:/\d+)?\]:?|\[\d+,(\d+)\]<std\w+>:",
     re.IGNORECASE,
@@ -57,7 +58,8 @@ _UNIT = re.compile(
 _GARBLED = re.compile(r"[.,]\d\S*")
 _IN_KEY = re.compile(r"\) ?[:=]|[._][A-Za-z]\w*[:=]")  # as in `lr(1e-3):` and `0.weight=`
 _OPENING = re.compile(
-    r"""(?:[\s:=\[("'#]|->|\b(?:is|was|to|of)\b|(?:\w+\.)?(?:[tT]ensor|\w*[aA]rray|float\d+)\()*+$"""
+    r"(?:(?<=[lL]oss|[sS]tep|poch) - |"
+    r"""[\s:=\[("'#]|->|\b(?:is|was|to|of)\b|(?:\w+\.)?(?:[tT]ensor|\w*[aA]rray|float\d+)\()*+$"""
 )
 _PHRASE = re.compile(r"(?:[\w/@.-]|\([^()]{0,20}\)|(?<=[\w)]) (?=[\w(]))++$")
 _TAG = re.compile(r"""\b(?:key|name|tag|metric)["']?[:=] ?["']?([\w/. -]+)["']?,? ["']?value\W*$""")
@@ -89,6 +91,7 @@ class Masked:
 
 
 def masked(line: str) -> Masked:
+    line = line.translate(_FULL_WIDTH)
     found = Masked(line, {})
 
     def blank(match: re.Match[str]) -> str:

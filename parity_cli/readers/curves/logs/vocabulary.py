@@ -10,18 +10,25 @@ EPOCH, RANK = "epoch", "rank"
 BARE, BAR, LEAD = "count", "progress bar", "line's number"
 AVERAGED = 4  # the rank of a running mean, below every name that `names.role_rank` knows
 
-_EVALUATING = names.EVALUATION - {"tel", "dev"} | {"evaluating", "evaluate", "validating", "dev"}
+_EVALUATING = names.EVALUATION - {"tel"} | {"evaluating", "evaluate", "validating"}
 _TRAINING = frozenset({"train", "training"})
 _MEANS = frozenset({"avg", "average", "averaged", "running", "moving", "ema", "smooth", "smoothed"})
 _ASIDES = frozenset(
     {"best", "saved", "saving", "checkpoint", "ckpt", "final", "finished", "summary", "resumed"}
     | {"resuming", "loaded", "restored", "improved", "initial", "spike", "expected"}
+    | {"config", "args", "namespace", "settings", "hparams"}
 )
 # Before a counter's name, these make it a setting or a rate.
 _NOT_COUNTING = frozenset(
     {"max", "total", "per", "every", "warmup", "num", "best", "last", "remaining", "skipped"}
     | {"accumulation", "accum", "save", "logging", "log", "decay", "of", "time", "next"}
 )
+_IN_SOURCE = re.compile(r"""\s*(?:#(?!\d)|["'](?![^"']*["']: ))""")
+# Runs and hosts are called so, too.
+_PROPER_NAME = re.compile(
+    r"[A-Za-z][-_.@](?:test|dev)\b|\b(?:test|dev)[-_.@](?!step|epoch|iter|batch|set|data|load|loss)"
+)
+_OTHER_LOSSES = re.compile(r"xent|nll|ce|cross ?entropy|mse|cost|objective")
 _LETTERS = frozenset("istn")
 _NOT_IN_KEY = re.compile(
     r".*\b(?:INFO|DEBUG|WARN|WARNING|ERROR|with|the|and|is|at|for|from|done|completed?)\b ?"
@@ -90,9 +97,14 @@ def loss_rank(key: str) -> int | None:
     return None
 
 
+def may_be_loss(key: str) -> bool:
+    """Names that serve where no figure is called a loss."""
+    return bool(_OTHER_LOSSES.fullmatch(names.core(key)))
+
+
 def phase_in(text: str, before: str) -> str:
     """After this text: the word for an evaluation, or nothing for training."""
-    for word in reversed(names.words(text[-300:])):
+    for word in reversed(names.words(_PROPER_NAME.sub(" ", text[-300:]))):
         if word in _TRAINING:
             return ""
         if word in _EVALUATING:
@@ -110,5 +122,4 @@ def names_its_phase(key: str) -> bool:
 
 def is_aside(text: str) -> bool:
     """Whether the words before a loss make its line a remark, or a comment in source code."""
-    quoted = text.lstrip().startswith(("#", '"', "'")) and not re.match(r"\s*#\d", text)
-    return quoted or not _ASIDES.isdisjoint(names.words(text[-300:]))
+    return bool(_IN_SOURCE.match(text)) or not _ASIDES.isdisjoint(names.words(text[-300:]))
