@@ -69,6 +69,32 @@ def test_a_misnamed_tensor_is_not_rescued_by_its_content(judge):
     assert roles(report) == {"k_proj", "key"}
 
 
+def test_a_tensor_that_was_left_under_its_old_name_fails(judge):
+    def partly(convert, left):
+        kept = {name: weight for name, weight in HF.items() if left in name}
+        return kept | convert({name: weight for name, weight in HF.items() if name not in kept})
+
+    assert judge(HF, partly(meta, "q_proj")).verdict == "FAIL"
+    assert judge(HF, partly(meta, "embed")).verdict == "FAIL"
+    assert judge(HF, partly(phi, "1.mlp")).verdict == "FAIL"
+
+
+def test_a_layout_for_some_modules_still_binds_where_others_pair_by_content(judge, tmp_path):
+    others = ("o_proj", "dense"), ("down_proj", "back")
+    report = judge(HF, renamed(phi(HF), *others))
+    assert_passes(report)
+    assert "by content" in said(report)
+    parity_cli.map(tmp_path / "a", tmp_path / "b", tmp_path / "map.toml")
+    assert_passes(judge(HF, renamed(phi(HF), *others), map=tmp_path / "map.toml"))
+    assert roles(judge(HF, renamed(phi(HF, qkv="qvk"), *others))) == {"k_proj", "v_proj"}
+    assert roles(judge(HF, renamed(phi(HF), others[0]))) == {"o_proj", "dense"}
+
+
+def test_mere_rounding_is_no_slip(judge):
+    rounded = {name: weight.astype("f2").astype("f4") for name, weight in megatron(HF).items()}
+    assert {cause.code for cause in judge(HF, rounded).causes} == {"cast"}
+
+
 def test_equal_names_are_compared_as_they_are(judge):
     assert roles(judge(HF, with_rope(HF))) == {"q_proj", "k_proj"}
     assert roles(judge(HF, renamed(with_rope(HF), (r"^model\.", "")))) == {"q_proj", "k_proj"}
@@ -97,6 +123,8 @@ def test_a_tied_head_and_a_padded_vocabulary(judge):
     assert failed(judge(tied, meta(HF), config)) == {"lm_head.weight"}
     padded, name = megatron(tied), "embedding.word_embeddings.weight"
     assert_passes(judge(tied, padded | {name: np.pad(padded[name], ((0, 6), (0, 0)))}, config))
+    shorter = tied | {"model.embed_tokens.weight": padded[name][:-1]}
+    assert judge(padded, shorter, config).verdict == "FAIL"
     assert judge(tied, padded | {name: padded[name][:-1]}, config).verdict == "FAIL"
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.checks.tensors.transforms import Leaves
 from parity_cli.model.finding import Finding, fail
+from parity_cli.model.report import NotChecked
 from parity_cli.model.tensors import StoredTensor
+from parity_cli.model.wording import some
 from parity_cli.terms.maps.choosing import Mapped, map_tensors
 from parity_cli.terms.maps.facts import COUNTS, facts_of, joined
 from parity_cli.terms.maps.rules import Facts
@@ -30,6 +32,15 @@ def mapped(sets: SetPair, baseline: Leaves, candidate: Leaves, choice: str) -> M
         outputs=not sets.saved_state,
         label=f"{sets.baseline.label} and {sets.candidate.label}",
     )
+
+
+def padding(found: Mapped) -> list[NotChecked]:
+    padded = [
+        link.candidate_name
+        for link in found.links
+        if link.binding.form.padded and link.whole.elements > link.candidate.elements
+    ]
+    return [NotChecked(f"the last rows of {some(padded)}", "padding")] if padded else []
 
 
 def contradictions(sets: SetPair) -> Iterator[Finding]:

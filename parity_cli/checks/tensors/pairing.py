@@ -163,8 +163,13 @@ def _apply_map(sets: SetPair, sides: tuple[_Side, _Side], choice: str, pairing: 
         while name in taken or name in pairing.links:
             name += f" ({link.candidate_name})"
         pairing.links[name] = link
-    for side, lone in zip(sides, found.lone, strict=True):
-        _remap(side, lone, pairing.links)
+    _remap(sides[0], {name: name for name in found.lone[0]}, pairing.links)
+    left = set(found.lone[0])  # a name that both still have was for the map to change
+    _remap(
+        sides[1],
+        {f"{n} (unconverted)" if n in left else n: n for n in found.lone[1]},
+        pairing.links,
+    )
     pairing.names.update(pairing.links)
     if found.in_vain and sets.saved_state and not sets.file:
         advice = "check that these are the two layouts that it is for, or try --map auto"
@@ -172,17 +177,19 @@ def _apply_map(sets: SetPair, sides: tuple[_Side, _Side], choice: str, pairing: 
         return
     pairing.notes += found.notes
     pairing.data |= {"map": found.as_text()} if found.links else {}
-    if found.maps:
+    if found.prescribes:
         pairing.findings += mapping.contradictions(sets)
+    pairing.not_checked += mapping.padding(found)
+    if found.maps:
         _leave_out_unconverted(sides, found, pairing)
 
 
-def _remap(side: _Side, lone: list[str], links: "dict[str, Link]") -> None:
+def _remap(side: _Side, lone: Names, links: "dict[str, Link]") -> None:
     from parity_cli.terms.maps.links import tensor_at
 
     tensors = {n: leaf for n, leaf in side.leaves.items() if isinstance(leaf, StoredTensor)}
     leaves = {name: leaf for name, leaf in side.leaves.items() if name not in tensors}
-    leaves |= {name: tensor_at(tensors, name) for name in lone}
+    leaves |= {name: tensor_at(tensors, held) for name, held in lone.items()}
     own = {name: side.own.get(name, name) for name in leaves}
     for name, link in links.items():
         stored = link.stored_name(side.role)

@@ -67,7 +67,7 @@ def _shapes(pair: Pair) -> tuple[str, dict[str, str]]:
         axis = unequal[0]
         side = "candidate" if c[axis] > b[axis] else "baseline"
         change = f'side = "{side}", axis = {axis} and trim = {min(b[axis], c[axis])}'
-    if pair.link:
+    if pair.link and not (change and "trim" in change and len(pair.link.shapes) == 1):
         advice = "mend the conversion: these shapes are not those that the map demands"
     elif change:
         advice = f"if that is intended, add a [[transforms]] entry with {change}"

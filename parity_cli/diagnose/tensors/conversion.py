@@ -6,7 +6,7 @@ from itertools import permutations
 
 from msgspec.structs import replace
 
-from parity_cli.diagnose.values.fit import match_of
+from parity_cli.diagnose.values.fit import norm
 from parity_cli.diagnose.values.suspect import Explanation, Suspect
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.numerics.loading import reshape
@@ -16,6 +16,7 @@ from parity_cli.terms.maps.links import Link
 from parity_cli.terms.maps.rules import Form
 
 _MOST_PARTS, _MOST_HEADS = 4, 512
+_LEFT = 0.3  # of the difference: 4 bits leave a tenth
 _CODES = {"exchanged": "swapped", "untransposed": "transposed"}
 _Slip = tuple[str, str, StoredTensor | None]  # fault, statement, the view under it
 
@@ -39,17 +40,18 @@ def _has(statement: str, other: Suspect) -> bool:
 
 
 def _rest(suspect: Suspect, view: StoredTensor | None) -> float | None:
-    """The relative error that is left under this view, if that is mere rounding."""
+    """The relative error that is left under this view, if that is little."""
     assert suspect.link is not None
     part, demanded = suspect.baseline, suspect.candidate
     if not suspect.link.binding.side:
         part, demanded = demanded, part
     if view is None or view.shape != part.shape:
         return None
-    before = suspect.sample_of(demanded) if demanded.shape == part.shape else None
-    match = match_of(suspect.sample_of(part), suspect.sample_of(view), before)
-    # 4 bits leave a tenth of the values' size, which is more than `close` allows.
-    return match.rest if match and (match.close or match.correlation > 0.97) else None
+    wanted = suspect.sample_of(part)
+    size = norm(wanted) or 1.0
+    before = norm(suspect.sample_of(demanded) - wanted) if demanded.shape == part.shape else size
+    rest = norm(suspect.sample_of(view) - wanted)
+    return rest / size if rest < _LEFT * min(before, size) else None
 
 
 def _slips(link: Link) -> Iterator[_Slip]:

@@ -159,6 +159,6 @@ def apply_map(
     ]
 
 
-def take_namesakes(shelves: Shelves) -> list[Binding]:
-    shared = [name for name in shelves[0].free if name in shelves[1].free]
-    return [take(Binding((name,), name, 1), shelves) for name in shared]
+def is_mentioned(name: str, found: Map, shelf: Shelf) -> bool:
+    texts = (text for rule in found.rules for text in (*rule.parts, rule.whole))
+    return any(shelf.template(text).match(name) is not None for text in texts)

@@ -7,7 +7,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from parity_cli.model.wording import count
-from parity_cli.terms.maps.binding import Binding, Shapes, Shelf, take_namesakes
+from parity_cli.terms.maps.binding import Binding, Shapes, Shelf
 from parity_cli.terms.maps.files import AUTO, CONTENT, as_toml, layout_files, maps_named
 from parity_cli.terms.maps.known import Plan, with_fitting_layouts, with_maps
 from parity_cli.terms.maps.links import Link, Tensors, links_of, with_counts
@@ -35,13 +35,16 @@ class Mapped:
 
     def as_text(self) -> str:
         """A map file that pairs these tensors in the same way."""
-        if CONTENT in self.maps:
-            return as_toml(self.maps[CONTENT])
-        own = next(
-            (found for name, found in self.maps.items() if name not in layout_files()), Map()
-        )
         layouts = tuple(name for name in self.maps if name in layout_files())
-        return as_toml(replace(own, use=layouts, facts=self.facts))
+        own = next((found for name, found in self.maps.items() if name not in layouts), Map())
+        if CONTENT not in self.maps:
+            return as_toml(replace(own, use=layouts, facts=self.facts))
+        spelling = tuple(rename for name in layouts for rename in self.maps[name].spelling)
+        return as_toml(replace(own, use=layouts, spelling=spelling))
+
+    @property
+    def prescribes(self) -> bool:
+        return any(not found.by_content for found in self.maps.values())
 
     def is_derived(self, name: str) -> bool:
         globs = (*_DERIVED, *(glob for found in self.maps.values() for glob in found.derived))
@@ -72,7 +75,7 @@ def start(baseline: Shapes, candidate: Shapes) -> Plan:
 def plan_for(
     plan: Plan, choice: str, facts: Facts, by_content: Callable[[Plan], Plan], *, outputs: bool
 ) -> Plan:
-    """`auto` turns to content only where no layout fits, which values have no say in."""
+    """`auto` turns to content only for what no layout speaks of. Values have no say in that."""
     if choice == CONTENT:
         plan = by_content(plan)
     elif choice != AUTO:
@@ -80,10 +83,11 @@ def plan_for(
         plan = with_maps(plan, maps, facts | stated_in(maps), outputs=outputs)
         plan.in_vain = not plan.bindings and any(found.rules for found in maps.values())
     elif plan.unsettled(0) and plan.unsettled(1):
-        plan = with_fitting_layouts(plan, facts, outputs=outputs) or by_content(plan)
+        known = with_fitting_layouts(plan, facts, outputs=outputs)
+        plan = known if known and not known.leaves_modules() else by_content(known or plan)
     elif plan.unsettled(0) or plan.unsettled(1):
         plan = with_fitting_layouts(plan, facts, outputs=outputs) or plan
-    plan.bindings += take_namesakes(plan.shelves)
+    plan.take_namesakes()
     return plan
 
 

@@ -52,4 +52,7 @@ def _among(settings: Mapping[str, Any]) -> Facts:
 
 def joined(baseline: Facts, candidate: Facts) -> Facts:
     """The baseline is trusted, but the candidate's architecture decides how it is read."""
-    return candidate | baseline | {k: v for k, v in candidate.items() if k not in COUNTS}
+    facts = candidate | baseline | {k: v for k, v in candidate.items() if k not in COUNTS}
+    if baseline.get("architecture", kind := facts.get("architecture")) != kind:
+        facts["baseline_architecture"] = baseline["architecture"]
+    return facts

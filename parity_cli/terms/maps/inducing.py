@@ -37,14 +37,14 @@ class Inducer:
         self.rules: list[Rule] = []
         self.paired: list[Binding] = []  # under the shelves' names
         self.parsed = cache(parsed)
-        self._bindings: list[Binding] = []
+        self._earlier, self._bindings = plan.maps, [*plan.bindings]
         self._fits = fits
         self._rows: dict[tuple[Family, ...], list[Row]] = defaultdict(list)
         self._established: list[Rule] = []
 
     def plan(self) -> Plan:
         found = Map(by_content=True, rules=tuple(self.rules))
-        return Plan(self.shelves, {CONTENT: found}, self._bindings)
+        return Plan(self.shelves, self._earlier | {CONTENT: found}, self._bindings)
 
     def is_free(self, match: Binding) -> bool:
         holder, other = self.shelves[match.side], self.shelves[1 - match.side]

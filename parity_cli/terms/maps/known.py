@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from parity_cli.terms.maps.binding import Binding, Shelves, apply_map
+from parity_cli.terms.maps.binding import Binding, Shelves, apply_map, is_mentioned, take
+from parity_cli.terms.maps.families import Family, parsed
 from parity_cli.terms.maps.files import layout, layout_files
 from parity_cli.terms.maps.rules import Facts, Map
 
@@ -21,6 +22,37 @@ class Plan:
         """How many free tensors have no namesake of their shape."""
         other = self.shelves[1 - side].free
         return sum(other.get(name) != shape for name, shape in self.shelves[side].free.items())
+
+    def converted(self, side: int) -> set[Family]:
+        """The families of which some member has been paired."""
+        shelf = self.shelves[side]
+        return {parsed(name)[0] for name in shelf.shapes if name not in shelf.free}
+
+    def leaves_modules(self) -> bool:
+        """Whether layouts for a part of a model leave several modules of every layer unpaired."""
+        if any(found.complete for found in self.maps.values()):
+            return False
+        for side, shelf in enumerate(self.shelves):
+            lone = (name for name in shelf.free if name not in self.shelves[1 - side].free)
+            families = {parsed(name)[0] for name in lone}
+            modules = {"".join(family).rpartition(".")[0] for family in families if len(family) > 1}
+            if len(modules) < 2 or families & self.converted(side):
+                return False
+        return True
+
+    def take_namesakes(self) -> None:
+        """What no rule took pairs by name, unless a rule should have converted it."""
+        shared = [name for name in self.shelves[0].free if name in self.shelves[1].free]
+        binding = [found for found in self.maps.values() if not found.by_content]
+        if shared and binding and self.bindings:
+            converted = self.converted(0) | self.converted(1)
+            shared = [
+                name
+                for name in shared
+                if parsed(name)[0] not in converted
+                and not any(m.complete and is_mentioned(name, m, self.shelves[0]) for m in binding)
+            ]
+        self.bindings += [take(Binding((name,), name, 1), self.shelves) for name in shared]
 
 
 def with_maps(plan: Plan, maps: Mapping[str, Map], facts: Facts, *, outputs: bool) -> Plan:
@@ -41,18 +73,20 @@ def _best_way(plan: Plan, name: str, found: Map, facts: Facts, outputs: bool) ->
     return max(tried, key=lambda way: len(way.bindings))
 
 
+def _suits(found: Map, facts: Facts) -> bool:
+    """Either side may vouch for it."""
+    return all(
+        fact not in facts or facts[fact] in kinds or facts.get(f"baseline_{fact}") in kinds
+        for fact, kinds in found.when.items()
+    )
+
+
 def with_fitting_layouts(start: Plan, facts: Facts, *, outputs: bool) -> Plan | None:
     """The layouts that together settle at least half of what differs on one side.
 
     A broken conversion may lack or misname many tensors, and must still be held to its layout.
     """
-    allowed = {
-        name: layout(name)
-        for name in layout_files()
-        if all(
-            fact not in facts or facts[fact] in kinds for fact, kinds in layout(name).when.items()
-        )
-    }
+    allowed = {name: layout(name) for name in layout_files() if _suits(layout(name), facts)}
     plan = start
     while left := plan.unsettled(0) + plan.unsettled(1):
         ways = (_best_way(plan, name, found, facts, outputs) for name, found in allowed.items())

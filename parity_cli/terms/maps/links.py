@@ -66,6 +66,8 @@ def tensor_at(tensors: Tensors, name: str) -> StoredTensor:
 
 
 def links_of(binding: Binding, sides: tuple[Tensors, Tensors]) -> Iterator[Link]:
+    if binding.form.padded and not binding.side:  # the baseline's rows may all be real
+        binding = replace(binding, form=replace(binding.form, padded=False))
     whole = tensor_at(sides[binding.side], binding.whole)
     parts = [tensor_at(sides[1 - binding.side], name) for name in binding.parts]
     shapes = tuple(part.shape for part in parts)

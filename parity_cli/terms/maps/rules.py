@@ -93,6 +93,7 @@ class Map(Section, frozen=True, kw_only=True):
     about: str = ""
     use: tuple[str, ...] = ()  # known layouts, which follow this file's own rules
     by_content: bool = False  # its rules say where the values were found, not where they belong
+    complete: bool = False  # no name that a rule mentions may stay as it is
     facts: Facts = {}
     when: Conditions = {}  # for `auto`. A fact that is not known passes
     spelling: tuple[Rename, ...] = ()  # changes the names of both sides first
