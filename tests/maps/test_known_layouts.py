@@ -98,7 +98,8 @@ def test_mere_rounding_is_no_slip(judge):
 def test_equal_names_are_compared_as_they_are(judge):
     assert roles(judge(HF, with_rope(HF))) == {"q_proj", "k_proj"}
     assert roles(judge(HF, renamed(with_rope(HF), (r"^model\.", "")))) == {"q_proj", "k_proj"}
-    assert judge(HF, HF, map="llama-meta").verdict == "BLOCKED"
+    assert judge(HF, HF, map="llama-gguf").verdict == "BLOCKED"
+    assert_passes(judge(HF, renamed(HF, ("lm_head", "output"))))
 
 
 def test_head_counts_are_needed_and_may_come_from_a_map_file(judge, tmp_path):

@@ -73,6 +73,16 @@ def _best_way(plan: Plan, name: str, found: Map, facts: Facts, outputs: bool) ->
     return max(tried, key=lambda way: len(way.bindings))
 
 
+def _is_useful(way: Plan, before: Plan) -> bool:
+    """A layout for a whole model must convert more names than it finds left as they were."""
+    found, (ours, theirs) = [*way.maps.values()][-1], way.shelves
+    shared = (name for name in ours.free if name in theirs.free)
+    gained = len(way.bindings) - len(before.bindings)
+    return gained > 0 and not (
+        found.complete and sum(is_mentioned(n, found, ours) for n in shared) >= gained
+    )
+
+
 def _suits(found: Map, facts: Facts) -> bool:
     """Either side may vouch for it."""
     return all(
@@ -90,7 +100,7 @@ def with_fitting_layouts(start: Plan, facts: Facts, *, outputs: bool) -> Plan | 
     plan = start
     while left := plan.unsettled(0) + plan.unsettled(1):
         ways = (_best_way(plan, name, found, facts, outputs) for name, found in allowed.items())
-        useful = (way for way in ways if len(way.bindings) > len(plan.bindings))
+        useful = (way for way in ways if _is_useful(way, plan))
         best = min(useful, key=lambda way: way.unsettled(0) + way.unsettled(1), default=None)
         if best is None or best.unsettled(0) + best.unsettled(1) >= left:
             break
