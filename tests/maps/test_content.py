@@ -146,3 +146,35 @@ def test_rename_hints_rest_on_values(judge):
 
 def test_a_rule_that_only_makes_the_numbers_agree_says_so(judge):
     assert "only makes the numbers agree" in judge(HF, with_rope(HF), map=None).causes[0].rule
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        [(r"blocks\.", "h"), (r"\.", "/")],
+        [(r"blocks\.", "L"), (r"\.", "_")],
+        [(r"\.", "-")],
+        [(r"\.(\d)", r".0\1")],
+    ],
+)
+def test_layer_numbers_count_however_they_are_spelt(judge, spelling):
+    assert_passes(judge(HF, renamed(unknown(HF), *spelling)))
+    assert judge(HF, renamed(unknown(exchanged(HF, ".1.", ".2.")), *spelling)).verdict == "FAIL"
+
+
+def test_serial_numbers_are_held_to_an_order_only_if_they_have_one(judge):
+    def numbered(weights, order):
+        return {f"tensor_{at}": weight for at, weight in zip(order, weights.values(), strict=True)}
+
+    assert_passes(judge(HF, numbered(HF, range(len(HF)))))
+    assert judge(HF, numbered(exchanged(HF, ".1.", ".2."), range(len(HF)))).verdict == "FAIL"
+    shuffled = judge(HF, numbered(HF, np.random.default_rng(0).permutation(len(HF))))
+    assert_passes(shuffled)
+    assert "no rule over layers" in said(shuffled)
+
+
+def test_weights_that_moved_a_little_pair_and_are_judged_by_the_limit(judge):
+    random = np.random.default_rng(0)
+    moved = {n: w * random.uniform(0.999, 1.001, w.shape).astype("f4") for n, w in HF.items()}
+    assert_passes(judge(HF, unknown(transposed(moved)), rtol=2e-3))
+    assert judge(HF, unknown(transposed(moved)), rtol=5e-4).verdict == "FAIL"

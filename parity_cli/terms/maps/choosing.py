@@ -6,12 +6,14 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from parity_cli.model.wording import count
+from parity_cli.model.wording import count, some
 from parity_cli.terms.maps.binding import Binding, Shapes, Shelf
+from parity_cli.terms.maps.families import parsed
 from parity_cli.terms.maps.files import AUTO, CONTENT, as_toml, layout_files, maps_named
 from parity_cli.terms.maps.known import Plan, with_fitting_layouts, with_maps
 from parity_cli.terms.maps.links import Link, Tensors, links_of, with_counts
-from parity_cli.terms.maps.rules import Facts, Map
+from parity_cli.terms.maps.rules import Facts, Map, Rule
+from parity_cli.terms.maps.templates import template
 from parity_cli.terms.rules import matches
 
 CONTENT_ONLY = (
@@ -62,10 +64,17 @@ def _notes(maps: dict[str, Map]) -> Iterator[str]:
         if name == CONTENT:
             rules = count(len(found.rules), "rule")
             yield f"paired by content, in {rules} that `parity map` writes out: {CONTENT_ONLY}"
+            if single := [rule.whole for rule in found.rules if _is_ruleless(rule)]:
+                yield f"no rule over layers was found for {some(single, 3)}, which pair one by one"
         elif found.by_content:
             yield f"paired by the map {name}, which was made by content: {CONTENT_ONLY}"
         elif found.rules:
             yield f"paired by the map {name}" + (f" ({found.about})" if found.about else "")
+
+
+def _is_ruleless(rule: Rule) -> bool:
+    names = (rule.parts[0], rule.whole)
+    return not template(rule.whole).variables and all(parsed(name)[1] for name in names)
 
 
 def start(baseline: Shapes, candidate: Shapes) -> Plan:

@@ -40,6 +40,7 @@ def pair_by_content(plan: Plan, sides: tuple[Tensors, Tensors], *, trust_names: 
     search.pair_similar()
     for grain in search.grains:
         search.pair_equal(grain)
+    search.pair_nearly_constant()
     return search.inducer.plan()
 
 
@@ -183,7 +184,7 @@ class _Search:
         classes = self._classes(grain)
         self.inducer.accept(self._shaped(self.inducer.by_neighbours(classes)))
         for names in classes:  # an output layer that one side ties to its embedding
-            if any(self.inducer.parsed(name)[1] for name in (*names[0], *names[1])):
+            if all(any(self.inducer.parsed(name)[1] for name in side) for side in names):
                 continue
             for match in self._shaped(
                 Binding((b,), c, 1) for b in names[0][:4] for c in names[1][:4]
@@ -249,9 +250,16 @@ class _Search:
         matches = []
         for ours, theirs in classes_of(*sized):
             for mine, other in self._nearest(ours[:_MOST_ALIKE], theirs[:_MOST_ALIKE]):
-                if form_between(self._at(0, mine), self._at(1, other)):
+                pair = self._at(0, mine), self._at(1, other)
+                if _level(pair[0]) is None and _level(pair[1]) is None and form_between(*pair):
                     matches.append(Binding((mine,), other, 1))
         self.inducer.accept(self._shaped(matches))
+
+    def pair_nearly_constant(self) -> None:
+        """Norms that have hardly left their start tell nothing apart, like equal tensors."""
+        levels = [{n: _level(self._tensors[side][n]) for n in self._free(side)} for side in (0, 1)]
+        classes = classes_of(*({n: level for n, level in side.items() if level} for side in levels))
+        self.inducer.accept(self._shaped(self.inducer.by_neighbours(classes)))
 
     def _nearest(self, ours: list[str], theirs: list[str]) -> Iterator[tuple[str, str]]:
         """Pairs that are each other's nearest, by their first row or their first column."""
@@ -268,6 +276,15 @@ class _Search:
         for at, other in enumerate(gaps.argmin(axis=1)):
             if back[other] == at:
                 yield ours[at], theirs[other]
+
+
+def _level(tensor: StoredTensor) -> tuple[int, float] | None:
+    """The length and the rough value of a vector that is nearly constant."""
+    if len(tensor.shape) != 1 or tensor.elements < 2:
+        return None
+    values = samples.sample(tensor, None, samples.QUICK)
+    mean = float(values.mean())
+    return (tensor.elements, round(mean, 1)) if values.std() <= 0.01 * abs(mean) else None
 
 
 def _leads(tensor: StoredTensor) -> list[Array]:

@@ -12,20 +12,26 @@ Family = tuple[str, ...]  # the text around the numbers
 Numbers = tuple[int, ...]
 Row = tuple[Numbers, ...]  # of each name of a binding
 
-# A number that stands alone counts something. One that ends a word, as in `w1` or `fc2`, names a
-# role, unless the word tells otherwise or whole modules lie below it.
-_COUNTER = re.compile(
-    r"(?:(?<![^./_\[])|(?<=[Ll]ayer)|(?<=[Bb]lock)|(?<=[Ss]tage)|(?<=[Ee]xpert)|(?<=weight)"
-    r"|(?<=[a-z])(?=\d+\.\w+\.))(\d{1,9})(?![^./_\]])"
-)
+# A name's first number counts something, and so does one that stands alone. A later one that ends
+# a word, as in `w1` or `fc2`, names a role, unless the word tells otherwise.
+_NUMBER = re.compile(r"(?<!\d)(\d{1,9})(?![A-Za-z\d])")
+_ROLE = re.compile(r"[A-Za-z](?<![Ll]ayer)(?<![Bb]lock)(?<![Ee]xpert)(?<!weight)\Z")
 _SYNONYMS = {"scale": "weight", "gamma": "weight", "kernel": "weight", "beta": "bias"}
 _LATER_IN_A_LAYER = re.compile(r"post|after|mid|ff|mlp|feed|out")
 _VARIABLES = "nmklijabcdfgh"
 
 
 def parsed(name: str) -> tuple[Family, Numbers]:
-    pieces = _COUNTER.split(name)
-    return tuple(pieces[::2]), tuple(map(int, pieces[1::2]))
+    pieces = _NUMBER.split(name)
+    family = pieces[:1]
+    numbers: list[int] = []
+    for digits, after in zip(pieces[1::2], pieces[2::2], strict=True):
+        if numbers and family[-1][-1:].isalpha() and _ROLE.search(family[-1]):
+            family[-1] += digits + after
+        else:
+            family.append(after)
+            numbers.append(int(digits))
+    return tuple(family), tuple(numbers)
 
 
 def by_role(name: str) -> tuple[object, ...]:
@@ -33,6 +39,15 @@ def by_role(name: str) -> tuple[object, ...]:
     module, _, last = name.rpartition(".")
     later = _LATER_IN_A_LAYER.search(module) is not None
     return _SYNONYMS.get(last, last), parsed(name)[1][:1], later, in_natural_order(module)
+
+
+def are_shuffled(partners: Sequence[tuple[Family, Numbers]]) -> bool:
+    """Whether tensors, as serial numbers list them, keep together neither by layer nor by role."""
+    if len({family for family, numbers in partners if numbers}) < 3:
+        return False
+    together = sum(a[0] == b[0] or a[1][:1] == b[1][:1] for a, b in pairwise(partners))
+    # In order, half or more keep together. A short list can come near that by chance.
+    return together < min(0.7 * len(partners) - 3, 0.45 * len(partners) + 1.5)
 
 
 def templates_for(

@@ -5,12 +5,12 @@ must do. So a tensor in the wrong place is compared with what should be there, a
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 
 from parity_cli.terms.maps.binding import Binding, bindings_of, take
-from parity_cli.terms.maps.families import Family, Row, by_role, parsed, templates_for
+from parity_cli.terms.maps.families import Family, Row, are_shuffled, by_role, parsed, templates_for
 from parity_cli.terms.maps.files import CONTENT
 from parity_cli.terms.maps.known import Plan
 from parity_cli.terms.maps.rules import PLAIN, Map, Rule, rule_of
@@ -41,6 +41,7 @@ class Inducer:
         self._fits = fits
         self._rows: dict[tuple[Family, ...], list[Row]] = defaultdict(list)
         self._established: list[Rule] = []
+        self._shuffled: set[tuple[int, Family]] = set()
 
     def plan(self) -> Plan:
         found = Map(by_content=True, rules=tuple(self.rules))
@@ -59,7 +60,7 @@ class Inducer:
     def accept(self, matches: Iterable[Binding]) -> None:
         """The largest groups make their rules first, and those claim what strays from them."""
         groups = defaultdict(list)
-        for match in matches:
+        for match in self._without_shuffled(list(matches)):
             groups[self.families(match), match.side, match.form].append(match)
         claimed = [
             {name for group in groups.values() for m in group for name in m.on(side)}
@@ -70,6 +71,27 @@ class Inducer:
         ):
             if free := list(filter(self.is_free, group)):
                 self._generalise(free, claimed)
+
+    def _without_shuffled(self, matches: list[Binding]) -> Iterator[Binding]:
+        """Serial numbers in no order, as in `tensor_17`, allow no rule: those pair as found."""
+        serials = defaultdict(list)
+        for match in matches:
+            for side in (0, 1):
+                family, numbers = self.parsed(match.on(side)[0])
+                if len(numbers) == 1:
+                    serials[side, family].append((numbers, self.parsed(match.on(1 - side)[0])))
+        for key, listed in serials.items():
+            if are_shuffled([partner for _, partner in sorted(listed)]):
+                self._shuffled.add(key)
+        for match in matches:
+            keys = ((side, self.parsed(match.on(side)[0])[0]) for side in (0, 1))
+            if not self._shuffled or self._shuffled.isdisjoint(keys):
+                yield match
+            elif self.is_free(match):
+                self._adopt_one(match)
+
+    def _adopt_one(self, match: Binding) -> None:
+        self.adopt(rule_of(match.parts, match.whole, match.form, splits=not match.side), [match])
 
     def adopt(self, rule: Rule, bound: Iterable[Binding] | None = None) -> int:
         before = len(self.paired)
@@ -112,9 +134,7 @@ class Inducer:
             for match in [
                 match for match in matches if len(matches) > 1 or not self._strays(match)
             ]:
-                self.adopt(
-                    rule_of(match.parts, match.whole, match.form, splits=not match.side), [match]
-                )
+                self._adopt_one(match)
 
     def _overreaches(
         self, bound: list[Binding], group: list[Binding], claimed: Sequence[set[str]]

@@ -88,7 +88,8 @@ class Splitter:
 
     def _pick(self, key: Fingerprint, whole: str, chosen: list[str]) -> str:
         """Of equal tensors, one with the whole's numbers, and then with the most of its name."""
-        rivals = self._numbered.get((key, parsed(whole)[1]), self._names[key])[:_MOST_RIVALS]
+        alike = [n for n in self._numbered.get((key, parsed(whole)[1]), ()) if n not in chosen]
+        rivals = (alike or self._names[key])[:_MOST_RIVALS]
         words = {word for name in (whole, *chosen[:1]) for word in name.split(".")}
         best = max(
             rivals,
