@@ -11,6 +11,7 @@ from parity_cli.capture.export.check import ExportError, ExportResult, check_exp
 from parity_cli.capture.ops.debug_mode import log_digests, save_debug_mode
 from parity_cli.capture.ops.tracer import annotate, record_ops
 from parity_cli.capture.recorder.recorder import Recorder
+from parity_cli.capture.replay.check import compare_models
 from parity_cli.capture.step_trace import trace_training_step
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "apply_determinism",
     "capture_rng_state",
     "check_export",
+    "compare_models",
     "log_digests",
     "record_ops",
     "restore_rng_state",

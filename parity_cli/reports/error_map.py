@@ -14,6 +14,8 @@ from parity_cli.reports.phrases import number, times_limit
 
 _MOST_ROWS = 96
 _MOST_COLUMNS = 100
+_REPLAYS = ("models", "precision")
+_TITLES = {"step": "Error by module and step", "layer": "Error by layer"}
 _WITHIN = ["equal", "within the limit"]
 # Where the three shades of failure part, and what they are called.
 _BY_LIMIT = (10, 1_000), ["up to 10× the limit", "up to 1,000×", "more"]
@@ -25,7 +27,7 @@ _Placed = tuple[str, int | None, ErrorCell]  # row, column, cell
 def error_map(check: CheckResult, allowance: Allowance) -> dict[str, Any] | None:
     """None where there is no error to show, or too few cells for a picture to help."""
     cells = check.error_map or error_cells(check.tensors)
-    axis, placed = _placed(cells)
+    axis, placed = _by_module(cells) if check.name in _REPLAYS else _placed(cells)
     if not any(cell.over_limit for _, _, cell in placed) or len(placed) < 4:
         return None
     side = max(math.isqrt(allowance.map_cells), 2)
@@ -39,6 +41,7 @@ def error_map(check: CheckResult, allowance: Allowance) -> dict[str, Any] | None
     exact &= any(cell.over_limit == math.inf and cell.rel_l2 for cell in worst.values())
     return {
         "axis": axis,
+        "title": "Error by module" if check.name in _REPLAYS else _TITLES[axis],
         "rows": list(map(label, rows)),
         "columns": columns,
         "shades": [*_WITHIN, *(_BY_REL_L2 if exact else _BY_LIMIT)[1]],
@@ -55,6 +58,12 @@ def _placed(cells: Sequence[ErrorCell]) -> tuple[str, list[_Placed]]:
         return "step", [(cell.name, cell.step, cell) for cell in cells]
     layers = ((cell, layer_of(cell.name)) for cell in cells)
     return "layer", [(pattern_of(cell.name), at[1], cell) for cell, at in layers if at]
+
+
+def _by_module(cells: Sequence[ErrorCell]) -> tuple[str, list[_Placed]]:
+    """A module outside the numbered layers has a last column of its own."""
+    layers = ((cell, layer_of(cell.name)) for cell in cells)
+    return "layer", [(pattern_of(cell.name), at[1] if at else None, cell) for cell, at in layers]
 
 
 def _rows(names: list[str], most: int) -> tuple[dict[str, int], list[str]]:

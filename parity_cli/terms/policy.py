@@ -7,6 +7,7 @@ from parity_cli.terms.acceptance import Acceptance
 from parity_cli.terms.configs import ConfigPolicy
 from parity_cli.terms.curves import CurvePolicy
 from parity_cli.terms.logprobs import LogprobPolicy
+from parity_cli.terms.models import ModelPolicy
 from parity_cli.terms.names import Rename, Transform
 from parity_cli.terms.noise import NoisePolicy
 from parity_cli.terms.ops import OpPolicy
@@ -28,6 +29,7 @@ class Policy(Section, frozen=True):
     curves: CurvePolicy = CurvePolicy()
     tensors: TensorPolicy = TensorPolicy()
     ops: OpPolicy = OpPolicy()
+    models: ModelPolicy = ModelPolicy()
     performance: PerformancePolicy = PerformancePolicy()
     logprobs: LogprobPolicy = LogprobPolicy()
     noise: NoisePolicy = NoisePolicy()

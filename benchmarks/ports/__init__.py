@@ -1,0 +1,1 @@
+"""Ports of real architectures, right and wrong, for `compare_models`."""

@@ -1,0 +1,1 @@
+"""`compare_models`: replaying a candidate, module by module, on a baseline's activations."""
