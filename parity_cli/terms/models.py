@@ -1,4 +1,4 @@
-"""The `[models]` table of a policy."""
+"""The `[module_replay]` table of a policy."""
 
 from parity_cli.terms.section import Bound, Section
 

@@ -121,7 +121,7 @@ def test_a_loss_of_precision_is_a_note_until_the_policy_bounds_it(llama):
     assert module in passes(report)
     assert report.check("precision").data["biased"] == [truncating]
     bounded = compare_models(
-        baseline, candidate, IDS, policy={"models": {"max_precision_ratio": 3}}
+        baseline, candidate, IDS, policy={"module_replay": {"max_precision_ratio": 3}}
     )
     assert blames(bounded, module).code == "less_exact"
 
@@ -163,3 +163,12 @@ def test_a_routing_tie_is_no_fault_and_wrong_routing_is():
     assert "went the baseline's way" in passes(compare_models(baseline, candidate, x))
     wrong = others.mixture(others.SortingExperts, others.UnnormalisedExperts)
     blames(compare_models(baseline, wrong, x), "4")
+
+
+def test_copying_weights_through_a_map(llama):
+    config = hf.Phi3Config(
+        **SIZES, num_key_value_heads=2, tie_word_embeddings=True, pad_token_id=None, eos_token_id=0
+    )
+    fused = made(hf.Phi3ForCausalLM, config)
+    passes(compare_models(llama, fused, IDS, copy_weights=True, map="auto"))
+    passes(compare_models(fused, llama, IDS, copy_weights=True, map="fused-projections"))

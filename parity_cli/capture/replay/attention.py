@@ -37,9 +37,10 @@ def attention_causes(session: Session, owners: Collection[Call]) -> dict[Call, C
     for owner in attending:
         first = _attention_in(recording.calls, (owner.partner or owner).index)
         second = _attention_in(replay.calls, owner.index)
-        if first and second and first.scores.numel() == second.scores.numel():
-            if cause := next(_explained(baseline_name(owner), first, second), None):
-                causes[owner] = cause
+        if not first or not second or first.scores.numel() != second.scores.numel():
+            continue
+        if cause := next(_explained(baseline_name(owner), first, second), None):
+            causes[owner] = cause
     return causes
 
 

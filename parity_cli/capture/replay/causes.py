@@ -22,10 +22,12 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
     "relu_squared": lambda x: x.relu().square(),
     **{
         name: getattr(functional, name)
-        for name in ["relu", "relu6", "leaky_relu", "elu", "selu", "silu", "mish", "hardswish", "softplus", "tanh", "sigmoid"]
+        for name in ("relu", "relu6", "leaky_relu", "elu", "silu", "mish", "hardswish", "softplus")
     },
 }
 

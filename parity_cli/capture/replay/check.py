@@ -51,7 +51,7 @@ def compare_models(
         stack.callback(restore_rng_state, capture_rng_state())
         notes = []
         if copy_weights:
-            notes = stack.enter_context(with_weights_of(first, second, terms, chosen))
+            notes = stack.enter_context(with_weights_of(first, second, terms.naming))
         sides = Side("baseline", first, _case(inputs)), Side("candidate", second, _case(theirs))
         session = Session(*sides, gradients=not forward_only, notes=notes)
         checks, fields = report_of(session, terms)

@@ -92,9 +92,9 @@ def _notes(session: Session, judged: list[Judged], coverage: dict[str, object]) 
         yield "no module pairs, so the models were judged only as a whole, by their final outputs"
     else:
         yield (
-            f"{coverage['share_of_operators']:.0%} of the baseline's operators ran in a module that "
-            "was judged on its own, and the rest as the model's own code; gradients were compared "
-            f"for {coverage['share_of_gradients']:.0%} of its parameters"
+            f"{coverage['share_of_operators']:.0%} of the baseline's operators ran in a module "
+            "that was judged on its own, and the rest as the model's own code; gradients were "
+            f"compared for {coverage['share_of_gradients']:.0%} of its parameters"
         )
     if coarse := [found for found in judged if found.coarse]:
         names = list(dict.fromkeys(baseline_name(found.owner) for found in coarse))
@@ -114,12 +114,12 @@ def _notes(session: Session, judged: list[Judged], coverage: dict[str, object]) 
     released = [g.at.call for g in replay.gaps if not g.forced and isinstance(g.at, Port)]
     for calls, why in ((released, "divide the work"), (replay.rearranged, "order the values")):
         if roles := sorted({pattern_of(call.name) for call in calls}):
-            yield f"the models {why} differently at {some(roles, 3)}, so the module around judged it"
+            yield f"the models {why} differently at {some(roles, 3)}; the parent was judged"
     if ties := replay.choices.followed:
         yield f"{count(ties, 'tie')} among scores, as in routing, went the baseline's way"
     for side in (session.baseline, session.candidate):
         if side.rounded:
-            yield f"the {side.role}'s weights were rounded to {session.weights.grain}, as the other's are"
+            yield f"the {side.role}'s weights were rounded to {session.weights.grain}"
     for group in session.groups:
         if group.in_order and len(group.baseline) != len(group.candidate):
             role = "baseline" if len(group.baseline) == 1 else "candidate"
@@ -137,7 +137,7 @@ def precision_check(
     session: Session, judge: Judge, terms: Terms, faulty: Collection[nn.Module]
 ) -> list[CheckResult]:
     """A note, unless the policy bounds the ratio."""
-    bound, dtype = terms.policy.models.max_precision_ratio, session.candidate.narrow
+    bound, dtype = terms.policy.module_replay.max_precision_ratio, session.candidate.narrow
     if dtype is None:
         return []
     worst: dict[str, Exactness] = {}
@@ -174,7 +174,7 @@ def precision_check(
         for name in over
         if bound is not None
     ]
-    source = f"error over the baseline's <= {limit:g} ({terms.source}, models.max_precision_ratio)"
+    source = f"max_precision_ratio={limit:g} ({terms.source})"
     shares = {name: found.ratio / (limit or 1e-30) for name, found in worst.items()}
     result = conclude(
         PRECISION,

@@ -83,7 +83,7 @@ def _distinct(value: Any) -> Tensors:
 
 
 class Pass:
-    """As it is, this runs the model freely. Subclasses record or replace what crosses a boundary."""
+    """This runs the model freely. Subclasses record or replace what crosses a boundary."""
 
     def __init__(
         self, side: Side, weights: Weights, dtype: torch.dtype, earlier: "Pass | None" = None
@@ -241,7 +241,7 @@ class Pass:
         return result
 
     def splice(self, tensor: Tensor, value: Tensor, handle: OnGradient | None) -> Tensor:
-        """`value` goes on in place of `tensor`, and what `handle` returns in place of its gradient."""
+        """`value` stands in for `tensor`, and what `handle` returns for its gradient."""
         if handle is None and not tensor.requires_grad:
             return torch.empty_like(tensor).copy_(value)
         anchor = self._stage.anchor

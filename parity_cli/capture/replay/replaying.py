@@ -135,12 +135,15 @@ class Replay(Pass):
             tensor = tensors[path]
             if end == "input":
                 call.plain_input &= layout is PLAIN
-            elif layout is not PLAIN and call.plain_input and tensor.shape == port.value.shape:
-                if call.anchored and not self._may_be_rearranged(call, end):
-                    layout, found = PLAIN, distance(port.value, tensor)
+            elif layout is not PLAIN and self._keeps_layout(call, port, tensor):
+                layout, found = PLAIN, distance(port.value, tensor)
             if (spliced := self.join(call, path, tensor, port, layout, found)) is not None:
                 new[path] = spliced
         return new
+
+    def _keeps_layout(self, call: Call, port: Port, output: Tensor) -> bool:
+        same = call.plain_input and output.shape == port.value.shape
+        return same and not self._may_be_rearranged(call, "output")
 
     def _may_be_rearranged(self, call: Call, end: End) -> bool:
         """Reordered weights give reordered results. The module around is then judged instead."""

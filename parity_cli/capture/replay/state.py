@@ -175,7 +175,7 @@ def differing_attributes(session: Session, ours: nn.Module, theirs: nn.Module) -
 
 
 def differing_dropouts(session: Session) -> Iterator[Finding]:
-    """In eval mode a function is often given no rate at all, so there a missing one says nothing."""
+    """In eval mode a function is often given no rate, so there a missing one says nothing."""
     replay = session.replay
     partners = {call.partner: call for call in replay.calls if call.partner}
     rates: dict[Call, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))

@@ -95,7 +95,7 @@ IS_LOOSER: dict[str, IsLooser] = {
     "ops.trust_hashes": _switched_on,
     "ops.ranks": lambda old, new: bool(new) and (not old or _item_dropped(old, new)),
     "ops.context": _never,
-    "models.max_precision_ratio": _ceiling_raised,
+    "module_replay.max_precision_ratio": _ceiling_raised,
     "performance.warmup_steps": _more_skipped,
     "performance.max_step_time_ratio": _ceiling_raised,
     "performance.max_step_time_p90_ratio": _ceiling_raised,

@@ -18,7 +18,7 @@ _KV_HEADS = ("num_key_value_heads", "n_kv_heads", "attention.head_count_kv", "nu
 def facts_of(content: TensorSet) -> Facts:
     """What the weights say of themselves, or else a config in their folder."""
     args, folder = content.metadata.get("args"), content.folder
-    facts = _among(
+    facts = facts_among(
         {**content.values, **content.metadata, **(args if isinstance(args, dict) else {})}
     )
     for name in ("config.json", "params.json") if folder and "heads" not in facts else ():
@@ -26,11 +26,11 @@ def facts_of(content: TensorSet) -> Facts:
         with suppress(EvidenceError):  # a fact that is needed and absent is reported then
             config = read_json(folder / name, dict[str, Any])
             inner = config.get("text_config")
-            facts = _among(config | (inner if isinstance(inner, dict) else {})) | facts
+            facts = facts_among(config | (inner if isinstance(inner, dict) else {})) | facts
     return facts
 
 
-def _among(settings: Mapping[str, Any]) -> Facts:
+def facts_among(settings: Mapping[str, Any]) -> Facts:
     def find(*ends: str) -> Any:
         dotted = tuple(f".{end}" for end in ends)
         found = (value for key, value in settings.items() if f".{key}".endswith(dotted))
