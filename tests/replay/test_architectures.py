@@ -172,3 +172,25 @@ def test_copying_weights_through_a_map(llama):
     fused = made(hf.Phi3ForCausalLM, config)
     passes(compare_models(llama, fused, IDS, copy_weights=True, map="auto"))
     passes(compare_models(fused, llama, IDS, copy_weights=True, map="fused-projections"))
+
+
+def test_padded_positions_may_differ_and_no_others(llama):
+    candidate = twin(llama)
+    candidate.set_attn_implementation("eager")
+    inputs = {"input_ids": IDS, "attention_mask": torch.arange(16) >= torch.tensor([[0], [5]])}
+    report = compare_models(llama, candidate, inputs)
+    passes(report)
+    assert report.check("models").not_checked[0].name == "padded positions"
+    module = rewrites.LLAMA_FAULTS["mask-leak"].plant(candidate, 1)
+    blames(compare_models(llama, candidate, inputs), module)
+
+
+def test_a_router_whose_scores_also_feed_a_loss():
+    config = hf.MixtralConfig(**SIZES, num_key_value_heads=2, num_local_experts=4)
+    baseline = made(hf.MixtralForCausalLM, config)
+    candidate, inputs = twin(baseline), {"input_ids": IDS, "output_router_logits": True}
+    passes(compare_models(baseline, candidate, inputs))
+    assert not any(module._forward_hooks for module in candidate.modules())
+    router = candidate.model.layers[1].mlp.gate
+    router.forward = lambda x: type(router).forward(router, x * 1.5)
+    blames(compare_models(baseline, candidate, inputs), "model.layers.1.mlp.gate")

@@ -12,6 +12,7 @@ from parity_cli.capture.replay import precision
 from parity_cli.capture.replay.calls import Call, Gap, Port
 from parity_cli.capture.replay.layouts import Distance, distance, same_values
 from parity_cli.capture.replay.outputs import outputs_of
+from parity_cli.capture.replay.padding import unpadded
 from parity_cli.capture.replay.passes import ModelFailed
 from parity_cli.capture.replay.replaying import Replay
 from parity_cli.capture.replay.session import Session
@@ -67,6 +68,7 @@ class Judge:
         for path, other, layout in outputs.matches:
             theirs = outputs.candidate[other]
             ours = layout.lay(outputs.baseline[path], theirs.shape)
+            theirs = unpadded(session.padding, outputs.baseline[path], theirs, ours, layout)
             port = Port(self._replay.recording.calls[0], "output", path, ours, not path, False)
             gap = Gap(port, False, root, distance(ours, theirs), values=(ours, theirs), final=True)
             if gap.error > DEFAULT and path not in outputs.plain and same_values(ours, theirs):

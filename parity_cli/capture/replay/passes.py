@@ -15,6 +15,7 @@ from parity_cli.capture.modules import tensors_in
 from parity_cli.capture.replay.calls import Call, End, Port
 from parity_cli.capture.replay.gradients import Gradients
 from parity_cli.capture.replay.observer import Observer
+from parity_cli.capture.replay.padding import unpadded
 from parity_cli.capture.replay.staging import Side, Stage, unobserved
 from parity_cli.capture.replay.ties import Choices
 from parity_cli.capture.replay.trees import NARROW, is_dense, is_inexact, swapped, version_of
@@ -266,6 +267,7 @@ class Recording(Pass):
     """The baseline's activations and gradients at every boundary."""
 
     seeded: Collection[str] = ()  # the outputs that the backward pass starts from
+    padding: Tensor | None = None  # positions that are not judged
 
     def enter(self, call: Call, tensors: Tensors) -> Tensors:
         return {path: self._record(call, "input", path, x) for path, x in tensors.items()}
@@ -279,7 +281,8 @@ class Recording(Pass):
         for path in self.seeded:
             output = outputs[path]
             seed = torch.randn(output.shape, generator=generator, dtype=torch.float32, device="cpu")
-            self._record(call, "output", path, output, seed.to(output) / output.numel() ** 0.5)
+            seed = unpadded(self.padding, output, seed.to(output), output.new_zeros(()))
+            self._record(call, "output", path, output, seed / output.numel() ** 0.5)
 
     def _record(
         self, call: Call, end: End, path: str, tensor: Tensor, seed: Tensor | None = None

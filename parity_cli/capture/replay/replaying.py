@@ -21,6 +21,7 @@ from parity_cli.capture.replay.layouts import (
     same_values,
 )
 from parity_cli.capture.replay.outputs import Match
+from parity_cli.capture.replay.padding import unpadded
 from parity_cli.capture.replay.pairing import Pairing
 from parity_cli.capture.replay.passes import Pass, Recording, Tensors
 from parity_cli.capture.replay.staging import Side
@@ -164,10 +165,14 @@ class Replay(Pass):
         """Compare, and return what goes on instead; None where the tensor itself does."""
         shape, last = tensor.shape, call.parent is None and port.end == "output"
         value = layout.lay(port.value, shape)
-        gap = self._compare(call, port, False, value, tensor.detach(), found)
+        padding = self.recording.padding
+        judged = unpadded(padding, port.value, tensor.detach(), value, layout)
+        gap = self._compare(call, port, False, value, judged, found if padding is None else None)
         gap.layout = layout
         if not gap.forced:
             return None
+        if gap.error > NEAR / 10 and port.end == "output" and not last and _is_own_result(tensor):
+            tensor.data.copy_(value)  # a hook may have kept it, as for a router's auxiliary loss
         self.spliced[call.index, port.end, path] = port, layout
 
         def handle(given: Tensor | None) -> Tensor | None:
@@ -269,6 +274,11 @@ def _as_masks(ours: Tensor, theirs: Tensor) -> Distance:
     if ours.is_floating_point():
         ours, theirs = ours.clamp(min=-1e4), theirs.clamp(min=-1e4)
     return distance(ours, theirs)
+
+
+def _is_own_result(tensor: Tensor) -> bool:
+    base = tensor if tensor._base is None else tensor._base
+    return base.grad_fn is not None and base.numel() == tensor.numel()
 
 
 def _indices(call: Call) -> Tensor | None:

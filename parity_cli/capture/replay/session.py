@@ -6,10 +6,11 @@ from functools import cached_property
 import torch
 
 from parity_cli.capture.modules import tensors_in
-from parity_cli.capture.replay.calls import Gap
+from parity_cli.capture.replay.calls import Gap, Port
 from parity_cli.capture.replay.conventions import Released, settle
-from parity_cli.capture.replay.layouts import NEAR
+from parity_cli.capture.replay.layouts import NEAR, distance
 from parity_cli.capture.replay.outputs import Outputs, outputs_of
+from parity_cli.capture.replay.padding import padding_in, unpadded
 from parity_cli.capture.replay.passes import ModelFailed, Pass, Recording, is_compiled
 from parity_cli.capture.replay.replaying import Replay, Rerun, differing_arguments
 from parity_cli.capture.replay.staging import Side
@@ -28,6 +29,7 @@ class Session:
         self.not_checked = [] if gradients else [NotChecked("gradients", "--forward-only")]
         self.released = Released()
         self._lends = False
+        self.padding: torch.Tensor | None = None
         if baseline.model.training != candidate.model.training:
             self._evaluate("only one of them was in training mode")
 
@@ -77,6 +79,7 @@ class Session:
         matched = (match.baseline for match in self.outputs.matches)
         values, plain = self.outputs.baseline, self.outputs.plain
         recording.seeded = [path for path in matched if path in plain and is_inexact(values[path])]
+        recording.padding = self.padding
         if watched is not None:
             recording.observer.watches_attention = watched
         return recording.run(graph=self.graph, backward=self.gradients and watched is None)
@@ -104,6 +107,9 @@ class Session:
     @cached_property
     def replay(self) -> Replay:
         first = self._trial(self.released, True)
+        if self._leaves_out_padding(first):
+            del self.recording
+            first = self._trial(self.released, True)
         replay = self._with_arguments(settle(first, self._trial, self.released, backward=False))
         if replay is not first:
             replay = self._trial(self.released, True)
@@ -114,6 +120,20 @@ class Session:
 
     groups: list[Group]
     differing: list[Group]
+
+    def _leaves_out_padding(self, replay: Replay) -> bool:
+        """Only once some module is seen to differ there and nowhere else."""
+        padding = padding_in(self.baseline.case)
+        for gap in replay.gaps if padding is not None else ():
+            if gap.error > NEAR and gap.values and isinstance(gap.at, Port) and not gap.backward:
+                ours, theirs = gap.values
+                theirs = unpadded(padding, gap.at.value, theirs, ours, gap.layout)
+                if distance(ours, theirs).relative <= NEAR:
+                    self.padding = padding
+                    reason = f"attention_mask hides them, and {gap.owner.name} differs only there"
+                    self.not_checked.append(NotChecked("padded positions", reason))
+                    return True
+        return False
 
     def _with_arguments(self, replay: Replay) -> Replay:
         """Where the baseline's mask or table cures a module, the fault is with their maker."""

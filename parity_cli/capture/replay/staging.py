@@ -4,6 +4,7 @@ A parameter is converted when it is read, and again when the backward pass needs
 is handed on and dropped. So no more than a block's weights are ever held in float32.
 """
 
+import copy
 import re
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -170,11 +171,13 @@ class Stage:
         for name, value in list(own.items()):
             if wide and any(value is dtype for dtype in NARROW):
                 own[name] = self.dtype
-            elif name not in _MODULE_INTERNALS and _is_state(value):
+            elif name in _MODULE_INTERNALS:  # a forward pass may add hooks or modules
+                own[name] = copy.copy(value)
+            elif _is_state(value):
                 own[name] = copied(value, convert, memo)
         buffers = {name: value for name, value in module._buffers.items() if value is not None}
         own["_stored_dtypes"] = {name: value.dtype for name, value in buffers.items()}
-        own["_non_persistent_buffers_set"] = unsaved = set(module._non_persistent_buffers_set)
+        unsaved = module._non_persistent_buffers_set
         own["_buffers"] = module._buffers | {
             name: memo.setdefault(id(value), convert(name, value, name not in unsaved))
             for name, value in buffers.items()
