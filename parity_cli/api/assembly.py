@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from msgspec import structs
+
 from parity_cli.checks.job import Job, Outcome
 from parity_cli.checks.registry import CHECKS
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding
-from parity_cli.model.report import CheckResult, Report, conclude, could_not_read
+from parity_cli.model.report import Case, CheckResult, Report, conclude, could_not_read
 from parity_cli.model.strict_json import to_strict
 from parity_cli.model.verdict import Verdict, combine
 from parity_cli.terms.rule_use import RuleAudit
@@ -56,6 +58,13 @@ def diagnosed(
         causes=diagnosis.causes,
         **fields,
     )
+
+
+def case_finding(case: Case) -> Finding:
+    decisive = (found for found in case.report.findings if found.verdict is case.report.verdict)
+    first = min(decisive, key=lambda found: (not found.code.startswith("launch"), found.moment))
+    details = first.details | {"rerun": case.report.command}
+    return structs.replace(first, message=f"{case.name}: {first.message}", details=details)
 
 
 def unread(check: str, error: EvidenceError) -> Report:

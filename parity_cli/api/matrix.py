@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import structs
 
-from parity_cli.api.assembly import assemble
+from parity_cli.api.assembly import assemble, case_finding
 from parity_cli.api.runner import run_checks
 from parity_cli.checks.job import Job, Side
 from parity_cli.checks.launches import judge_launches
 from parity_cli.model.errors import EvidenceError, UsageError
-from parity_cli.model.finding import Finding, unreadable
+from parity_cli.model.finding import unreadable
 from parity_cli.model.report import Case, NotChecked, Report, conclude
 from parity_cli.model.source import Location
 from parity_cli.model.verdict import Verdict, combine
@@ -51,7 +51,7 @@ def compare_matrix(path: Argument, **options: Any) -> Report:
     findings = [
         *map(unreadable, problems),
         *(judge_launches(stray).findings if stray else ()),
-        *(_case_finding(case) for case in cases if case.report.verdict is not Verdict.PASS),
+        *(case_finding(case) for case in cases if case.report.verdict is not Verdict.PASS),
     ]
     return assemble(
         [conclude("matrix", findings, compared=len(cases), unit="cases")],
@@ -126,13 +126,6 @@ def _compare_case(
         topology_source=matrix.CASE_LIST if tier else report.topology_source,
     )
     return Case(name=record.name, kind=record.kind, report=report)
-
-
-def _case_finding(case: Case) -> Finding:
-    decisive = (found for found in case.report.findings if found.verdict is case.report.verdict)
-    first = min(decisive, key=lambda found: (not found.code.startswith("launch"), found.moment))
-    details = first.details | {"rerun": case.report.command}
-    return structs.replace(first, message=f"{case.name}: {first.message}", details=details)
 
 
 def _left_out(folder: Location, compared: set[str], launches: list[Launch]) -> list[NotChecked]:

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-import msgspec
-
-from parity_cli.api.assembly import diagnosed, unread
+from parity_cli.api.assembly import diagnosed
 from parity_cli.checks.controls import attach_noise, run_against_noise
-from parity_cli.checks.job import Job, Outcome, Side
+from parity_cli.checks.job import Job, Outcome
 from parity_cli.checks.registry import CHECKS
 from parity_cli.checks.spec import CheckSpec
 from parity_cli.checks.steadiness import unless_changed
@@ -17,36 +15,12 @@ from parity_cli.model.finding import blocked
 from parity_cli.model.report import CheckResult, NotChecked, Report, conclude, could_not_read
 from parity_cli.model.sides import SIDES
 from parity_cli.model.verdict import Verdict
-from parity_cli.readers.stores.locate import Argument, locate
 from parity_cli.terms.coverage import DEMANDS, Coverage
-from parity_cli.terms.options import Options, flag_of
+from parity_cli.terms.options import flag_of
 from parity_cli.terms.rule_use import RuleUse
-from parity_cli.terms.terms import load_terms
 
 # What the runs were given comes first: it decides what later drift means.
 _REPORT_ORDER = sorted(CHECKS.values(), key=lambda spec: not spec.on_inputs)
-
-
-def compare_sides(
-    baseline: Argument, candidate: Argument, options: Options, *, check: str | None
-) -> Report:
-    """Run one named check, or every check that has evidence."""
-    if baseline == candidate == "-":
-        raise UsageError("Only one side can be read from standard input.")
-    terms = load_terms(options)
-    try:
-        sides = Side(locate(baseline, "baseline")), Side(locate(candidate, "candidate"))
-    except EvidenceError as error:
-        return unread(check or "evidence", error)
-    job = Job(
-        baseline=sides[0], candidate=sides[1], options=options, terms=terms, alone=bool(check)
-    )
-    named = [
-        "-" if argument == "-" else side.location
-        for argument, side in zip((baseline, candidate), sides, strict=True)
-    ]
-    command = options.command_line(CHECKS[check].command if check else "compare", *named)
-    return msgspec.structs.replace(run_checks(job, check), command=command)
 
 
 def run_checks(job: Job, check: str | None = None) -> Report:

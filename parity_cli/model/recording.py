@@ -40,6 +40,8 @@ class Recording(Struct, frozen=True, kw_only=True):
 
 class InputIdentity(Struct, frozen=True, kw_only=True):
     rank_count: int | None = None
+    micro_steps: Any = None
+    tokens: Any = None  # padding included
     distinct_rank_batches: int | None = None
     # Unlike the input hash, it tells which rows of these fields make one sample.
     samples_sha256: str | None = None

@@ -150,7 +150,7 @@ class Report(Struct, frozen=True, kw_only=True):
     notes: list[str] = []
     first_divergence: Divergence | None = None
     causes: list[Cause] = []
-    cases: list["Case"] = []  # compare-matrix only
+    cases: list["Case"] = []  # of compare-matrix, and of two folders of runs
 
     @property
     def exit_code(self) -> int:
@@ -174,7 +174,7 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 class Case(Struct, frozen=True, kw_only=True):
-    """One case of a validation output, compared with the baseline."""
+    """One case of a validation output, or one run of a folder, compared with its baseline."""
 
     name: str
     kind: str

@@ -13,7 +13,10 @@ KEY_GROUPS = {
         work_dir workdir run_dir exp_dir experiment_dir results_dir default_root_dir dump_folder
         dirpath checkpoint.folder tmp_dir cache_dir hf_cache_dir model_cache_dir data_cache_dir
         dataset_cache_dir datasets_cache_dir triton_cache_dir compile_cache_dir data_cache_path
+        output_root save_root output.dir output.path output.folder run.dir experiment.dir
     """,
+    "bare output": "output out",
+    "bare name": "name experiment exp",
     "checkpoint folder": "checkpoint_dir checkpoints_dir ckpt_dir checkpoint.dir",
     "starting weights": "load _name_or_path",
     "run name": """
@@ -51,6 +54,14 @@ KEY_GROUPS = {
         numpy_version python_version cuda_version nccl_version nemo_version megatron_version
         unsloth_version library_version framework_version code_version __version__.*
     """,
+    "implementation": """
+        gradient_checkpointing gradient_checkpointing_kwargs gradient_checkpointing_kwargs.*
+        activation_checkpointing activation_checkpointing_kwargs activation_checkpointing_kwargs.*
+        enable_activation_checkpointing activation_checkpoint.*
+        recompute_granularity recompute_method recompute_num_layers use_cache
+        optimizer.fused optimizer.foreach
+    """,
+    "optimizer kernel": "optim optimizer optimizer.name optimizer.implementation",
     "revision": "git_commit git_hash git_sha git_branch",
     "input path": "path *_path *_paths *_dir *_folder *_file *_files root *_root",
     "resume": """
@@ -71,7 +82,8 @@ KEY_GROUPS = {
     """,
     "micro-batch": """
         micro_batch micro_batch_size per_device_train_batch_size per_device_batch_size
-        train_micro_batch_size_per_gpu local_batch_size
+        train_micro_batch_size_per_gpu local_batch_size batch_size_per_gpu batch_size_per_device
+        per_gpu_batch_size per_gpu_train_batch_size device_batch_size samples_per_gpu
     """,
     "accumulation": """
         gradient_accumulation_steps gradient_accumulation grad_accum grad_accum_steps
@@ -79,6 +91,7 @@ KEY_GROUPS = {
         num_micro_batches micro_batches
     """,
     "global batch": "global_batch global_batch_size train_batch_size total_batch_size",
+    "batch size": "batch_size batchsize bsz",
     "data-parallel size": "data_parallel_size data_parallel_degree dp_size dp_degree dp",
     "data-parallel axis": "data_parallel_*_degree dp_shard dp_shard_* dp_replicate dp_replicate_*",
     "model-parallel size": """
@@ -100,6 +113,7 @@ _CAUSE_GROUPS = {
         tensor_model_parallel_size tensor_parallel_size tensor_parallel_degree tp_size tp_degree tp
     """,
     "world size": "world_size num_processes dp_shard_size",
+    "sequence length": "*seq_len *seq_length sequence_length max_length block_size",
     "vocabulary": "*vocab_size num_classes num_labels",
     "model setting": """
         *rope* rope_scaling.* rope_parameters.* *rotary* *norm_eps* *norm_epsilon *dropout* *_pdrop
@@ -138,6 +152,8 @@ _ABOUT_THE_JOB = re.compile(
     r"|layout|topology|cluster|slurm|launcher|compute|hardware|resources|fabric|accelerator"
     r"|strategy|megatron|deepspeed)(_|$)"
 )
+# A bare `name` or `output` is the run's only at the top, or in a table for the run itself.
+_THE_RUN = re.compile(r"((run|job|exp|experiment|meta|metadata|general|paths?)\.)?\w+")
 _INDEX = re.compile(r"\[\d+\]")
 _WRAPPERS = ("args", "init_args", "kwargs", "config", "cfg", "params", "hparams", "value")
 _SETTINGS = ("model setting", "optimizer setting", "clipping setting", "data setting")
@@ -154,6 +170,8 @@ _EXCEPTIONS = {
     ),
     "credential": re.compile("watermark"),
     "layout": re.compile("precision|dtype"),
+    "implementation": re.compile("rng|data|loader"),
+    "batch size": re.compile("val|test|predict|generat"),
 }
 
 
@@ -176,12 +194,39 @@ def _pattern(group: str) -> re.Pattern[str]:
     return re.compile(rf"(?:^|\.)(?:{'|'.join(map(_regex, globs.split()))})\Z")
 
 
+@cache
+def _vocabulary() -> tuple[set[str], set[str], re.Pattern[str]]:
+    """Of all the patterns: the tables, the plain last words, and the last words with a `*`."""
+    globs = " ".join((KEY_GROUPS | _CAUSE_GROUPS).values()).split()
+    tables = {glob.split(".")[-2] for glob in globs if glob.endswith(".*")}
+    words = {glob.rpartition(".")[2] for glob in globs if not glob.endswith(".*")}
+    pieces = sorted(max(word.split("*"), key=len) for word in words if "*" in word)
+    return tables, words, re.compile("|".join(pieces))
+
+
+@lru_cache(maxsize=2**16)
+def _well_known(key: str) -> str | None:
+    """The key as patterns see it. Most keys fit none, which is quick to tell."""
+    plain = _INDEX.sub("", key).lower().replace("-", "_")
+    tables, words, pieces = _vocabulary()
+    *above, word = plain.split(".")
+    return plain if word in words or not tables.isdisjoint(above) or pieces.search(word) else None
+
+
+def is_well_known(key: str) -> bool:
+    """False only where it belongs to no group."""
+    return _well_known(key) is not None
+
+
 def belongs(key: str, group: str) -> bool:
-    return _belongs(_INDEX.sub("", key).lower().replace("-", "_"), group)
+    return (plain := _well_known(key)) is not None and _belongs(plain, group)
 
 
 @lru_cache(maxsize=4096)  # the items of a list repeat their keys
 def _belongs(plain: str, group: str) -> bool:
+    if group.startswith("bare "):
+        own = ".".join(part for part in plain.split(".") if part not in _WRAPPERS)
+        return bool(_THE_RUN.fullmatch(own) and _pattern(group).search(plain))
     if _pattern(group).search(plain) is None or (
         group != "input path" and _means_something_else(plain)
     ):

@@ -147,7 +147,10 @@ def test_a_failure_names_the_rank_and_the_element_and_the_bound_that_passes(tmp_
     assert (found.rank, found.stage) == (10, "backward")
     assert "element [3]  baseline 4  candidate 4.25" in found.details["first"]
     assert report.check("probes").last_agreed.probe == "model_before"
-    atol = float(found.details["passes"].split()[1].rstrip(","))
+    assert "beyond both" in found.details["size"] and "--" not in found.details["passes"]
+
+    rows[2] = probe([*OFF[:3], 4.01], rank=10)
+    atol = float(compared(tmp_path, rows[:2], rows).findings[0].details["passes"].split()[1][:-1])
     assert compared(tmp_path, rows[:2], rows, atol=atol).verdict == "PASS"
 
 

@@ -81,7 +81,9 @@ def test_a_factor_is_recognised_as_one_of_the_runs_sizes(tmp_path):
     assert report.causes[0].message.endswith("the data-parallel size (5): summed, not averaged?")
 
 
-@pytest.mark.parametrize(("size", "codes"), [(1000, ["offset"]), (50_000, [])])
+@pytest.mark.parametrize(
+    ("size", "codes"), [(1000, ["flat_loss", "offset"]), (50_000, ["flat_loss"])]
+)
 def test_a_loss_that_is_stuck_at_the_logarithm_of_the_vocabulary(tmp_path, size, codes):
     write_configs(tmp_path, {"vocab_size": size}, {"vocab_size": size})
     stuck = jittered(changed(curves(), "loss", lambda *_: math.log(1000)), 1e-3)

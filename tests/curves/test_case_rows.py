@@ -9,6 +9,7 @@ import re
 import pytest
 
 import parity_cli
+from parity_cli.checks.wording import TOO_WIDE
 from tests.curves.runs import as_csv, case_rows, digest, edited, jsonl, outline, write
 
 ROWS = case_rows()
@@ -79,11 +80,13 @@ def test_a_failure_names_first_worst_limit_and_a_tolerance_that_passes(curves):
     assert found.details["first"] == "step 3  baseline 8  candidate 8.5  gap 0.5, allowed 0.25"
     assert found.details["worst"].startswith("step 6 ")
     assert found.details["limit"] == "atol=0.25 (command line)"
-    assert found.details["passes"] == "--rtol 0.13 or --atol 1.1, for all curves"
+    assert found.details["passes"] == TOO_WIDE
+    small = curves(ROWS, edited(ROWS, 6, loss=8.125)).findings[0].details
+    assert small["passes"] == "--rtol 0.016 or --atol 0.13, for all curves"
 
 
 def test_the_tolerance_that_is_printed_passes_every_curve(curves):
-    candidate = edited(edited(ROWS, 3, loss=8.01), 6, grad_norm_pre_clip=3.0)
+    candidate = edited(edited(ROWS, 3, loss=8.01), 6, grad_norm_pre_clip=2.03)
     bounds = re.findall(r"--(\w+) ([\d.]+)", curves(ROWS, candidate).findings[0].details["passes"])
     assert len(bounds) == 2
     for name, value in bounds:
@@ -91,7 +94,7 @@ def test_the_tolerance_that_is_printed_passes_every_curve(curves):
 
 
 def test_the_tolerance_printed_for_a_rate_is_a_rule(curves):
-    candidate = edited(ROWS, 1, lr=0.002)
+    candidate = edited(ROWS, 1, lr=0.00101)
     passes = curves(ROWS, candidate).findings[0].details["passes"]
     glob, rtol = re.match(r'a rule with match = "(.+)" and rtol = (\S+)', passes).groups()
     policy = {"rules": [{"match": glob, "rtol": float(rtol)}]}

@@ -1,12 +1,13 @@
 """Cases must agree on their invariants. Other configs must agree on every key that matters."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from parity_cli.checks.configs.harmless import Excuses, Settled, may_have_moved
+from parity_cli.checks.configs.harmless import IMPLEMENTATION, Excuses, Settled, may_have_moved
 from parity_cli.checks.configs.layout import (
+    batch_sizes_in_doubt,
     counts_ranks,
     holds_layout,
     is_layout,
@@ -14,6 +15,7 @@ from parity_cli.checks.configs.layout import (
     splits_the_batch,
     states_global_batch,
 )
+from parity_cli.checks.configs.resaved import is_default, is_hub_file, only_rewritten, spelled_alike
 from parity_cli.checks.configs.values import ABSENT, differing
 from parity_cli.model.configs import CASE_INVARIANTS, NOT_AN_INVARIANT, RECORDED_LAYOUT, Config
 from parity_cli.model.exhibits import ConfigDifference
@@ -23,6 +25,8 @@ from parity_cli.model.urls import without_credentials
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import clipped, some
 from parity_cli.readers.configs import CONFIG_NAMES
+from parity_cli.readers.configs.gin import UNREAD_INCLUDES
+from parity_cli.readers.configs.hub import COMPANION_NAMES
 from parity_cli.terms.config_keys import belongs, is_secret
 from parity_cli.terms.rules import matches
 from parity_cli.terms.terms import Terms
@@ -30,6 +34,7 @@ from parity_cli.terms.terms import Terms
 MAX_LISTED_DIFFERENCES = 1000
 _MAX_SHOWN_LETTERS = 200
 _NOTHING = Settled()
+_OTHER_RELEASE = "only one side's release of transformers writes it"
 
 
 @dataclass
@@ -50,9 +55,14 @@ def compare_configs(
 ) -> CheckResult:
     """`pairs` is keyed by file name, which prefixes the keys where there are several files."""
     tally = _Tally(list(problems), not_checked=list(not_checked))
+    several = sum(name not in COMPANION_NAMES for name in pairs) > 1
     for name, (baseline, candidate) in pairs.items():
-        prefix = f"{name}: " if len(pairs) > 1 or ("/" in name and name not in CONFIG_NAMES) else ""
-        _Comparison(baseline, candidate, terms, prefix, settled).run(tally)
+        named = (
+            several
+            or (name not in CONFIG_NAMES and "/" in name)
+            or (len(pairs) > 1 and name in COMPANION_NAMES)
+        )
+        _Comparison(baseline, candidate, terms, f"{name}: " if named else "", settled).run(tally)
     configs = [config for pair in pairs.values() for config in pair]
     tally.findings += _unmatched_invariants(configs, terms) if configs else ()
     tally.differences.sort(key=lambda item: item.verdict is None)
@@ -73,6 +83,10 @@ class _Comparison:
     def __init__(
         self, baseline: Config, candidate: Config, terms: Terms, prefix: str, settled: Settled
     ) -> None:
+        self.is_companion = baseline.label.endswith(COMPANION_NAMES)
+        self.of_hub = is_hub_file(baseline) and is_hub_file(candidate)
+        if self.of_hub or self.is_companion:
+            baseline, candidate = spelled_alike(baseline, candidate)
         self.baseline, self.candidate, self.terms, self.prefix = baseline, candidate, terms, prefix
         self.of_cases = baseline.is_case or candidate.is_case
         self.same_batch = same_global_batch(baseline, candidate)
@@ -93,6 +107,7 @@ class _Comparison:
         changed = differing(self.baseline, self.candidate)
         for key in self.invariants:
             self._judge_invariant(key, key in changed, tally)
+        excused: dict[str, list[str]] = {}
         for key in self.keys:
             if key in self.invariants:
                 continue
@@ -103,7 +118,14 @@ class _Comparison:
                 self._fail(key, "differs", tally)
             elif key in changed and reason:
                 tally.differences.append(self._difference(key, None, reason))
-        self._add_caveats(tally)
+                excused.setdefault(reason, []).append(key)
+        if keys := excused.get(IMPLEMENTATION):
+            tally.notes.append(
+                f"{self.prefix}the implementation differs in {some(keys)}; the numbers decide"
+            )
+        if keys := excused.get(_OTHER_RELEASE):
+            tally.not_checked.append(NotChecked(self.prefix + some(keys), _OTHER_RELEASE))
+        self._add_caveats(changed, tally)
 
     def _values(self, key: str) -> tuple[Any, Any]:
         return self.baseline.values.get(key, ABSENT), self.candidate.values.get(key, ABSENT)
@@ -132,7 +154,8 @@ class _Comparison:
         if key.startswith(f"{RECORDED_LAYOUT}.") and ours == theirs:
             return "layout"
         if self.terms.policy.configs.default_ignores and (
-            group := self.excuses.of(key, ours, theirs)
+            group := (ours != theirs and self._resaved(key, ours, theirs))
+            or self.excuses.of(key, ours, theirs)
         ):
             return group
         if ours == theirs:
@@ -145,6 +168,18 @@ class _Comparison:
         ):
             return "TOML has no null"
         return None
+
+    def _resaved(self, key: str, ours: Any, theirs: Any) -> str | None:
+        if self.is_companion and only_rewritten(key, ours, theirs):
+            return "rewritten on saving"
+        if ours is not ABSENT and theirs is not ABSENT:
+            return None
+        value, lacking = (theirs, self.baseline) if ours is ABSENT else (ours, self.candidate)
+        if self.of_hub:
+            return "default" if is_default(key, value, lacking) else None
+        # A tokenizer's defaults lie in the code of its class.
+        unknown = self.is_companion and not self.settled.same_release
+        return _OTHER_RELEASE if unknown else None
 
     def _is_layout(self, key: str, same_batch: bool) -> bool:
         sides = self.baseline, self.candidate
@@ -178,6 +213,8 @@ class _Comparison:
             return "the global batch changes with it; make up for it with accumulation"
         if belongs(key, "starting weights"):
             return "start from the same weights, compare the weights too, or add --resume"
+        if belongs(key, "checkpoint folder"):
+            return f"it may be the model to start from; if it is only written, add --ignore {key}"
         if may_have_moved(key, *self._values(key)):
             return f"only the end of the path agrees; if it is the same content, add --ignore {key}"
         if splits_the_batch(key) and not self.same_batch:
@@ -202,19 +239,38 @@ class _Comparison:
             reason=reason,
         )
 
-    def _add_caveats(self, tally: _Tally) -> None:
+    def _add_caveats(self, changed: Iterable[str], tally: _Tally) -> None:
         for side in (self.baseline, self.candidate):
             tally.notes += [f"{side.label} {note}" for note in side.notes]
         if self.same_batch is False and not (self.of_cases or self.settled.data):
             tally.notes.append(f"{self.prefix}the global batch seems to differ; check the inputs")
-        if self.same_batch is None and not (self.of_cases or self.settled.data):
-            changed = differing(self.baseline, self.candidate)
-            if ranks := [key for key in changed if counts_ranks(key)]:
-                reason = f"the configs do not tell whether it changes with {some(ranks, 3)}"
-                tally.not_checked.append(NotChecked(f"{self.prefix}the global batch", reason))
+        ranks = [key for key in changed if counts_ranks(key)]
+        if ranks and self.same_batch is None and not (self.of_cases or self.settled.data):
+            reason = f"the configs do not tell whether it changes with {some(ranks, 3)}"
+            tally.not_checked.append(NotChecked(f"{self.prefix}the global batch", reason))
+            tally.findings += () if self.settled.agreed else self._batch_doubts(ranks)
+        for side in (self.baseline, self.candidate):
+            if side.format == "gin" and (files := side.values.get(UNREAD_INCLUDES)):
+                tally.not_checked.append(
+                    NotChecked(str(files), f"included by {side.label}, and not found")
+                )
         if unexpanded := [key for key, value in self.keys.items() if "${" in str(value)]:
             reason = "compared as text, since interpolations are not expanded"
             tally.not_checked.append(NotChecked(self.prefix + some(unexpanded), reason))
+
+    def _batch_doubts(self, ranks: list[str]) -> Iterator[Finding]:
+        if all(_covered(key, self.ignores) for key in ranks):
+            return
+        for key in batch_sizes_in_doubt(self.baseline, self.candidate)[:1]:
+            if not _covered(key, self.ignores):
+                yield blocked(
+                    "ambiguous",
+                    f"{some(ranks, 3)} changes while {self.prefix}{key} stays the same: if that is "
+                    "the size on each rank, the global batch changes",
+                    f"compare the curves too; or if it is the global batch, add --ignore {key}",
+                    name=key,
+                    file=self.candidate.label,
+                )
 
 
 def _covered(key: str, globs: Sequence[str]) -> bool:

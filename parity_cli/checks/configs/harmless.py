@@ -12,8 +12,9 @@ from typing import Any
 
 from parity_cli.checks.configs.values import ABSENT
 from parity_cli.model.configs import Config
-from parity_cli.terms.config_keys import belongs
+from parity_cli.terms.config_keys import belongs, is_well_known
 
+IMPLEMENTATION = "implementation"
 _RELEASE = re.compile(r"v?\d+\.\d+[\w.+-]*")
 _TIME_OF_DAY = re.compile(r"\d\d?[:-]\d\d[:-]\d\d\b.*\d{4}|\d{4}\D?\d\d\D?\d\d\D{1,2}\d\d\D?\d\d")
 _EPOCH_SECONDS = 1e9
@@ -26,6 +27,22 @@ _WRITTEN = re.compile(
     r"(^|[._])(logs?|metrics?|results?|out(put)?s?|plots?|figures?|profiler?|traces?|reports?"
     r"|events?|save|dump|summary|artifacts?|te?mp|predictions?|tb|export|history)[._]"
 )
+# A bare `name` or `output` with such a value chooses a part of the model or of its training.
+_MATHEMATICS = re.compile(
+    r"adamw?|sgd|lion|muon|adafactor|rmsprop|cosine|linear|(log_?)?(softmax|probs?)|sigmoid|tanh"
+    r"|relu|logits?|mean|sum|cls|last|pooled|features|embeddings?|regression|classification"
+)
+_KERNEL = re.compile(r"^fused_?|_?(fused|foreach|for.loop)$")
+_OF_A_RUN = re.compile(
+    r"(?i)(((re)?run|exp(eriment)?|job|trial|try|attempt|version|out(put)?|new|old|first|second"
+    r"|baseline|candidate|before|after|ref)([-_].*|\d*|[a-z])|[a-z]|[\d_:.T-]+"
+    r"|(ckpts?|checkpoints?)[-_]([a-z]|\d|old|new|run.*))"
+)
+_OF_RESULTS = re.compile(r"(?i)runs|out(put)?s?|exps?|experiments|results|logs|work_dirs?")
+_OF_CHECKPOINTS = re.compile(r"(?i)ckpts?|checkpoints?")
+_OF_MODELS = re.compile(
+    r"(?i)models?|pretrain.*|hub|hf|weights|(.*step|iter|checkpoint|ckpt)[-_]?\d\d+"
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,8 @@ class Settled:
     weights: bool = False  # the models' own weights were compared, and have their own verdict
     data: bool = False  # the runs trained on the same batches
     training: bool = False  # the losses are exactly equal
+    agreed: bool = False  # the losses or the probes are within their limits
+    same_release: bool = False  # one release of transformers wrote both sides
 
 
 def _given(*values: Any) -> list[Any]:
@@ -47,6 +66,10 @@ def _is_name(value: Any) -> bool:
 
 def _is_text(value: Any) -> bool:
     return isinstance(value, str | bool)
+
+
+def _is_label(value: Any) -> bool:
+    return type(value) is str and not _MATHEMATICS.fullmatch(value.lower())
 
 
 def _is_clock(value: Any) -> bool:
@@ -68,6 +91,12 @@ _ALWAYS: dict[str, Callable[[Any], object]] = {
     "revision": _is_name,
     "version": lambda value: isinstance(value, str) and _RELEASE.fullmatch(value),
 }
+# Equal ones count as compared, since the word may well stand for a setting.
+_IF_CHANGED: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "bare name": ("run name", _is_label),
+    "bare output": ("output path", _is_label),
+    IMPLEMENTATION: (IMPLEMENTATION, lambda _: True),
+}
 
 
 def harmless_group(key: str, ours: Any, theirs: Any, *, resume: bool) -> str | None:
@@ -78,25 +107,38 @@ def harmless_group(key: str, ours: Any, theirs: Any, *, resume: bool) -> str | N
     for group, fits in _ALWAYS.items():
         if belongs(key, group) and all(map(fits, given)):
             return group
+    for group, (reason, fits) in _IF_CHANGED.items() if ours != theirs else ():
+        if belongs(key, group) and all(map(fits, given)):
+            return reason
+    if ours != theirs and belongs(key, "optimizer kernel") and _same_but_kernel(ours, theirs):
+        return IMPLEMENTATION
     if belongs(key, "checkpoint folder") and all(map(_is_text, given)):
         return "checkpoint folder"
     starts = belongs(key, "starting weights") and all(map(_is_text, given))
     return "resume" if resume and (starts or belongs(key, "resume")) else None
 
 
+def _same_but_kernel(*names: Any) -> bool:
+    """As `adamw_torch` and `adamw_torch_fused` are. A pickled enum has its value in a list."""
+    plain = [name[0] if isinstance(name, list) and len(name) == 1 else name for name in names]
+    return all(type(n) is str for n in plain) and len({_KERNEL.sub("", n) for n in plain}) == 1
+
+
 class Excuses:
     """As `harmless_group`, given the rest of the configs and of the evidence."""
 
     def __init__(self, *configs: Config, settled: Settled, resume: bool) -> None:
-        self._sides = [_Surroundings(config.values) for config in configs]
+        self._sides = [_Surroundings(config.values, config.label) for config in configs]
         self._settled, self._resume = settled, resume
 
     def of(self, key: str, ours: Any, theirs: Any) -> str | None:
+        if not is_well_known(key):
+            return None
         group = harmless_group(key, ours, theirs, resume=self._resume)
         if ours == theirs:
             return group
         if group == "checkpoint folder" and not self._resume:
-            group = group if all(side.writes_to(key) for side in self._sides) else None
+            group = group if self._is_written(key) else None
         if group:
             return None if any(side.makes_it_count(key) for side in self._sides) else group
         if belongs(key, "starting weights") and all(map(_is_text, _given(ours, theirs))):
@@ -110,6 +152,23 @@ class Excuses:
             if here & there:
                 return "output path"
         return "moved input" if may_have_moved(key, ours, theirs) and self._confirms(key) else None
+
+    def _is_written(self, key: str) -> bool:
+        """`checkpoint_dir` may as well name the model to fine-tune."""
+        if all(side.writes_to(key) for side in self._sides):
+            return True
+        if not all(side.may_write_to(key) for side in self._sides):
+            return False
+        if self._settled.training or self._settled.weights:
+            return True
+        ours, theirs = (set(side.parts_of(key)) for side in self._sides)
+        if any(map(_OF_MODELS.fullmatch, ours ^ theirs)):
+            return False
+        if all(map(_OF_A_RUN.fullmatch, ours ^ theirs)):
+            return not any(
+                _OF_MODELS.fullmatch(p) for s in self._sides for p in s.parts_of(key)[-2:]
+            )
+        return all(side.looks_written(key) for side in self._sides)
 
     def _confirms(self, key: str) -> bool:
         shown = self._settled
@@ -136,6 +195,7 @@ class _Surroundings:
     """What the other keys of a config say about one of them."""
 
     values: dict[str, Any]
+    file: str
 
     @cached_property
     def _world(self) -> int:
@@ -144,7 +204,9 @@ class _Surroundings:
 
     @cached_property
     def _outputs(self) -> set[PurePosixPath]:
-        keys = (key for key in self.values if belongs(key, "output path"))
+        keys = (
+            key for key in self.values if belongs(key, "output path") or belongs(key, "bare output")
+        )
         kept = (self._path(key) for key in keys if not re.search("cache|tmp", key))
         return set(filter(None, kept))
 
@@ -173,10 +235,35 @@ class _Surroundings:
         path = self._path(key)
         return {path.relative_to(f) for f in path.parents if f in self._outputs} if path else set()
 
-    def writes_to(self, key: str) -> bool:
-        """Beside an unrelated output folder, `checkpoint_dir` names the model to fine-tune."""
+    def parts_of(self, key: str) -> tuple[str, ...]:
         path = self._path(key)
-        if path is None or not self._outputs:
+        return path.parts if path else ()
+
+    def writes_to(self, key: str) -> bool:
+        """Whether the folder lies in the run's output, or bears the run's name."""
+        parts = self.parts_of(key)
+        if not parts or self.places_in_output(key) or self._path(key) in self._outputs:
             return True
-        named = not self._run_names.isdisjoint(path.parts)
-        return named or path.parent in self._run_parents or bool(self.places_in_output(key))
+        names = {
+            value
+            for name, value in self.values.items()
+            if re.search("(name|id|exp(eriment)?)$", name) and type(value) is str
+            if belongs(name, "run name") or belongs(name, "bare name")
+        }
+        if not self._outputs:  # then it is the only place to save in
+            names.add(PurePosixPath(self.file.replace("\\", "/")).parent.name)
+            if any(belongs(name, "saving") for name in self.values):
+                return True
+        return not (self._run_names | names).isdisjoint(parts)
+
+    def may_write_to(self, key: str) -> bool:
+        path = self._path(key)
+        return path is None or not self._outputs or path.parent in self._run_parents
+
+    def looks_written(self, key: str) -> bool:
+        """As `sweep-3/ckpt` does, and `runs/sweep-3` where no other output is named."""
+        parts = self.parts_of(key)
+        if not parts or any(map(_OF_MODELS.fullmatch, parts)):
+            return not parts
+        among_results = not self._outputs and any(map(_OF_RESULTS.fullmatch, parts[-3:]))
+        return among_results or _OF_CHECKPOINTS.fullmatch(parts[-1]) is not None

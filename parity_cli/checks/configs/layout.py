@@ -71,6 +71,19 @@ def same_global_batch(baseline: Config, candidate: Config) -> bool | None:
     return None if ours is None or theirs is None else ours == theirs
 
 
+def batch_sizes_in_doubt(baseline: Config, candidate: Config) -> list[str]:
+    """Equal batch sizes on other numbers of ranks: the batch changes, if they are per rank."""
+    sizes = [
+        key
+        for key, size in baseline.values.items()
+        if type(size) is int and belongs(key, "batch size") and candidate.values.get(key) == size
+    ]
+    if not sizes or same_global_batch(baseline, candidate) is not None:
+        return []
+    ranks = [_data_parallel_ranks(config) for config in (baseline, candidate)]
+    return sizes if ranks[0] != ranks[1] else []
+
+
 def states_global_batch(*configs: Config) -> bool:
     return all(_sizes(config, "global batch") for config in configs)
 

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from parity_cli.checks.configs.check import compare_configs
+from parity_cli.checks.configs.companions import companion_paths
 from parity_cli.checks.configs.components import subfolder_configs
 from parity_cli.checks.configs.layout import layout_changes
 from parity_cli.checks.configs.settling import settled_by
@@ -98,6 +99,8 @@ def _absent(side: Side, name: str) -> EvidenceError:
 def run(job: Job) -> Outcome:
     ours, theirs = job.baseline.load(_read), job.candidate.load(_read)
     below, left_out = subfolder_configs(job)
+    beside, lone = companion_paths(job, below)
+    below, left_out = [*below, *beside], [*left_out, *lone]
     if not (ours or theirs or below):
         problem = f"has no config, and neither has {job.candidate.location}"
         next_step = f"name the files; a directory is searched for {some(CONFIG_NAMES, 20)}"
@@ -106,10 +109,17 @@ def run(job: Job) -> Outcome:
     ours, theirs = (side.load(_read_below, tuple(below)) for side in (job.baseline, job.candidate))
     components, lacking = _by_name(job.baseline, ours, job.candidate, theirs)
     findings = list(map(unreadable, [*problems, *lacking]))
-    settled = settled_by(job.earlier.values())
+    settled = replace(settled_by(job.earlier.values()), same_release=_same_release(pairs))
     pairs = {name: _renamed(*pair, job.terms) for name, pair in (pairs | components).items()}
     result = compare_configs(pairs, job.terms, findings, settled, left_out)
     return Outcome(result, ConfigEvidence(list(pairs.values())))
+
+
+def _same_release(pairs: dict[str, tuple[Config, Config]]) -> bool:
+    releases = (
+        {str(side.values.get("transformers_version")) for side in pair} for pair in pairs.values()
+    )
+    return any(len(found) == 1 and "None" not in found for found in releases)
 
 
 def _renamed(baseline: Config, candidate: Config, terms: Terms) -> tuple[Config, Config]:

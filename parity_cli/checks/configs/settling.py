@@ -19,6 +19,7 @@ def settled_by(outcomes: Iterable[Outcome]) -> Settled:
         data="batches" in passed or any(o.result.data.get("inputs_verified") for o in outcomes),
         training=any("loss" in plot.name and plot.points > 1 for plot in plots)
         and all(plot.baseline == plot.candidate for plot in plots),
+        agreed=any("loss" in plot.name and plot.points > 1 for plot in plots) or "probes" in passed,
     )
 
 

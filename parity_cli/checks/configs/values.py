@@ -17,10 +17,10 @@ def differing(baseline: Config, candidate: Config) -> dict[str, tuple[Any, Any]]
         key: (baseline.values.get(key, ABSENT), candidate.values.get(key, ABSENT))
         for key in baseline.values | candidate.values
     }
-    return {key: pair for key, pair in pairs.items() if not _same(key, *pair)}
+    return {key: pair for key, pair in pairs.items() if not same(key, *pair)}
 
 
-def _same(key: str, ours: Any, theirs: Any) -> bool:
+def same(key: str, ours: Any, theirs: Any) -> bool:
     if not (isinstance(ours, list) and isinstance(theirs, list)):
         return _same_scalar(ours, theirs)
     if len(ours) != len(theirs):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from parity_cli.checks.curves import missing_steps
+from parity_cli.checks.curves import missing_steps, seam
 from parity_cli.checks.curves.alignment import align, with_steps
 from parity_cli.checks.curves.inputs import InputDoubt, check_inputs
 from parity_cli.checks.curves.judging import Judged, judge
@@ -67,6 +67,7 @@ class _Comparison:
         pairs = select_pairs(self.runs, self.request.metrics, self.terms, remarks)
         for pair in pairs:
             self._compare(pair, doubt)
+        remarks.findings += seam.examine(pairs, self.terms.timeline)
         if not self.terms.ignores(SKIPPED):
             remarks.findings += skipped_in_one_log(self.runs, self.terms.timeline.span)
         return self._conclude(pairs, doubt), CurveEvidence(*self.runs, self.aligned, doubt.parts_at)
@@ -103,8 +104,10 @@ class _Comparison:
         span = self._span(np.empty(0, np.int64))
         baseline, candidate = (run.rows for run in self.runs)
         if baseline is not None and candidate is not None:
+            whole = baseline.steps, candidate.steps
             baseline, candidate = span.clip_rows(baseline), span.clip_rows(candidate)
-            self._report(row_shortfalls(baseline.steps, candidate.steps))
+            if not (self.terms.resume and seam.follows(*whole)):
+                self._report(row_shortfalls(baseline.steps, candidate.steps))
             self.remarks.findings += skipped_by_one(baseline, candidate)
         doubt = check_inputs(self.runs, self.request, span, self.remarks)
         known = [step for step in (doubt.parts_at, self.terms.inputs_part_at) if step is not None]
@@ -155,6 +158,8 @@ class _Comparison:
         if not pair.required:
             if len(pair.baseline.steps) and len(pair.candidate.steps):
                 self.remarks.skip(pair.name, "no shared step")
+        elif seam.has_seam(pair, self.terms.timeline):
+            pass  # examined with the other curves
         elif all(len(curve.steps) for curve in pair.sides.values()) or not self.remarks.findings:
             self.remarks.findings.append(
                 missing_steps.no_shared_step(pair, span, self.terms.timeline.offset)

@@ -6,10 +6,10 @@ import msgspec
 import numpy as np
 
 from parity_cli.checks.curves.inputs import InputDoubt
-from parity_cli.checks.curves.limits import Limit, largest_gaps, limit_on
+from parity_cli.checks.curves.limits import Limit, gap_sizes, largest_gaps, limit_on
 from parity_cli.checks.curves.long_runs import trends, windowed
 from parity_cli.checks.curves.request import Pair, Remarks
-from parity_cli.checks.wording import MEASURE_NOISE
+from parity_cli.checks.wording import MEASURE_NOISE, gap_size
 from parity_cli.model.finding import Finding, fail
 from parity_cli.model.run_curves import LR, AlignedCurve, Mask, Steps
 from parity_cli.model.verdict import Verdict
@@ -99,6 +99,8 @@ def _drift(curve: AlignedCurve, pair: Pair, limit: Limit, outside: Mask, unit: s
     details = {"first": _point(curve, limit, first)}
     if worst != first:
         details["worst"] = _point(curve, limit, worst)
+    sizes = gap_sizes(curve)[positions]
+    details["size"] = gap_size(sizes.max(), sizes[0])
     details["limit"] = limit.text
     details["next"] = _next_step(pair, limit, int(curve.steps[first]))
     verb = "is" if len(positions) == 1 else "are"

@@ -64,6 +64,12 @@ def largest_gaps(curve: AlignedCurve) -> tuple[float, float]:
     return float(gap[real].max(initial=0)), float(relative.max(initial=0))
 
 
+def gap_sizes(curve: AlignedCurve) -> Values:
+    """Relative gaps, in which a value near zero counts as one of the curve's usual magnitude."""
+    gap, scale = np.abs(curve.candidate - curve.baseline), np.abs(curve.baseline)
+    return np.where(gap > curve.rounding, gap / np.maximum(scale, np.median(scale)), 0.0)
+
+
 def _accepted(pair: Pair, terms: Terms) -> Tolerance:
     if pair.role == LOSS:
         return terms.policy.acceptance.scalar("loss", terms.topology, terms.source)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from parity_cli.checks.curves.request import Pair
+from parity_cli.checks.wording import TOO_WIDE, could_be_rounding, gap_size
 from parity_cli.model.finding import Finding, fail
 from parity_cli.model.run_curves import AlignedCurve, Mask, Values
 from parity_cli.model.wording import apart, round_up
@@ -58,8 +59,8 @@ class Trend:
             return None
         shown, allowed = apart(gap, self.tolerance.allowance(scale), 3)
         absolute, relative = self.tolerance.labels
-        passes = f"{absolute}={round_up(gap)}"
-        passes += f", {relative}={round_up(gap / scale)}" if scale else ""
+        size = gap / scale if scale else np.inf
+        passes = f"{absolute}={round_up(gap)}, {relative}={round_up(size)}"
         return fail(
             self.code,
             f"{pair.name}: over {spell(steps)} the candidate is {shown} "
@@ -68,8 +69,9 @@ class Trend:
             stage=pair.stage,
             name=pair.name,
             details={
+                "size": gap_size(size),
                 "limit": str(self),
-                "passes": passes,
+                "passes": passes if could_be_rounding(size) else TOO_WIDE,
                 "next": "compare a short run exactly, to find where the drift begins",
             },
             data={"mean_gap": signed, "baseline_mean_abs": scale},

@@ -4,8 +4,8 @@ import msgspec
 import numpy as np
 
 from parity_cli.checks.curves.judging import Judged
-from parity_cli.checks.curves.limits import largest_gaps
-from parity_cli.checks.wording import passing_bounds
+from parity_cli.checks.curves.limits import gap_sizes, largest_gaps
+from parity_cli.checks.wording import TOO_WIDE, passing_bounds
 from parity_cli.model.finding import Finding
 from parity_cli.model.run_curves import LR
 
@@ -23,8 +23,10 @@ def with_passing_bounds(
         (others, "--{} {}", "{}, for all curves"),
         (rates, "{} = {}", 'a rule with match = "lr*" and {}'),
     ):
-        if names := [one.pair.name for one in group if one.limit and not one.limit.measured]:
-            advice |= dict.fromkeys(names, whole.format(_bounds(group, spelling)))
+        names = [one.pair.name for one in group if one.limit and not one.limit.measured]
+        if names:
+            bounds = _bounds(group, spelling)
+            advice |= dict.fromkeys(names, whole.format(bounds) if bounds else TOO_WIDE)
     return [
         _advised(found, advice[found.name])
         if found.code == "out_of_tolerance" and found.name in advice
@@ -35,7 +37,8 @@ def with_passing_bounds(
 
 def _bounds(judged: list[Judged], spelling: str) -> str:
     absolute, relative = np.max([largest_gaps(one.curve) for one in judged], axis=0).tolist()
-    return passing_bounds(rtol=relative, atol=absolute, spelling=spelling)
+    size = max(gap_sizes(one.curve).max() for one in judged)
+    return passing_bounds(rtol=relative, atol=absolute, size=size, spelling=spelling)
 
 
 def _advised(found: Finding, passes: str) -> Finding:

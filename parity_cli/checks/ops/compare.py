@@ -10,7 +10,7 @@ from parity_cli.checks.ops.align import align
 from parity_cli.checks.ops.outline import Outline, selection
 from parity_cli.checks.ops.scan import Event, Scan
 from parity_cli.checks.ops.values import ValueJudge
-from parity_cli.checks.wording import MEASURE_NOISE, passing_bounds
+from parity_cli.checks.wording import MEASURE_NOISE, TOO_WIDE, gap_size, passing_bounds
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.exhibits import OperatorContext
 from parity_cli.model.finding import Finding, blocked, unreadable
@@ -122,8 +122,12 @@ class _Comparison:
         judge = self.judge
         if "limit" in found.details and judge.bounds_would_pass and self.terms.noise is None:
             advice = found.details.pop("next", MEASURE_NOISE)
-            if passing := passing_bounds(rtol=judge.passing_rtol, atol=judge.passing_atol):
+            size = judge.passing_rtol
+            found.details["size"] = f"the largest gap of the trace is {gap_size(size)}"
+            if passing := passing_bounds(rtol=size, atol=judge.passing_atol, size=size):
                 found.details["passes"] = f"the paired values, with {passing}"
+            elif size:
+                found.details["passes"] = TOO_WIDE
             found.details["next"] = advice
         return found
 

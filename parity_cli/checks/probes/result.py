@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from parity_cli.checks.probes.measure import most_apart
 from parity_cli.checks.probes.tally import REPLICAS_DIFFER, Reading, Tally, Track, Trouble
-from parity_cli.checks.wording import MEASURE_NOISE
+from parity_cli.checks.wording import MEASURE_NOISE, TOO_WIDE, could_be_rounding, gap_size
 from parity_cli.model.exhibits import ErrorCell, TensorRow
 from parity_cli.model.finding import Finding, blocked, fail, first_failure
 from parity_cli.model.place import Place, Stage
@@ -79,6 +79,9 @@ def _out_of_tolerance(tracks: list[Track], tally: Tally) -> Iterator[Finding]:
             details={
                 "first": _describe(first),
                 "worst": _describe(track.worst),
+                "size": gap_size(
+                    max(track.worst.gap.relative, first.gap.relative), first.gap.relative
+                ),
                 "limit": str(track.bounds) if first.ruling is None else first.ruling.limit,
             },
             data={
@@ -111,6 +114,8 @@ def _describe(reading: Reading) -> str:
 
 
 def _advice(tally: Tally) -> dict[str, str]:
+    if not could_be_rounding(tally.largest_relative):
+        return {"passes": TOO_WIDE, "next": MEASURE_NOISE}
     absolute, relative = round_up(tally.largest_absolute), round_up(tally.largest_relative)
     return {
         "passes": f"--atol {absolute}, or a rule with rel_l2 = {relative}, for all probes",

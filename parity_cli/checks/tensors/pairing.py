@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from parity_cli.checks.tensors.evidence import Pair, SetPair
 from parity_cli.checks.tensors.order import place_names
+from parity_cli.checks.tensors.retired import retired_buffers
 from parity_cli.checks.tensors.transforms import Leaves, apply_transform
 from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.errors import EvidenceError
@@ -150,6 +151,8 @@ def _sides(sets: SetPair, terms: Terms, pairing: Pairing) -> tuple[_Side, _Side]
         _leave_out(sides, ignored, "ignored", pairing)
     paths = [name for side in sides for name in filter(_OUTPUT_PATH.fullmatch, side.leaves)]
     _leave_out(sides, paths, "where the run saved its files", pairing)
+    buffers = retired_buffers(sets, sides[0].leaves, sides[1].leaves)
+    _leave_out(sides, buffers, "buffers that transformers no longer saves", pairing)
     return sides
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from parity_cli.checks.tensors.evidence import Pair
 from parity_cli.checks.tensors.judging import Judgement, plain, seen_by, worst_element
 from parity_cli.checks.tensors.pairing import located
-from parity_cli.checks.wording import MEASURE_NOISE, passing_bounds
+from parity_cli.checks.wording import MEASURE_NOISE, TOO_WIDE, gap_size, passing_bounds
 from parity_cli.model.finding import Finding
 from parity_cli.model.tensors import is_integer
 from parity_cli.model.verdict import Verdict
@@ -116,6 +116,8 @@ def _values(
             details["first"] = _element(whole.first, by_element)
     if worst:
         details["worst"] = _element(worst, by_element)
+    if not is_integer(pair.baseline.dtype):
+        details["size"] = gap_size(_size(whole))
     details["limit"] = ruling.limit if ruling else str(limit)
     if passes and ruling is None:
         details["passes"] = passes
@@ -168,4 +170,13 @@ def passing_tolerance(differing: Sequence[Measurement]) -> str:
     """The flags under which these all agree. Flags override rules, so that is every tensor."""
     atol = max((whole.max_abs for whole in differing), default=math.inf)
     rtol = max((whole.max_rel for whole in differing), default=math.inf) * (1 + 1e-5)
-    return passing_bounds(rtol=rtol, atol=atol)
+    size = max(map(_size, differing), default=math.inf)
+    return passing_bounds(rtol=rtol, atol=atol, size=size) or (TOO_WIDE if differing else "")
+
+
+def _size(whole: Measurement) -> float:
+    """The relative gap of the whole, or of one element that stands out of it."""
+    if whole.worst is None or not math.isfinite(whole.rel_l2):
+        return whole.rel_l2
+    large = 4 * whole.baseline_norm / math.sqrt(whole.terms)  # as its larger values are
+    return max(whole.rel_l2, whole.max_abs / max(abs(whole.worst.baseline), large, math.ulp(0.0)))

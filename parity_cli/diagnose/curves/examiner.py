@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from parity_cli.diagnose.advice import ABOUT_VALUES, RECORDER, step_list
+from parity_cli.diagnose.curves.flat_loss import flat_loss
+from parity_cli.diagnose.curves.normalisation import mean_of_means, token_scaled
 from parity_cli.diagnose.curves.scaled_or_offset import affine, at_first_step, stuck
 from parity_cli.diagnose.curves.step_shift import shifts
 from parity_cli.diagnose.evidence import Evidence
@@ -19,7 +21,14 @@ from parity_cli.model.finding import Finding
 from parity_cli.model.place import Place, Stage
 from parity_cli.model.probes import ACTIVATION
 from parity_cli.model.report import Cause, Divergence
-from parity_cli.model.run_curves import LR, STAGE_OF_ROLE, AlignedCurve, CurveEvidence, role_of
+from parity_cli.model.run_curves import (
+    LOSS,
+    LR,
+    STAGE_OF_ROLE,
+    AlignedCurve,
+    CurveEvidence,
+    role_of,
+)
 
 # A fault changes the training that follows it, so its shape is clearest where it starts.
 _WINDOWS = (200, 20, 6)
@@ -32,7 +41,17 @@ class CurveExaminer(Examiner):
         return role_of(found.name or "") == LR
 
     def causes(self, found: Finding) -> Iterable[Cause]:
-        return () if found.name is None else curve_causes(found.name, found.step, self.evidence)
+        if found.name is None:
+            return
+        if causes := list(token_scaled(found, self.evidence)):
+            yield from causes
+            return
+        causes += flat_loss(self.evidence) if found.name == LOSS else ()
+        causes += curve_causes(found.name, found.step, self.evidence)
+        yield from causes or mean_of_means(found, self.evidence)
+
+    def lasting_causes(self, first: Difference) -> Iterable[Cause]:
+        return flat_loss(self.evidence)
 
     def is_faint(self, found: Finding) -> bool:
         result = self.evidence.result_on(CurveEvidence)

@@ -21,7 +21,7 @@ def state_lost(
 ) -> Iterator[Cause]:
     """`explained`: the values themselves showed a cause."""
     first = differences[0].finding
-    reason = _restarted_optimizer(first, evidence) or _reset_counter(evidence)
+    reason = _at_seam(evidence) or _restarted_optimizer(first, evidence) or _reset_counter(evidence)
     if reason is None and evidence.job.terms.resume:
         saved = first.stage in SAVED
         reason = (
@@ -31,6 +31,22 @@ def state_lost(
         )
     if reason is not None:
         yield Cause(code="state_lost", name=first.name, step=first.step, message=reason)
+
+
+def _at_seam(evidence: Evidence) -> str | None:
+    """Where the continuation shares no step with the interrupted run."""
+    jumps = {found.name: found for found in evidence.findings if found.code == "seam_jump"}
+    if LOSS in jumps and jumps[LOSS].data["back_at_start"]:
+        return "after the resume the loss is where the run began: were the weights not restored?"
+    if any(found.code == "schedule_restarted" for found in evidence.findings):
+        return "the schedule starts again at the resume: was the scheduler not restored?"
+    if not jumps:
+        return None
+    name = LOSS if LOSS in jumps else next(iter(jumps))
+    if jumps[name].data["from_first_value"]:
+        lost = "the weights or the position in the data"
+        return f"{name} jumps at the resume: were {lost} not restored, or is it scaled differently?"
+    return f"{name} jumps after the first update: was the optimizer's state not restored?"
 
 
 def _restarted_optimizer(first: Finding, evidence: Evidence) -> str | None:

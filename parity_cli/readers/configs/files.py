@@ -9,6 +9,7 @@ from parity_cli.model.source import Location
 from parity_cli.readers import limits
 from parity_cli.readers.case import RESOLVED_CONFIG, is_case
 from parity_cli.readers.configs.flatten import flatten
+from parity_cli.readers.configs.gin import is_gin, read_gin
 from parity_cli.readers.configs.megatron import has_arguments, read_arguments
 from parity_cli.readers.damage import empty_file
 from parity_cli.readers.documents import document_format, parse_document, read_document
@@ -20,6 +21,8 @@ CONFIG_NAMES = (
     "config.yaml",
     "config.yml",
     "config.toml",
+    "config.gin",
+    "operative_config.gin",
     "training_args.bin",
     "adapter_config.json",
     "hparams.yaml",
@@ -42,6 +45,8 @@ _COMPONENT_NAMES = (
 _NO_COMPONENT = re.compile(
     r"(^|/)(wandb|mlruns|runs|(\w+_)?logs?|onnx|openvino|coreml)(/|$)|\d{4}-?\d\d-?\d\d"
 )
+# What YAML makes of a log's lines: `step 3, loss`, `[12`, `iter_3`.
+_RECORD = re.compile(r"(?i)\d.*\s|\s.*\d|^\W*\d|^(step|iter(ation)?|epoch)\W?_?\d")
 _PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
@@ -73,7 +78,9 @@ def find_component_configs(side: Location, found: TensorFiles) -> list[str]:
 def looks_like_config(file: Location) -> bool:
     """Whether a file that may be evidence of any kind holds settings, readable or not."""
     name = file.name.lower().removesuffix(".gz")
-    if name in (RESOLVED_CONFIG, *CONFIG_NAMES) or name.endswith((".yaml", ".yml", ".toml")):
+    if name in (RESOLVED_CONFIG, *CONFIG_NAMES) or name.endswith(
+        (".yaml", ".yml", ".toml", ".gin")
+    ):
         return True
     if name.endswith((".jsonl", ".csv", ".tsv")) or is_tensor_file(file):
         return False
@@ -111,7 +118,7 @@ def read_config(file: Location) -> Config:
         text = read_text(file, limits.CONFIG_BYTES)
         if not text.strip():
             raise empty_file(file)
-        kind, document = document_format(text, file), parse_document(text, file)
+        kind, document = _parse(text, file)
     values = flatten(document, file)
     return Config(
         label=str(file),
@@ -120,3 +127,25 @@ def read_config(file: Location) -> Config:
         is_case=file.name == RESOLVED_CONFIG or all(key in values for key in CASE_INVARIANTS),
         notes=notes,
     )
+
+
+def _parse(text: str, file: Location) -> tuple[str, dict[str, Any]]:
+    if file.name.endswith(".jinja"):
+        return "template", {"chat_template": text}
+    if is_gin(text, file):
+        return "gin", read_gin(text, file)
+    kind, document = document_format(text, file), parse_document(text, file)
+    if kind == "YAML" and _is_log(document, file):
+        problem = "holds the records of a log, and no settings"
+        next_step = "compare logs with `parity compare-curves`, or give the run's config"
+        raise EvidenceError(file, problem, next_step, code="unknown_format")
+    return kind, document
+
+
+def _is_log(document: dict[str, Any], file: Location) -> bool:
+    records = sum(_RECORD.search(key[:200]) is not None for key in document)
+    if file.name.lower().removesuffix(".gz").endswith((".yaml", ".yml")):
+        return 2 * records > len(document)
+    losses = (value for key, value in document.items() if re.search(r"(?i)(^| )loss$", key))
+    prose = sum(" " in key for key in document)
+    return records > 1 or 2 * prose > len(document) or any(type(v) is float for v in losses)

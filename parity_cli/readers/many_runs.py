@@ -1,0 +1,95 @@
+"""Whether a folder is one run, or holds many."""
+
+import re
+from dataclasses import dataclass
+
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.recording import RECORDING_FILE
+from parity_cli.model.source import Location
+from parity_cli.readers.case import is_case
+from parity_cli.readers.curves import Source, find_curves, read_curves
+from parity_cli.readers.runs import case_metrics, has_curves
+from parity_cli.readers.tensors import find_tensor_files
+
+_MAX_DEPTH = 8
+_MAX_FILES = 20_000
+_TEXT = re.compile(r".*\.(log|out|txt|csv|tsv|jsonl?|ndjson)(\.gz)?|stdout|loss", re.IGNORECASE)
+_NEVER = re.compile(r"\..*|__pycache__|node_modules|venv")
+# What one run keeps in folders of its own.
+_OF_ONE_RUN = re.compile(
+    r"logs?|files|wandb|mlruns|artifacts|eval|evaluation|val|valid|validation|checkpoints?(-\d+)?"
+)
+
+
+def members(folder: Location) -> dict[str, Location]:
+    return {child.name: child for child in folder.children() if not _NEVER.fullmatch(child.name)}
+
+
+@dataclass
+class RunFinder:
+    pattern: str | None  # for logs in no known format
+    _opened: int = 0
+
+    def holds_many(self, folder: Location) -> bool:
+        """Whether no one run stands for the folder."""
+        if _is_whole(folder):
+            return False
+        sources = find_curves(folder)
+        if not sources and not self.pattern:
+            return find_tensor_files(folder).weights is None and self.holds_any(folder)
+        strays = self._strays(folder, sources)
+        if len(sources) == 1 and not (strays or self.pattern):
+            return False
+        try:
+            one = read_curves(folder, pattern=self.pattern)
+        except EvidenceError as error:
+            return error.code == "ambiguous" or bool(strays) or not sources
+        from parity_cli.readers.curves.same_run import losses_differ  # NumPy is slow to import
+
+        try:
+            return any(losses_differ(one, read_curves(s, pattern=self.pattern)) for s in strays)
+        except EvidenceError:  # a case, or several more
+            return True
+
+    def must_be_opened(self, folder: Location) -> bool:
+        """Whether its runs are to be paired one by one."""
+        return self.holds_any(folder) and self.holds_many(folder)
+
+    def holds_any(self, place: Location, depth: int = 0) -> bool:
+        if not place.is_dir():
+            return _TEXT.fullmatch(place.name) is not None and self._is_run(place)
+        if _is_whole(place) or (depth == 0 and find_curves(place)):
+            return True
+        below = members(place).values() if depth < _MAX_DEPTH else ()
+        return any(self.holds_any(child, depth + 1) for child in below)
+
+    def _strays(self, folder: Location, sources: list[Source]) -> list[Location]:
+        """Subfolders with runs that the search for one run passes over."""
+        if any(source.folder == folder or source.saved_at is not None for source in sources):
+            return []
+        searched = {source.name.partition("/")[0] for source in sources}
+        return [
+            child
+            for name, child in members(folder).items()
+            if name not in searched
+            and not _OF_ONE_RUN.fullmatch(name)
+            and child.is_dir()
+            and self.holds_any(child)
+        ]
+
+    def _is_run(self, file: Location) -> bool:
+        self._opened += 1
+        if self._opened > _MAX_FILES:
+            raise EvidenceError(file.parent, "holds too many files to search", "name a subfolder")
+        if not file.is_file():
+            return False
+        if not self.pattern:
+            return has_curves(file)
+        try:
+            return bool(read_curves(file, pattern=self.pattern).curves)
+        except EvidenceError as error:
+            return error.code != "unknown_format"
+
+
+def _is_whole(folder: Location) -> bool:
+    return is_case(folder) or (folder / RECORDING_FILE).is_file() or bool(case_metrics(folder))

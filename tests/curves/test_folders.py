@@ -1,0 +1,97 @@
+"""Two folders that each hold many runs."""
+
+import json
+
+import pytest
+
+from parity_cli import compare, compare_curves
+from tests.curves.runs import as_csv, case_rows, edited, log_rows, write
+
+ROWS = log_rows()
+OFF = edited(ROWS, 7, loss=9.0)
+
+
+def golden(rows):
+    values = {str(row["step"]): round(row["loss"], 5) for row in rows}
+    return json.dumps({"lm loss": {"start_step": 1, "step_interval": 1, "values": values}})
+
+
+def folders(root, baseline, candidate):
+    for side, files in (("a", baseline), ("b", candidate)):
+        for path, content in files.items():
+            render = as_csv if path.endswith(".csv") else golden if path.endswith(".json") else list
+            write(root / side / path, content if isinstance(content, str) else render(content))
+    return root / "a", root / "b"
+
+
+def rows_of(report):
+    return {case.name: str(case.report.verdict) for case in report.cases}
+
+
+@pytest.mark.parametrize("command", [compare, compare_curves])
+@pytest.mark.parametrize(
+    ("first", "second", "names"),
+    [
+        ("x/metrics.jsonl", "y/metrics.jsonl", ("x", "y")),
+        ("x.csv", "y.csv", ("x.csv", "y.csv")),
+        ("x.json", "y.json", ("x.json", "y.json")),
+        ("x/golden_values.json", "y/golden_values.json", ("x", "y")),
+        ("gpt/x/golden_values.json", "t5/y/golden_values.json", ("gpt/x", "t5/y")),
+        ("x/golden_values_a.json", "x/golden_values_b.json", None),
+        ("x/metrics.jsonl", "y/train.csv", ("x", "y")),
+    ],
+)
+def test_runs_pair_by_their_path(tmp_path, command, first, second, names):
+    one, other = names or (first, second)
+    files = {first: ROWS, second: OFF}
+    report = command(*folders(tmp_path, files, files))
+    assert (report.verdict, rows_of(report)) == ("PASS", {one: "PASS", other: "PASS"})
+
+    report = command(*folders(tmp_path, files, {second: edited(OFF, 9, loss=1.0)}))
+    assert (report.verdict, rows_of(report)) == ("FAIL", {one: "PASS", other: "FAIL"})
+    assert (report.findings[0].step, report.cases[1].report.first_divergence.step) == (9, 9)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_run_on_one_side_is_blocked_until_it_is_ignored(tmp_path, order):
+    sides = folders(tmp_path, {"x.csv": ROWS, "y.csv": OFF}, {"x.csv": ROWS})[::order]
+    report = compare_curves(*sides)
+    assert (report.verdict, rows_of(report)) == ("BLOCKED", {"x.csv": "PASS", "y.csv": "BLOCKED"})
+    assert compare_curves(*sides, ignore="y.csv").passed
+    assert compare_curves(*sides, ignore="*.csv").verdict == "BLOCKED"
+
+
+def test_an_emptied_run_is_blocked(tmp_path):
+    sides = folders(tmp_path, {"x.csv": ROWS, "y.csv": OFF}, {"x.csv": ROWS, "y.csv": ""})
+    assert rows_of(compare_curves(*sides)) == {"x.csv": "PASS", "y.csv": "BLOCKED"}
+
+
+@pytest.mark.parametrize(("path", "row"), [("config.yaml",) * 2, ("x/config.yaml", "x")])
+def test_the_configs_of_the_runs_and_beside_them_count(tmp_path, path, row):
+    runs = {"x/metrics.jsonl": case_rows(), "y/metrics.jsonl": ROWS, "notes.txt": "hello"}
+    report = compare(*folders(tmp_path, runs | {path: "lr: 1"}, runs | {path: "lr: 2"}))
+    assert [name for name, verdict in rows_of(report).items() if verdict != "PASS"] == [row]
+    assert (report.verdict, [item.name for item in report.not_checked]) == ("FAIL", ["notes.txt"])
+
+
+def test_one_run_stays_one_run(tmp_path):
+    copies = {"tb/metrics.jsonl": ROWS, "console/train.csv": ROWS}
+    for number, files in enumerate((copies, {"metrics.jsonl": ROWS, "old/metrics.jsonl": OFF})):
+        report = compare_curves(*folders(tmp_path / str(number), files, files))
+        assert (report.verdict, report.cases) == ("PASS", [])
+
+
+def test_runs_of_other_names_are_chosen_with_the_flag(tmp_path):
+    sides = folders(tmp_path, {"x.csv": ROWS, "y.csv": OFF}, {"v.csv": ROWS, "w.csv": OFF})
+    assert "--run" in compare_curves(*sides).findings[0].details["next"]
+    assert compare_curves(*sides, run="x.csv=v.csv").passed
+
+
+def test_each_run_has_its_own_control(tmp_path, parity):
+    def runs(factor):
+        return {f"{n}.csv": [r | {"loss": n * factor * r["loss"]} for r in ROWS] for n in (1, 2)}
+
+    sides = folders(tmp_path, runs(1), runs(1 + 1e-7))
+    control, _ = folders(tmp_path / "control", runs(1 - 1e-7), {})
+    assert parity("compare-curves", *sides).code == 1
+    assert parity("compare-curves", *sides, "--control", control).code == 0
