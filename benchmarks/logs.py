@@ -17,7 +17,8 @@ CHATTER = (
     "[rank{0}]:{2} - data - DEBUG - prefetched shard-{1:05}.tar for step {1} in 0.{1} s\n",
     "[rank{0}]:{2} - allocator - WARNING - released {1} MiB of cached blocks, already idle\n",
     "[rank{0}]:{2} - timers - INFO - time (ms) | forward: {1}.21 | backward: {1}.70\n",
-    "  warnings.warn(f'the value of `interval` will be ignored in a later version', stacklevel={0})\n",
+    "  warnings.warn(f'the value of `interval` will be ignored in a later version',"
+    " stacklevel={0})\n",
 )
 
 

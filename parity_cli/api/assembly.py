@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import structs
 
+from parity_cli.api.row_places import with_rows_for_steps
 from parity_cli.checks.job import Job, Outcome
 from parity_cli.checks.registry import CHECKS
 from parity_cli.model.errors import EvidenceError
@@ -40,7 +41,8 @@ def assemble(
             notes = [*notes, *(remark for remark in remarks if isinstance(remark, str))]
             if findings := [remark for remark in remarks if isinstance(remark, Finding)]:
                 checks = [*checks, conclude("policy", findings, compared=0)]
-    return Report(verdict=_verdict(checks), checks=list(checks), notes=list(notes), **fields)
+    report = Report(verdict=_verdict(checks), checks=list(checks), notes=list(notes), **fields)
+    return with_rows_for_steps(report)
 
 
 def diagnosed(

@@ -50,6 +50,11 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     operators: list[OperatorContext] = []
     data: dict[str, Any] = {}
 
+    @property
+    def counts_rows(self) -> bool:
+        """Whether its places are rows of logs that have no steps."""
+        return self.name == "curves" and self.unit == "rows"
+
 
 def conclude(
     name: str,

@@ -115,7 +115,7 @@ def _case_grid(report: Report) -> str:
 def _check_blocks(check: CheckResult) -> Iterator[str]:
     yield "\n".join(filter(None, _finding_bullets(check)))
     for curve in selection.curves_by_interest(check)[:1]:
-        if curve.verdict is Verdict.FAIL and curve.axis == "step":
+        if curve.verdict is Verdict.FAIL and curve.axis in ("step", "row"):
             yield _preformatted(plain(plots.gap_plot(curve)))
     yield _tensor_table(check)
     differences = selection.differences_by_interest(check)

@@ -91,10 +91,10 @@ def _singular(unit: str) -> str:
     return unit[:-2] if unit.endswith(("ches", "shes")) else unit.removesuffix("s")
 
 
-def where(place: Place) -> str:
+def where(place: Place, unit: str = "step") -> str:
     """A place, as far as the evidence tells it."""
     parts = [
-        None if place.step is None else f"step {place.step}",
+        None if place.step is None else f"{unit} {place.step}",
         f"{place.stage} ({place.probe})"
         if place.stage and place.probe and place.probe != place.stage
         else place.stage or place.probe,
@@ -110,11 +110,14 @@ def conclusions(report: Report, *, most_causes: int | None = None) -> list[tuple
     first = report.first_divergence
     if first:
         seen_in = f" ({first.check})" if len(report.checks) > 1 else ""
-        lines.append(("first divergence", where(first) + seen_in if where(first) else first.check))
+        in_rows = any(check.counts_rows and check.name == first.check for check in report.checks)
+        unit = "row" if in_rows else "step"
+        place = where(first, unit)
+        lines.append(("first divergence", place + seen_in if place else first.check))
         lines.append(("what differs", first.message))
         # An earlier call of the same operator would read as a contradiction.
         if first.last_agreed and where(first.last_agreed) not in ("", where(first)):
-            lines.append(("last agreement", where(first.last_agreed)))
+            lines.append(("last agreement", where(first.last_agreed, unit)))
         if first.consequences:
             lines.append(("after it", count(first.consequences, "later difference")))
     elif finding := _deciding_finding(report):

@@ -48,7 +48,9 @@ def gap_plot(curve: CurvePlot) -> Iterator[Line]:
         )
         yield _plot_row(times_limit(10**-_DECADES_UNDER), "│", Span("".join(under), "dim"))
     first, last = str(curve.steps[0]), str(curve.steps[-1])
-    yield _plot_row("step", " ", Span(f"{first} {last:>{max(len(columns) - len(first) - 1, 1)}}"))
+    yield _plot_row(
+        curve.axis, " ", Span(f"{first} {last:>{max(len(columns) - len(first) - 1, 1)}}")
+    )
 
 
 def _ratio(gap: float, allowed: float) -> float:

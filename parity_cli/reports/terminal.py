@@ -151,7 +151,9 @@ def _detail_lines(finding: Finding, room: _Room) -> Iterator[Line]:
 
 def _exhibit_lines(check: CheckResult, room: _Room) -> Iterator[Line]:
     curves = selection.curves_by_interest(check)
-    failing = [curve for curve in curves if curve.verdict is Verdict.FAIL and curve.axis == "step"]
+    failing = [
+        curve for curve in curves if curve.verdict is Verdict.FAIL and curve.axis in ("step", "row")
+    ]
     for curve in failing[: room.plots]:
         yield from plots.gap_plot(curve)
     if len(check.tensors) > 1:

@@ -132,7 +132,68 @@ STYLES = {
         start="hello\n" * 70 + " step | train loss | time\n",
         closes="ok\n",
     ),
+    "many figures": Style(
+        "step:{s} - loss:{x}" + "".join(f" - top{k}:-{{s}}.{{n}}" for k in range(9)), TENS
+    ),
     "cost": Style("Cost after iteration {s}: {x}", TENS),
     "no counter": Style("loss: {x}\nloss: {x}", None),
     "remark": Style("step {s} loss {x}", TENS, closes="Saved checkpoint at step {s}, loss 9.{e}\n"),
+}
+
+# Written after the reader, in other hands' manner. Each is read right or refused, never misread.
+FURTHER = {
+    "slurm job with a banner": Style(
+        "[task 0] 2031/03/04 10:00:{n:02} >> upd {s:>6} :: tr_loss {x} :: |g| 0.91 :: 1.2k tok/s",
+        TENS,
+        start="SLURM_JOB_ID=4412 nodes=2\nloss_fn=CrossEntropyLoss(label_smoothing=0.1)\n",
+    ),
+    "ignite": Style(
+        "2031-03-04 10:00:{n:02},001 trainer INFO: Epoch[{e}] Iteration[{s}/80] Loss: {x}",
+        TENS,
+        closes="Training Results - Epoch[{e}] Avg accuracy: 0.81 Avg loss: 9.{e}1\n"
+        "Validation Results - Epoch[{e}] Avg accuracy: 0.79 Avg loss: 9.{e}7\n",
+    ),
+    "caffe": Style(
+        "I0304 10:00:{n:02}.51 77 solver.cpp:218] Iteration {s} (9.8 iter/s, 1.02s/10"
+        " iters), loss = {x}\n"
+        "I0304 10:00:{n:02}.51 77 solver.cpp:237]     Train net output #0: loss = {x}"
+        " (* 1 = {x} loss)\n"
+        "I0304 10:00:{n:02}.51 77 sgd_solver.cpp:105] Iteration {s}, lr = 0.01",
+        TENS,
+        closes="I0304 10:00:09.51 77 solver.cpp:397]     Test net output #1: loss ="
+        " 9.{e}1 (* 1 = 9.1 loss)\n",
+    ),
+    "marian": Style(
+        "[2031-03-04 10:00:{n:02}] Ep. {e} : Up. {s} : Sen. 12,{s}0 : Cost {x} : Time"
+        " 3.21s : L.r. 1.0e-04",
+        TENS,
+    ),
+    "flax": Style(
+        "epoch: {n:3d}, train_loss: {x}, train_accuracy: 91.20, test_loss: 9.{n}1,"
+        " test_accuracy: 90.10",
+        ONES,
+    ),
+    "kaggle": Style(
+        "Epoch: [{e}][{i}/40] Elapsed 0m {n}s (remain 1m 2s) Loss: {x}(9.1000) Grad:"
+        " 1204.5  LR: 0.00002",
+        TENS,
+        start="========== fold: 0 training ==========\n",
+        closes="EVAL: [0/5] Elapsed 0m 1s (remain 0m 4s) Loss: 9.{e}1(9.1)\n"
+        "Epoch {e} - avg_train_loss: 9.{e}3  avg_val_loss: 9.{e}4  time: 61s\n",
+    ),
+    "burn": Style(
+        "TrainingProgress {{ items_processed: {s}, epoch: {e}, iteration: {s} }} Loss: {x}", TENS
+    ),
+    "julia": Style("┌ Info: training\n│   step = {s}\n│   loss = {x}f0\n└   lr = 0.001", TENS),
+    "gym": Style(
+        "global_step={s}, episodic_return=[21.]\nSPS: 912\nupdate #{n} | td loss {x} | eps 0.95",
+        ONES,
+    ),
+    "notebook": Style(
+        "  Batch {i:>5,}  of     40.    Elapsed: 0:00:{n:02}.    Loss {x}.",
+        TENS,
+        opens="\n======== Epoch {e} / 2 ========\nTraining...\n",
+        closes="\n  Average training loss: 9.{e}1\n\nRunning Validation...\n "
+        " Validation Loss: 9.{e}2\n",
+    ),
 }

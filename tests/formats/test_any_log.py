@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 
 import pytest
 
@@ -9,7 +10,7 @@ from parity_cli import compare, inspect
 from parity_cli.model.errors import EvidenceError
 from parity_cli.readers import limits, text
 from parity_cli.readers.curves import lines
-from tests.formats.log_styles import LOSSES, STYLES, TENS
+from tests.formats.log_styles import FURTHER, LOSSES, STYLES, TENS
 from tests.formats.reading import curve, points, read, resolution, write
 
 PLAIN = STYLES["words"].log()
@@ -43,6 +44,17 @@ def test_where_a_block_of_the_file_ends_makes_no_difference(name, monkeypatch):
     monkeypatch.setattr(lines, "line_blocks", lambda file: text.line_blocks(file, 64))
 
     assert steps_and_losses(read(STYLES[name].log())) == (STYLES[name].steps, LOSSES)
+
+
+@pytest.mark.parametrize("name", FURTHER)
+def test_a_further_style_is_read_right_or_refused(tmp_path, name):
+    style = FURTHER[name]
+    file = write(tmp_path, {"a.log": style.log()}) / "a.log"
+
+    if name in ("julia", "marian"):
+        assert compare(file, file, only=["curves"]).verdict == "BLOCKED"
+    else:
+        assert steps_and_losses(read(file)) == (style.steps, LOSSES)
 
 
 def random_log(draw):
@@ -150,6 +162,28 @@ def test_a_remark_on_a_diverged_step_counts():
     assert math.isnan(points(read(PLAIN + "WARNING: loss is nan at step 85, skipping\n"))[85])
 
 
+def test_a_divergence_at_no_known_step_blocks():
+    assert read(PLAIN + "Loss is nan, stopping training\n").problems[0].line == 15
+
+
+def test_keras_diverging_within_an_epoch():
+    log = STYLES["keras"].log(LOSSES[:2]) + "Epoch 3/8\n\r 7/40 [>....] - ETA: 1s - loss: nan\n"
+
+    assert math.isnan(points(read(log))[3])
+
+
+def test_a_later_stage_that_counts_otherwise_is_not_dropped():
+    later = "".join(f"Epoch {epoch} loss 1.{epoch}\n" for epoch in (1, 2, 3))
+
+    assert read(PLAIN + later).ambiguous["loss"] == ["loss (1)", "loss (2)"]
+
+
+def test_in_a_folder_a_table_is_preferred_to_a_log(tmp_path):
+    found = read(write(tmp_path, {"train.log": PLAIN, "losses.csv": "step,loss\n1,2.5\n"}))
+
+    assert (points(found), "not train.log" in found.notes[0]) == ({1: 2.5}, True)
+
+
 def test_ranks_with_their_own_values_are_kept_apart():
     log = "".join(
         f"Step: {s}, Rank: {r}, loss = {x + r}\n" for s, x in POINTS.items() for r in (0, 1)
@@ -196,3 +230,13 @@ def test_a_record_past_the_limit_on_length_is_reported():
 
     assert read(PLAIN + long).problems[0].line == 15
     assert not read(PLAIN + "loss " * 10_000 + "1\n").problems
+
+
+def test_a_row_is_never_called_a_step(tmp_path, parity):
+    style = STYLES["no counter"]
+    write(tmp_path, {"a.log": style.log(), "b.log": style.log().replace("4.0519", "4.0619")})
+    shown = parity("compare-curves", tmp_path / "a.log", tmp_path / "b.log").out
+
+    assert "8 rows compared" in shown
+    assert "row 3, loss" in shown
+    assert not re.search(r"steps? +\d|\d steps?", shown)

@@ -63,6 +63,7 @@ def test_the_same_points_however_the_table_is_dressed(text):
         JSONL + '{"step": 5, "loss": 3.\nTraining finished.\n',
         JSONL + "602}\n",
         JSONL + '{"loss": 3.602}\n',
+        JSONL + '{"loss": 3.602, "at": 5}\n{"loss": 3.448, "at": 6}\n',
         JSONL + 'Killed\n{"step": 5, "loss": 3.602}\n',
     ],
 )

@@ -15,8 +15,6 @@ from parity_cli.model.run_curves import AlignedCurve
 from parity_cli.model.steps import StepRange
 from parity_cli.terms.steps import among
 
-_ROWS_FOR_STEPS = "places in this report number the rows from 1, and are not steps of the run"
-
 
 def with_steps(pair: Pair, remarks: Remarks, *, resume: bool) -> Pair | None:
     """Rows with no step pair by epoch, or else by order where the counts are equal."""
@@ -24,9 +22,8 @@ def with_steps(pair: Pair, remarks: Remarks, *, resume: bool) -> Pair | None:
     if not stepless:
         return counted_alike(pair) if resume else pair
     lack = f"the {' and the '.join(stepless)} logged no steps"
-    rows = [_ROWS_FOR_STEPS] if len(stepless) > 1 else []
     if paired := by_epoch(pair, resume=resume):
-        remarks.notes += [f"{lack}, so rows are paired by epoch", *rows]
+        remarks.notes.append(f"{lack}, so rows are paired by epoch")
         return paired
     counts = [len(curve.steps) for curve in pair.sides.values()]
     problem = None
@@ -42,7 +39,7 @@ def with_steps(pair: Pair, remarks: Remarks, *, resume: bool) -> Pair | None:
         else:
             remarks.skip(pair.name, problem)
         return None
-    remarks.notes += [f"{lack}, so rows are paired by order", *rows]
+    remarks.notes.append(f"{lack}, so rows are paired by order")
     steps = pair.candidate.steps if stepless == ["baseline"] else pair.baseline.steps
     return replace(
         pair,

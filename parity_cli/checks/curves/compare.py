@@ -77,11 +77,12 @@ class _Comparison:
         notes = [*examples(self.runs), *remarks.notes, *scope_notes(self.terms)]
         findings = list({(f.code, f.message): f for f in remarks.findings}.values())
         findings = with_passing_bounds(findings, judged, strict=self.strict)
+        stepped = [curve.has_steps for one in judged for curve in one.pair.sides.values()]
         return conclude(
             "curves",
             findings,
             compared=compared_steps(judged),
-            unit="steps",
+            unit="steps" if any(stepped) or not stepped else "rows",
             limits=limit_lines(judged),
             notes=list(dict.fromkeys([*notes, *reading_notes(self.runs, pairs)])),
             not_checked=remarks.not_checked,

@@ -79,7 +79,8 @@ def _read_preferred(folder: Location, sources: list[Source], run: str | None) ->
         sources, run = [source for source in sources if source.name in wanted], None
     preferred = [source for source in sources if source.preference == sources[0].preference]
     if len(preferred) > 1 and run is None and sources[0].kind is Kind.OTHER_FILE:
-        preferred = [source for source in preferred if _may_hold_loss(source)] or preferred
+        merits = list(map(_merit, preferred))
+        preferred = [s for s, merit in zip(preferred, merits, strict=True) if merit == max(merits)]
     if asked is None and (by_rank := _by_rank(preferred)):
         return _read_ranks(folder, by_rank)
     if len(preferred) > 1:
@@ -141,11 +142,13 @@ def _is_worth_naming(other: Source, found: CurveSet) -> bool:
     return other.saved_at is None or other.saved_at > last
 
 
-def _may_hold_loss(source: Source) -> bool:
+def _merit(source: Source) -> tuple[bool, bool]:
+    """Whether it may hold a loss, and in a form that need not be inferred."""
     try:
-        return bool(_read_source(source, None).keys_for(LOSS))
+        found = _read_source(source, None)
     except EvidenceError as error:
-        return error.code != "no_curves"
+        return error.code != "no_curves", True
+    return bool(found.keys_for(LOSS)), found.format != console.FORMAT.name
 
 
 def _read_source(source: Source, run: str | None) -> CurveSet:

@@ -177,7 +177,8 @@ class Tabular(Reading):
         if counter.unreadable:
             row, text = counter.first_unreadable
             return bool(row > last) and not names.SUMMARIES.isdisjoint(names.words(text))
-        return any(column.first_row() == rows[0] for column in self.table.columns.values())
+        own_keys = (column.first_row() == rows[0] for column in self.table.columns.values())
+        return len(rows) == 1 and any(own_keys)
 
     @cached_property
     def _sparsity(self) -> Sparsity:

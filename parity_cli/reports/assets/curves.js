@@ -86,7 +86,7 @@ function gapChart(curve, pane, group) {
   const exact = curve.allowed.every((value) => value === 0);
   const band = { stroke: colour("baseline"), fill: colour("band"), fillTo: floor, points: { show: false } };
   return chart(curve, pane, group, {
-    title: curve.axis !== "step" ? "mean gap" : exact ? "gap (the limit is equality)" : "gap, and the allowed band",
+    title: !["step", "row"].includes(curve.axis) ? "mean gap" : exact ? "gap (the limit is equality)" : "gap, and the allowed band",
     lines: [
       series("allowed", curve.allowed, band),
       series("gap", curve.gap, { stroke: colour("text"), width: 1.5 }),

@@ -15,6 +15,7 @@ from parity_cli.readers.curves.dialects import MEGATRON, TRAINER, Dialect, Field
 from parity_cli.readers.curves.format import CurveFormat, Sample, Tabular, plain_name
 from parity_cli.readers.curves.lines import (
     CUT_SHORT,
+    OPENING_CHARACTERS,
     RECENT_LINES,
     example,
     is_cut_line,
@@ -22,7 +23,7 @@ from parity_cli.readers.curves.lines import (
 )
 from parity_cli.readers.curves.logs.reader import read_series
 from parity_cli.readers.curves.logs.scan import COUNTER_WORDS, Scan
-from parity_cli.readers.curves.logs.series import all_series, longest_counted, main_series
+from parity_cli.readers.curves.logs.series import Series, all_series, longest_counted, main_series
 
 _RANK = re.compile(r"\[(?:rank|default) ?(\d+)\]|^ *(\d+): ", re.IGNORECASE)
 _NOT_FINITE = re.compile(r"[-+]?\b(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
@@ -44,10 +45,13 @@ class _Record:
 
 def has_records(file: Location, text: str) -> bool:
     """Whether the start of a file is that of a log."""
-    scan = Scan(file)
-    scan.feed(1, text)
-    main = main_series(all_series(scan.rows))
+    main = _opening_series(Scan(file), text)
     return bool(dialect_of(text) or (main and main.shape.losses and len(main.rows) > 2))
+
+
+def _opening_series(scan: Scan, text: str) -> Series | None:
+    scan.feed(1, text[: text.find("\n", OPENING_CHARACTERS) + 1 or None])
+    return main_series(all_series(scan.rows))
 
 
 def _holds(sample: Sample) -> bool:
@@ -56,6 +60,8 @@ def _holds(sample: Sample) -> bool:
         return False
     problems: list[EvidenceError] = []
     scan = None if plain_name(sample.file).endswith(_NEVER_LOGS) else Scan(sample.file)
+    if scan and _opening_series(Scan(sample.file), sample.text):
+        return True
     for blocks, (first, text) in enumerate(text_blocks(sample.file, problems), 1):
         if dialect_of(text) or TRAINER.start.search(text):
             return True
@@ -67,9 +73,8 @@ def _holds(sample: Sample) -> bool:
         raise problems[0]
     if scan is None:
         return False
-    opening = Scan(sample.file, COUNTER_WORDS)
-    opening.feed(1, sample.text)
-    return any(main_series(all_series(one.rows)) for one in (scan, opening))
+    main = main_series(all_series(scan.rows))
+    return bool(main or _opening_series(Scan(sample.file, COUNTER_WORDS), sample.text))
 
 
 def _read(reading: Tabular) -> CurveSet:
@@ -99,7 +104,7 @@ def read_any_figures(reading: Tabular) -> CurveSet | None:
         scan.feed(first, text)
     every = all_series(scan.rows)
     main = main_series(every) or longest_counted(every)
-    return main and read_series(reading, scan, every, main)
+    return read_series(reading, scan, every, main) if main else None
 
 
 def _read_dialect(reading: Tabular, dialect: Dialect) -> CurveSet:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.logs import vocabulary
@@ -35,6 +36,9 @@ class Shape:
     aside: bool
     keras: bool
 
+    def __hash__(self) -> int:
+        return hash((self.label, self.stem, self.figures))  # cheaper, as it is taken for every line
+
     @cached_property
     def loss_rank(self) -> int | None:
         return min((r for r in map(loss_rank, self.figures) if r is not None), default=None)
@@ -61,8 +65,7 @@ def total_of(counter: str) -> str:
     return f"{counter}\0total"
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+class Layout(NamedTuple):
     """Where the cells are in every line that differs from this one only in digits."""
 
     shape: Shape
@@ -81,6 +84,7 @@ class _Parse:
     phase: str
     scales: dict[str, str] = field(default_factory=dict)
     figures: list[tuple[str, Token]] = field(default_factory=list)
+    keys: set[str] = field(default_factory=set)
     bare: list[Token] = field(default_factory=list)
     literals: list[tuple[int, str]] = field(default_factory=list)
     first: int | None = None  # where the first field starts
@@ -149,13 +153,14 @@ class _Parse:
         self.in_list = "[" in token.opening or (self.in_list and not token.phrase)
         if any(map(str.isdigit, token.phrase)):
             self.literals.append((token.at, token.phrase))
-        repeated = bool(token.phrase) and any(key == other for other, _ in self.figures)
+        repeated = bool(token.phrase) and key in self.keys
         phase = self.phase or (self.spoken if repeated else "")
         if phase and not vocabulary.names_its_phase(key):
             key = f"{phase}/{key}"
         if self.loss_at is None and loss_rank(key) is not None:
             self.loss_at = token.span[0]
         self.figures.append((key, token))
+        self.keys.add(key)
 
     def starts_another(self, token: Token) -> bool:
         """Ranks that share a pipe may put several records on one line."""

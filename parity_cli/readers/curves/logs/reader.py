@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from operator import itemgetter
 
 from parity_cli.model.curves import CurveSet
+from parity_cli.model.errors import EvidenceError
 from parity_cli.model.run_curves import GRAD_NORM, LOSS, LR, RESERVED, STEP_TIME
 from parity_cli.readers import limits
 from parity_cli.readers.curves import names
@@ -14,7 +15,7 @@ from parity_cli.readers.curves.lines import CUT_SHORT, example, shortened
 from parity_cli.readers.curves.logs import vocabulary
 from parity_cli.readers.curves.logs.counting import Counting
 from parity_cli.readers.curves.logs.scan import Row, Scan, rank_of
-from parity_cli.readers.curves.logs.series import Series, is_lesser
+from parity_cli.readers.curves.logs.series import Series, has_diverged, is_lesser
 from parity_cli.readers.curves.logs.vocabulary import AVERAGED, EPOCH, RANK, loss_rank
 
 _STEP = "step"
@@ -25,7 +26,6 @@ _WRITERS = {
     "llm.c log": {"step", "trl"},
 }
 _TIME_OF_STEP = re.compile(r"(per )?(step|iter|batch) time|time( per)? (step|iter)|dt|time|ms")
-_NOT_FINITE = re.compile(r"[-+]?(nan|inf)", re.IGNORECASE)
 
 
 @dataclass
@@ -76,6 +76,7 @@ def read_series(reading: Tabular, scan: Scan, every: list[Series], main: Series)
         records.add(main, {}, counting)
     for one in sorted(others, key=lambda one: -len(one.rows)):
         if one not in rivals:
+            _add_divergences(reading, records, one)
             _add_other(records, one)
     _drop_idle_ranks(records)
     records.rows.sort(key=itemgetter(0))
@@ -98,8 +99,6 @@ def _add_other(records: _Records, one: Series) -> None:
     counting = _counting_beside(one, main.counting)
     lesser = bool(shape.losses) and (shape.loss_rank or 0) <= (main.shape.loss_rank or 0)
     lesser = lesser and is_lesser(one, main)
-    if shape.losses and counting == main.counting and counting.fineness == 2:
-        _add_divergence(records, one)
     if len(one.rows) < 2 and not (one.evaluates and counting.counter):
         return
     renamed = {}
@@ -126,12 +125,22 @@ def _counting_beside(one: Series, main: Counting) -> Counting:
     return one.counting if by_step and not one.counting.restarts else Counting()
 
 
-def _add_divergence(records: _Records, one: Series) -> None:
+def _add_divergences(reading: Tabular, records: _Records, one: Series) -> None:
     """A remark such as `loss is nan at step 7` may be all that a diverged step prints."""
     main = records.main
-    for row, (cell, *_) in zip(one.rows, one.losses(), strict=True):
-        if _NOT_FINITE.match(cell or "") and row.own(main.counting.counter or ""):
+    if not one.shape.losses or (one.shape.losses != main.shape.losses and not is_lesser(one, main)):
+        return  # a part of the loss, with a curve of its own
+    seen = any(map(has_diverged, main.rows))
+    for row in filter(has_diverged, one.rows if main.shape.losses else []):
+        if main.counting.step(row) is not None and row.own(main.counting.counter or ""):
+            cell = row.own(row.shape.losses[0])
             records.append(row, {main.shape.losses[0]: cell}, main.counting)
+        elif row.number > main.rows[0].number and not seen:
+            problem = "this line reports a loss that is not finite, at no known step"
+            next_step = "look for an overflow there, or choose the lines with --pattern"
+            reading.problems.append(
+                EvidenceError(reading.source, problem, next_step, line=row.number)
+            )
 
 
 def _drop_idle_ranks(records: _Records) -> None:

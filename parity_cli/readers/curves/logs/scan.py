@@ -14,7 +14,8 @@ from parity_cli.readers import limits
 from parity_cli.readers.curves.lines import RECENT_LINES, is_cut_line
 from parity_cli.readers.curves.logs import vocabulary
 from parity_cli.readers.curves.logs.columns import ROW_START, column_names, with_names
-from parity_cli.readers.curves.logs.layout import Layout, Shape, layout_of
+from parity_cli.readers.curves.logs.layout import Shape
+from parity_cli.readers.curves.logs.parser import Parser
 from parity_cli.readers.curves.logs.vocabulary import BAR, EPOCH, RANK
 
 # Only lines with one of these words are parsed. Each starts with a literal, which is sought fast.
@@ -31,8 +32,11 @@ COUNTER_WORDS = tuple(
     map(re.compile, ("step", r"it(?:er|r|\b)", "ep(?:och|isode)", "batch", "train"))
 )
 _FIGURE = re.compile(r"loss|trl|^tel$|lr|learning|norm|val|acc|ppl|reward|test", re.IGNORECASE)
-_ZEROS = str.maketrans("123456789", "0" * 9)
-_DIGIT = re.compile(r"\d|nan|inf", re.IGNORECASE)
+# Parsing is slow, so a line that does not speak of a loss must show a figure after such a word.
+_PROMISING = re.compile(
+    r"loss|(?:lr|rate|val|trl|tel|ppl|norm|acc|reward)[^\s:=]{0,60}(?: [^\s:=]{1,20}){0,3}"
+    r"""[\s:=|"'(\[]{1,40}(?:tensor\()?[-+]?(?:\d*\.\d|\d+e-|nan|inf\b|\d+(?:%|/\d))"""
+)
 _BAR_END = re.compile(r"(\| *\d+/\d+ \[\d\d[^\]]*\])")
 _FIELD_LINE = re.compile(r"(?:[ \t]+|\| +)[^\n:=|]{1,80}[:=|] *\S{1,40} *\|?(?:\n|\Z)")
 _ENDS_A_TITLE = re.compile(r"(?:[:*=-]|\.\.\.|^\w+)\s*$")
@@ -42,7 +46,7 @@ _TITLE = re.compile(
 _INDENT = re.compile(r"[ \t]*")
 _OVERLAP = 1 << 14  # characters of a block that the next one can look back at
 _OPENING = 400
-_HEADINGS_TRIED, _LINES_TO_PARENT, _LAYOUTS_KEPT = 20, 100, 20_000
+_HEADINGS_TRIED, _LINES_TO_PARENT = 20, 100
 
 
 class Row(NamedTuple):
@@ -73,12 +77,13 @@ class Scan:
     cut: int | None = None  # the number of a last line that is not whole
 
     def __post_init__(self) -> None:
-        self._layouts: dict[tuple[str, str], Layout] = {}
-        self._shapes: dict[Shape, Shape] = {}
+        self._records = Parser().records
+        self._parent = (-1, 0, "")  # after an indented line: where it ends, its depth, its phase
         self._recent: deque[str] = deque(maxlen=RECENT_LINES)
         self._text = self._lowered = ""
         self._columns: list[str] | None = None
         self._count = self._done = 0
+        self._has_epochs = False
         self._above: dict[bool, Row | None] = {}  # the last heading: of an epoch, or of a step
         self._searched = {True: 0, False: 0}
 
@@ -120,6 +125,8 @@ class Scan:
         kept = kept if len(text) - kept <= _OVERLAP else len(text)
         self._text = text[kept:] + block.replace("İ", "I")  # its lower case is longer
         self._lowered = self._text.lower()
+        self._has_epochs = "epoch" in self._lowered
+        self._parent = (self._parent[0] - kept, *self._parent[1:])
         self._done = max(self._done - kept, 0)
         self._searched = dict.fromkeys(self._searched, len(text) - kept)
 
@@ -132,8 +139,10 @@ class Scan:
         for word in self.words:
             end = position
             while found := word.search(lowered, end, len(self._text)):
-                starts.add(max(lowered.rfind("\n", 0, found.start()) + 1, position))
+                start = max(lowered.rfind("\n", 0, found.start()) + 1, position)
                 end = self._end(found.start())
+                if self.words is COUNTER_WORDS or _PROMISING.search(lowered, start, end):
+                    starts.add(start)
         lines = (self._text[start : self._end(start)] for start in starts)
         if self._columns or any(map(column_names, lines)):
             starts |= {
@@ -201,13 +210,15 @@ class Scan:
 
     def _follows_a_title(self, start: int) -> bool:
         title = self._lowered[self._text.rfind("\n", 0, max(start - 1, 0)) + 1 : start]
-        return bool(_TITLE.fullmatch(title))
+        return ("val" in title or "test" in title) and bool(_TITLE.fullmatch(title))
 
     def _heading(self, of_epoch: bool, end: int) -> Row | None:
         """The last line before `end` that gives an epoch, or a step."""
         lowered, start = self._lowered, self._searched[of_epoch]
         self._searched[of_epoch] = max(start, end)
         words = ("epoch",) if of_epoch else ("step", "iter", "batch")
+        if of_epoch and not self._has_epochs:
+            return self._above.get(of_epoch)
         for _ in range(_HEADINGS_TRIED):
             if (found := max(lowered.rfind(word, start, end) for word in words)) < 0:
                 break
@@ -222,8 +233,14 @@ class Scan:
 
     def _phase_above(self, start: int) -> str:
         """That of the line which this one is indented under, or of a title just above it."""
+        depth = _depth(self._text, start)
+        sibling = depth and self._parent[:2] == (start - 1, depth)
+        phase = self._parent[2] if sibling else self._phase_of_title(start, depth)
+        self._parent = self._end(start), depth, phase
+        return phase
+
+    def _phase_of_title(self, start: int, depth: int) -> str:
         text = self._text
-        depth = _depth(text, start)
         for _ in range(_LINES_TO_PARENT if depth else 1):
             if not start:
                 break
@@ -237,28 +254,6 @@ class Scan:
                     break
                 return vocabulary.phase_in(title, "")
         return ""
-
-    def _records(self, line: str, phase: str = "") -> list[tuple[Shape, tuple[str, ...]]]:
-        records: list[tuple[Shape, tuple[str, ...]]] = []
-        if len(line) > limits.LOG_RECORD_CHARACTERS.most or not _DIGIT.search(line):
-            return records
-        while True:
-            key = line.translate(_ZEROS), phase
-            layout = self._layouts.get(key)
-            if not layout or not all(line.startswith(name, at) for at, name in layout.literals):
-                layout = self._layouts[key] = self._parsed(line, phase)
-            records.append((layout.shape, layout.cut(line)))
-            if not layout.rest or len(records) > _HEADINGS_TRIED:
-                return records
-            line = line[layout.rest :]
-
-    def _parsed(self, line: str, phase: str) -> Layout:
-        if len(self._layouts) * max(len(line) // 200, 1) > _LAYOUTS_KEPT:
-            self._layouts.clear()
-            self._shapes = {shape: shape for shape in self.rows}
-        layout = layout_of(line, phase)
-        shape = self._shapes.setdefault(layout.shape, layout.shape)
-        return Layout(shape, layout.cells, layout.literals, layout.rest)
 
 
 def rank_of(row: Row) -> str | None:

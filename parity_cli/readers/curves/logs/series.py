@@ -17,6 +17,7 @@ from parity_cli.readers.curves.logs.vocabulary import BAR, EPOCH, RANK
 
 _STRAY = 20  # a series this many times shorter than another is not the log's subject
 _ENOUGH_WITHOUT_STEPS = 3
+_NOT_FINITE = re.compile(r"[-+]?(nan|inf)", re.IGNORECASE)
 _RESULT = re.compile(r"loss(?!.?scal)|acc|ppl|bpb|reward|^tel$", re.IGNORECASE)
 
 
@@ -98,9 +99,13 @@ def is_lesser(one: Series, main: Series) -> bool:
     """Whether a second series with a loss only sums up the main one, or remarks on it."""
     if one.shape.aside > main.shape.aside or one.evaluates > main.evaluates:
         return True
-    if one.drawn != main.drawn or one.counting.fineness != main.counting.fineness:
+    among = (
+        one.rows[0].number <= main.rows[-1].number and one.rows[-1].number >= main.rows[0].number
+    )
+    # Many lines that all come before or after it are another stage of the run.
+    beside = among or len(one.rows) < _ENOUGH_WITHOUT_STEPS or not _is_a_curve(one)
+    if one.drawn != main.drawn or (beside and one.counting.fineness != main.counting.fineness):
         return True
-    among = one.rows[0].number < main.rows[-1].number and one.rows[-1].number > main.rows[0].number
     sparse = 2 * len(one.rows) <= len(main.rows) and among
     return sparse or len(one.rows) == 1 < len(main.rows) or one.losses() == main.losses()
 
@@ -121,6 +126,10 @@ def _is_a_curve(one: Series) -> bool:
 
 def _losses(row: Row) -> tuple[str | None, ...]:
     return tuple(map(row.own, row.shape.losses))
+
+
+def has_diverged(row: Row) -> bool:
+    return any(_NOT_FINITE.match(cell or "") for cell in _losses(row))
 
 
 def _place(row: Row) -> list[float]:
@@ -193,8 +202,8 @@ def _first_showings(rows: list[Row]) -> Iterator[Row]:
 
 def _last_of_epochs(rows: list[Row]) -> Iterator[Row]:
     """Keras shows means since the epoch began, and `evaluate` draws the same bar."""
-    full = [row for row in rows if row.own(BAR) == row.own(total_of(BAR))]
-    usual = [total for total, _ in Counter(row.own(BAR) for row in full).most_common(1)]
-    for _, epoch in groupby((r for r in full if r.own(BAR) in usual), lambda row: row.epoch):
-        first, *later = epoch
-        yield max([first, *later], key=lambda row: (len(row.cells), row.number - first.number < 2))
+    total = total_of(BAR)
+    ends = [row for row in rows if row.own(BAR) == row.own(total) or has_diverged(row)]
+    usual = [length for length, _ in Counter(row.own(total) for row in ends).most_common(1)]
+    for _, epoch in groupby((r for r in ends if r.own(total) in usual), lambda row: row.epoch):
+        yield max(epoch, key=lambda row: len(row.cells))

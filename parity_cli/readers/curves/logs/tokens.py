@@ -47,7 +47,7 @@ _NUMBER = re.compile(
       | (?<![A-Za-z])(?P<null>None|null|N/A|n/a)\b
     )
     (?P<scale>[KkM](?![\w/]))?
-    (?:(?:\ ?/\ *|\ of\ )(?P<total>{_WHOLE})(?![\d.]*\.\d)[KkM]?(?!\w))?""",
+    (?:(?:\ ?/\ *|\ +of\ +)(?P<total>{_WHOLE})(?![\d.]*\.\d)[KkM]?(?!\w))?""",
     re.VERBOSE,
 )
 _UNIT = re.compile(

@@ -59,6 +59,8 @@ def counter_in(phrase: str) -> str | None:
             return None
         if re.fullmatch(r"(cur |current |global )?(epoch|ep|epo)( num| idx)?", name):
             return EPOCH
+        if name == "upd":
+            return "update"
         if re.fullmatch(r"(global |local )?rank", name):
             return RANK
         lesser = re.fullmatch(r"micro ?(step|batch|iter)\w*", name) or name in _LETTERS
