@@ -22,6 +22,7 @@ WHOLE_TENSORS = (
     "map",
     *STEPS,
     "weights_only",
+    "base",
     *("topology", "preset", "allow_cast", "equal_nan", "gates", "values", "threads", "scheduler"),
 )
 OF_EVERY_CHECK = ("policy", "progress")

@@ -26,7 +26,7 @@ from parity_cli.reports.text import printable
 if TYPE_CHECKING:
     from parity_cli.noise.record import Calibration
 
-_READING = ("steps", "values", "equal_nan", "threads", "scheduler")
+_READING = ("steps", "values", "base", "equal_nan", "threads", "scheduler")
 Controls = Annotated[
     list[str],
     typer.Argument(metavar="CONTROL...", help="Reruns that differ from it by rounding alone."),

@@ -71,7 +71,12 @@ STEPS = [
 TENSORS = [
     _flag("values", bool, "Also compare the values of a case's nested checkpoints."),
     _flag("weights_only", bool, "Compare only the parameters and buffers of checkpoints."),
-    _flag("preset", Literal["dtype"], "Use torch.testing's default bounds for each dtype."),
+    _flag(
+        "preset",
+        Literal["dtype", "storage"],
+        "Bounds as in torch.testing, or rounding to the stored type.",
+    ),
+    _flag("base", str, "Merge adapters into this model, and judge the change from it.", "MODEL"),
     _flag("allow_cast", bool, "Permit differing dtypes."),
     _flag("equal_nan", bool, "Let NaN agree with NaN in tensors."),
     _flag("rename", _MANY, "Change names before pairing them. Repeatable.", "REGEX=NEW"),

@@ -11,11 +11,17 @@ ACT, ACT_GRAD, GRAD = "act/", "act_grad/", "grad/"
 MODEL_OUTPUT = "(output)"  # the model's own path is empty
 
 _WRAPPER = re.compile(rf"(?:^|(?<=[./]))(?:module|{'|'.join(WRAPPER_ATTRIBUTES)})\.")
+_CONTAINERS = re.compile(r"((state_dict|base_model|model|transformer|bert|roberta|params)\.)*")
 _INDEX = re.compile(r"(?<![^./_])\d{1,9}(?![^./_])")
 
 
 def unwrapped(name: str) -> str:
     return _WRAPPER.sub("", name)
+
+
+def without_containers(name: str) -> str:
+    """The name that a weight keeps, whichever head or training state holds its model."""
+    return _CONTAINERS.sub("", unwrapped(name), count=1)
 
 
 def wrappers_in(name: str) -> list[str]:

@@ -7,10 +7,13 @@ import msgspec
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked
+from parity_cli.model.place import Stage
 from parity_cli.model.report import CheckResult, NotChecked, conclude, could_not_read, joined
+from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count, round_up, some
 from parity_cli.noise.judge import Judge
 from parity_cli.noise.limits import NoiseLimit
+from parity_cli.terms.rules import FULL_TENSOR_CHECKS
 
 ENOUGH_CONTROLS = 3
 MAKE_CONTROLS = (
@@ -33,12 +36,13 @@ def with_account(result: CheckResult, judge: Judge) -> CheckResult:
         total = result.findings_total - len(result.findings) + len(kept)
         result = msgspec.structs.replace(result, findings=kept, findings_total=total)
     sight = _sight(judge.applied.values())
+    passed = result.verdict is Verdict.PASS and not findings
     account = conclude(
         result.name,
         findings,
         compared=1,
         limits=[_sight_text(sight, judge.origin)] if sight else [],
-        notes=list(_notes(judge)),
+        notes=[*_notes(judge), *(_blind_spots(judge) if passed else ())],
         not_checked=list(_not_judged(judge)),
         data={"noise": {"controls": judge.calibration.usable_controls, **sight}},
     )
@@ -75,6 +79,24 @@ def _findings(judge: Judge) -> Iterator[Finding]:
             "too_noisy",
             "nothing could be judged: the controls have so much spread that any values would pass",
             "compare an earlier step, before the rounding errors have grown",
+        )
+    elif judge.sees_change and not any(judge.sees_change.values()):
+        yield blocked(
+            "too_noisy",
+            "the noise is larger than the change from the base, so the unchanged base would pass",
+            "make the controls from the same base, and perturb only what is trained, or train longer",
+        )
+
+
+def _blind_spots(judge: Judge) -> Iterator[str]:
+    """What a PASS on saved weights could not have seen."""
+    if blind := [name for name, seen in judge.sees_change.items() if not seen]:
+        yield f"the noise hides the change from the base in {some(blind, 3)}"
+    saved = [limit for limit in judge.applied.values() if limit.noise.stage is Stage.CHECKPOINT]
+    if judge.check in FULL_TENSOR_CHECKS and saved and all(s.change is None for s in saved):
+        yield (
+            "this cannot see changes of the weights below those limits, and a short fine-tune "
+            "moves them less: add --base MODEL to judge the change from its start"
         )
 
 

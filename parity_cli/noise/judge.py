@@ -37,6 +37,8 @@ class Judge:
     only_noise: dict[TensorKey, NoiseLimit] = field(default_factory=dict)
     unmeasured: list[Place] = field(default_factory=list)  # they differ, but have no noise
     changed: list[str] = field(default_factory=list)  # not as the baseline had them
+    # With --base: by name, whether the limit is below the tensor's change, where it has one.
+    sees_change: dict[str, bool] = field(default_factory=dict)
     consulted: bool = False
     _curves_seen: set[str] = field(default_factory=set)
 
@@ -70,6 +72,10 @@ class Judge:
         same_norm = math.isclose(gap.norm, noise.norm, rel_tol=_SAME_NORM)
         if not same_norm or gap.elements != noise.elements:
             self.changed.append(gap.name)
+        if gap.change is not None:
+            limit = limit.on_change(gap.change)
+        if gap.change:
+            self.sees_change[gap.name] = self.sees_change.get(gap.name) or limit.error < gap.change
         excess = limit.excess(gap)
         if limit.judged:
             self.applied[key] = limit

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from parity_cli.model.numbers import relative_to
 from parity_cli.model.place import Stage
@@ -45,6 +45,14 @@ class NoiseLimit:
     bias: float | None = None  # on abs(slope - 1)
     max_abs: float | None = None
     gross_error: float = math.inf  # fails even a tensor that is only noise
+    spread: float | None = None  # what the controls alone allow
+    floor: float = 0.0  # the relative error that passes however close the controls are
+    change: float | None = None  # the L2 norm of the baseline less its base
+
+    def on_change(self, change: float) -> "NoiseLimit":
+        """The floor, which is a share of a tensor, becomes that share of its change."""
+        error = self.error if self.spread is None else max(self.spread, self.floor * change)
+        return replace(self, error=min(error, self.error), change=change)
 
     @property
     def relative(self) -> float:
@@ -61,6 +69,14 @@ class NoiseLimit:
             return Excess("L2 error", gap.error, self.error if self.judged else self.gross_error)
         relative = gap.error / gap.norm
         figures = [Excess("relative L2 error", relative, self.relative)]
+        if self.change:
+            figures = [
+                Excess(
+                    "L2 error over the change from the base",
+                    gap.error / self.change,
+                    self.error / self.change,
+                )
+            ]
         if figures[0].ratio > 1:
             return figures[0]
         if self.bias is not None and gap.slope is not None:
@@ -97,7 +113,8 @@ def _limit(context: InContext, controls: int, policy: NoisePolicy) -> NoiseLimit
         # Another layout sums rounded parts that may cancel. No control of one layout shows that.
         least = max(least, min(_PARTIAL_SUMS * peers.level, _HIGHEST_FLOOR) * noise.norm)
     jump = margin.jumps * peers.jump_for(noise)
-    error = max(math.hypot(multiplier * noise.error, jump), least)
+    spread = math.hypot(multiplier * noise.error, jump)
+    error = max(spread, least)
     max_abs = None
     if noise.max_abs is not None:
         # One large element may hold a whole floor's worth of error.
@@ -108,6 +125,8 @@ def _limit(context: InContext, controls: int, policy: NoisePolicy) -> NoiseLimit
         bias=_bias_limit(context, multiplier, floor),
         max_abs=max_abs,
         gross_error=_gross_error(error, peer_size),
+        spread=spread,
+        floor=floor,
     )
 
 

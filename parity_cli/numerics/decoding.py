@@ -12,8 +12,6 @@ from parity_cli.numerics.loading import load
 from parity_cli.numerics.measurement import Index
 from parity_cli.numerics.views import DerivedSource, narrow
 
-_CHUNK_ELEMENTS = 1 << 18  # decoding makes several temporary arrays of this size
-
 
 class DecodedSource(DerivedSource):
     """The row-major bytes of a tensor, which is decoded in whole rows.
@@ -37,6 +35,11 @@ class DecodedSource(DerivedSource):
     def rows(self, start: int, stop: int) -> Array:
         """The values of those rows, in any shape."""
 
+    @property
+    def chunk(self) -> int:
+        """Elements to decode at once. Decoding makes several temporary arrays of this size."""
+        return 1 << 18
+
     def __str__(self) -> str:
         return str(self.inputs[0])
 
@@ -58,7 +61,7 @@ class DecodedSource(DerivedSource):
         row_bytes = width * item_bytes(self.dtype)
         first, last = offset // row_bytes, -(-(offset + length) // row_bytes)
         # A request costs more than memory does.
-        step = last - first if self.concurrency > 1 else max(1, _CHUNK_ELEMENTS // width)
+        step = last - first if self.concurrency > 1 else max(1, self.chunk // width)
         values = np.empty((last - first, width), self.dtype)
         with np.errstate(all="ignore"):  # what is not finite is the comparison's to report
             for start in range(first, last, step):

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import ByteSource
@@ -16,6 +17,7 @@ from parity_cli.numerics.dtypes import Array, decode, storage
 from parity_cli.numerics.loading import load
 from parity_cli.numerics.measurement import Measurement
 from parity_cli.numerics.request import Measured
+from parity_cli.numerics.rounding import measure_rounding
 from parity_cli.numerics.rows import measure_ratio
 from parity_cli.numerics.tiling import Tile, is_remote
 from parity_cli.numerics.views import is_plain
@@ -122,10 +124,33 @@ def _measure_in_place(tile: Tile, reader: _Reader, dtypes: tuple[str, str]) -> M
 def _measure(tile: Tile, reader: _Reader) -> Measured:
     part = tile.part
     dtypes = part.baseline.dtype, part.candidate.dtype
-    in_place = not part.ratios and part.mask is None and kernel.reads_in_place(dtypes)
+    in_place = not (part.ratios or part.mask or part.rounding or part.base)
+    in_place = in_place and kernel.reads_in_place(dtypes)
     if in_place and (whole := _measure_in_place(tile, reader, dtypes)):
         return Measured(whole)
     b, c = load(part.baseline, reader.read), load(part.candidate, reader.read)
+    measured = _measure_loaded(tile, reader, b, c, dtypes)
+    if not (part.rounding or part.base):
+        return measured
+    values = decode(b, dtypes[0]), decode(c, dtypes[1])
+    if part.rounding:
+        rounded = measure_rounding(
+            part.rounding, (part.baseline, part.candidate), values, tile.locate
+        )
+        measured = replace(measured, rounded=rounded)
+    if part.base:
+        base = decode(load(part.base, reader.read), part.base.dtype).astype(np.float64)
+        base = np.where(np.isfinite(base), base, 0.0)
+        b, c = (np.asarray(side - base) for side in values)
+        change = _measure_loaded(tile, reader, b, c, ("float64", "float64"))
+        measured = replace(measured, change=change)
+    return measured
+
+
+def _measure_loaded(
+    tile: Tile, reader: _Reader, b: Array, c: Array, dtypes: tuple[str, str]
+) -> Measured:
+    part = tile.part
     flat_b, flat_c = b.reshape(-1), c.reshape(-1)
     whole = kernel.measure(flat_b, flat_c, dtypes, part.closeness, tile.locate)
     masked = Measurement()

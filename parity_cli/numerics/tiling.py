@@ -120,6 +120,9 @@ def tiles(number: int, request: Request) -> Iterator[Tile]:
         return
     elements = TILE_BYTES // max(item_bytes(baseline.dtype), item_bytes(candidate.dtype)) or 1
     whole_rows = bool(request.ratios) and any(name in ROW_METRICS for name in request.ratios)
+    whole_rows |= request.rounding is not None
+    if request.rounding or request.base:
+        elements = elements // 4 or 1  # they hold several more arrays
     if not baseline.shape or (total <= elements and not whole_rows):
         yield Tile(number, request)
         return
@@ -127,6 +130,7 @@ def tiles(number: int, request: Request) -> Iterator[Tile]:
     shape = [baseline.shape[axis] for axis in axes]
     cut_baseline, cut_candidate = _cutter(baseline, axes), _cutter(candidate, axes)
     cut_mask = mask and _cutter(mask, axes)
+    cut_base = request.base and _cutter(request.base, axes)
     for corner in itertools.product(*map(range, [0] * len(shape), shape, sizes)):
         box = tuple(min(size, end - at) for size, end, at in zip(sizes, shape, corner, strict=True))
         part = replace(
@@ -134,5 +138,6 @@ def tiles(number: int, request: Request) -> Iterator[Tile]:
             baseline=cut_baseline(corner, box),
             candidate=cut_candidate(corner, box),
             mask=cut_mask(corner, box) if cut_mask else None,
+            base=cut_base(corner, box) if cut_base else None,
         )
         yield Tile(number, part, corner, axes)

@@ -11,10 +11,12 @@ from functools import cache
 from msgspec import Struct
 
 from parity_cli.model.errors import UsageError
+from parity_cli.model.tensors import StoredTensor
 from parity_cli.terms.noise import Noise
 from parity_cli.terms.rule_use import Use
 from parity_cli.terms.rules import Rule, matches
 from parity_cli.terms.tensors import (
+    STORAGE_LIMIT,
     TensorLimit,
     acceptance_limit,
     dtype_limit,
@@ -49,6 +51,7 @@ class Standard(Struct, frozen=True, kw_only=True, gc=False):
     allow_cast: bool
     equal_nan: bool
     use: Use | None = None  # told of a gap that passes
+    base: StoredTensor | None = None  # relative limits hold for the change from it
 
 
 class Limits:
@@ -93,12 +96,14 @@ class Limits:
             if not self._quick and not gated:
                 self._record(use, rule)
         declared = self._with_flags(gated) or self._quick or (rule and self._by_rule[rule])
-        limit = declared or (_dtype_limit(*dtypes) if settings.preset else self._accepted)
+        by_storage = settings.preset == "storage"
+        preset = STORAGE_LIMIT if by_storage else settings.preset and _dtype_limit(*dtypes)
+        limit = declared or preset or self._accepted
         allow_cast, equal_nan = (rule.allow_cast, rule.equal_nan) if rule else (None, None)
         return Standard(
             limit=limit,
             declared=bool(declared),
-            allow_cast=settings.allow_cast if allow_cast is None else allow_cast,
+            allow_cast=(settings.allow_cast or by_storage) if allow_cast is None else allow_cast,
             equal_nan=settings.equal_nan if equal_nan is None else equal_nan,
             use=use,
         )

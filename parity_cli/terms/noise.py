@@ -45,6 +45,7 @@ class TensorGap(Struct, frozen=True, kw_only=True):
     max_abs: float | None = None  # of candidate - baseline
     # How many independent numbers `error` was estimated from. None: all elements.
     samples: int | None = None
+    change: float | None = None  # of baseline - base, L2, with --base
     drift: tuple[float, float] | None = None  # the gap's mean, and its slope against the baseline
 
 

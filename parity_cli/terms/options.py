@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from parity_cli.model.checks import CHECK_NAMES
 from parity_cli.model.errors import UsageError, suggest
@@ -14,6 +14,7 @@ from parity_cli.model.urls import parse_url
 from parity_cli.readers.stores.locate import Argument
 from parity_cli.terms.acceptance import Topology
 from parity_cli.terms.policy import Policy
+from parity_cli.terms.tensors import Preset
 from parity_cli.terms.tolerance import require_bound
 
 _REPEATABLE = ("control", "only", "skip", "metric", "run", "rename", "ignore")
@@ -42,7 +43,8 @@ class Options:
     pattern: str | None = None
     values: bool = False
     weights_only: bool = False
-    preset: Literal["dtype"] | None = None
+    preset: Preset | None = None
+    base: Argument | None = None
     allow_cast: bool = False
     equal_nan: bool = False
     rename: Sequence[str] = ()  # REGEX=REPLACEMENT
@@ -68,7 +70,7 @@ class Options:
         require_bound("--atol", self.atol)
         require_bound("--max-kl", self.max_kl)
         _require_choice("--topology", self.topology, get_args(Topology))
-        _require_choice("--preset", self.preset, ("dtype",))
+        _require_choice("--preset", self.preset, get_args(Preset))
         if self.threads is not None and self.threads < 1:
             raise UsageError("--threads must be at least 1.")
         if abs(self.step_offset) > LARGEST_STEP:

@@ -2,12 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.terms.rules import Rule
 from parity_cli.terms.section import Section
 from parity_cli.terms.tolerance import EXACT, Tolerance
+
+if TYPE_CHECKING:
+    from parity_cli.numerics.rounding import Rounding
+
+Preset = Literal["dtype", "storage"]
 
 # Each metric that the engine measures: `min` passes at or above a threshold, `max` at or below.
 METRIC_DIRECTIONS: dict[str, Literal["min", "max"]] = {
@@ -39,7 +44,7 @@ _DTYPE_BOUNDS = {
 
 
 class TensorPolicy(Section, frozen=True):
-    preset: Literal["dtype"] | None = None
+    preset: Preset | None = None
     allow_cast: bool = False
     equal_nan: bool = False
 
@@ -90,10 +95,12 @@ class TensorLimit:
     axis: int = -1
     top_k: int = 5
     mask: str | StoredTensor | None = None  # or the name of the baseline's tensor
+    rounding: "Rounding | None" = None  # a limit for each block, from the type that stores it
+    stored_as: str | None = None  # the type that the limit follows from, in words
 
     @property
     def judges(self) -> bool:
-        return self.elements is not None or bool(self.bounds)
+        return self.elements is not None or bool(self.bounds) or self.rounding is not None
 
     @property
     def guarded_bounds(self) -> tuple[MetricBound, ...]:
@@ -110,7 +117,14 @@ class TensorLimit:
         )
         return (*self.bounds, *guards)
 
+    @property
+    def is_relative(self) -> bool:
+        """Whether a declared bound depends on the size of the values."""
+        return not self.stored_as and bool(self.bounds or (self.elements and self.elements.rtol))
+
     def __str__(self) -> str:
+        if self.stored_as:
+            return f"rounding to {self.stored_as} ({self.source})"
         bounds = (" and " if self.combination == "all" else " or ").join(map(str, self.bounds))
         if self.elements is None:
             return f"{bounds or 'none'} ({self.source})"
@@ -122,6 +136,8 @@ def each_element(tolerance: Tolerance) -> TensorLimit:
 
 
 EXACT_LIMIT = each_element(EXACT)
+# Of a pair that is stored in one type. The check fits it to any other.
+STORAGE_LIMIT = each_element(Tolerance(source="storage preset"))
 
 
 def rule_limit(rule: Rule, source: str) -> TensorLimit | None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
+from parity_cli.model.source import Location
+from parity_cli.readers.stores.locate import locate
 from parity_cli.terms.acceptance import Topology
 from parity_cli.terms.loading import default_policy, parse_policy, read_policy
 from parity_cli.terms.names import parse_rename
@@ -35,6 +37,7 @@ class Terms:
     topology: Topology = "same"
     topology_source: str | None = None
     restore_topology: Topology | None = None  # for checkpoint layouts, where it is not `topology`
+    base: Location | None = None  # the model that both sides were trained from
     noise: Noise | None = None  # --control and --noise
     # The first step whose inputs differ. From there on, drift is BLOCKED and not FAIL.
     inputs_part_at: int | None = None
@@ -108,6 +111,7 @@ def load_terms(options: Options) -> Terms:
             equal_nan=options.equal_nan or policy.tensors.equal_nan,
         ),
         allow_cast=options.allow_cast,
+        base=None if options.base is None else locate(options.base, "base"),
         topology=options.topology or "same",
     )
 

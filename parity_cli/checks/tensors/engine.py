@@ -1,11 +1,14 @@
 """The one path by which whole tensors are compared, be they files or arrays in memory."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from parity_cli.checks.job import Outcome
+from parity_cli.checks.tensors.change import ChangeEvidence, bases_of
 from parity_cli.checks.tensors.evidence import SetPair, TensorEvidence
 from parity_cli.checks.tensors.limits import LimitOf, request_for, standard_of
+from parity_cli.checks.tensors.meaning import as_weights, read_base
 from parity_cli.checks.tensors.pairing import Pairing, pair_sets
 from parity_cli.checks.tensors.replicas import differing_replicas
 from parity_cli.checks.tensors.result import conclude_tensors
@@ -54,6 +57,8 @@ def compare_sets(
         threads=options.threads, scheduler=options.scheduler, progress=options.progress
     )
     sets = [comparable(item, terms, options, pairing) for item in sets]
+    base = read_base(terms)
+    sets = [as_weights(item, terms, base, pairing.not_checked) for item in sets]
     for item in sets:
         pairing.findings += differing_replicas(item, terms, workers)
         if check != "checkpoints" and (
@@ -70,7 +75,11 @@ def compare_sets(
             "tensor",
             lambda rule: bool(rule.check or (alone and rule.needs_full_tensors)),
         )
-    held = [(pair, standard_of(pair, limits, limit_of)) for pair in pairing.pairs]
+    bases = bases_of(pairing, base, required=alone or check == "checkpoints") if base else []
+    held = [
+        (pair, standard_of(pair, limits, limit_of, its_base))
+        for pair, its_base in zip_longest(pairing.pairs, bases)
+    ]
     requests = {
         at: request_for(pair, standard)
         for at, (pair, standard) in enumerate(held)
@@ -79,4 +88,4 @@ def compare_sets(
     results = dict(zip(requests, measure_pairs(list(requests.values()), workers), strict=True))
     outcomes = [(pair, standard, results.get(at)) for at, (pair, standard) in enumerate(held)]
     result, pairs = conclude_tensors(check, pairing, outcomes, terms)
-    return Outcome(result, TensorEvidence(list(sets), pairs))
+    return Outcome(result, (ChangeEvidence if base else TensorEvidence)(list(sets), pairs))

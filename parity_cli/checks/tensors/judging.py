@@ -5,11 +5,14 @@ import math
 from msgspec import Struct
 from msgspec.structs import replace
 
+from parity_cli.checks.tensors.change import Share, share_of_change
 from parity_cli.checks.tensors.evidence import Pair
 from parity_cli.model.exhibits import TensorRow
 from parity_cli.model.verdict import Verdict
 from parity_cli.numerics.measurement import Element, Measurement, Number
 from parity_cli.numerics.request import Measured
+from parity_cli.numerics.rounding import Stray
+from parity_cli.numerics.storage import stored_type
 from parity_cli.terms.limits import Standard
 from parity_cli.terms.noise import Ruling, TensorGap
 from parity_cli.terms.tensors import MetricBound, TensorLimit
@@ -24,10 +27,17 @@ class Judgement(Struct, frozen=True, kw_only=True, gc=False):
     over_limit: float | None = None
     broken: tuple[MetricBound, ...] = ()
     ruling: Ruling | None = None  # where measured noise decided
+    stray: Stray | None = None  # where the stored type decided
+    share: Share | None = None  # of the change from the base, in quantised weights
 
 
-def judge(pair: Pair, standard: Standard, measured: Measured | None, terms: Terms) -> Judgement:
-    """Shape, then dtype, then NaN and infinity, then the limit."""
+def judge(
+    pair: Pair, standard: Standard, measured: Measured | None, terms: Terms, weighted: bool = False
+) -> Judgement:
+    """Shape, then dtype, then NaN and infinity, then the limit.
+
+    `weighted` says that the file's quantiser did more than round.
+    """
     if measured is None:
         return _failed("shape_mismatch")
     if pair.baseline.dtype != pair.candidate.dtype and not standard.allow_cast:
@@ -40,17 +50,25 @@ def judge(pair: Pair, standard: Standard, measured: Measured | None, terms: Term
     if standard.use and whole.differing:
         standard.use.passed(whole.max_abs, whole.rel_l2)
     by_noise = whole.elements and not standard.declared
-    ruling = terms.noise.tensor(_gap(pair, whole)) if terms.noise and by_noise else None
+    ruling = terms.noise.tensor(_gap(pair, measured)) if terms.noise and by_noise else None
     if ruling is not None and ruling.over_limit is None:
         return Judgement(verdict=None, ruling=ruling)
     broken: tuple[MetricBound, ...] = ()
+    stray = share = None
     if ruling is not None and ruling.over_limit is not None:
         agrees, over_limit = ruling.over_limit <= 1, ruling.over_limit
+    elif limit.rounding and measured.rounded:
+        stray = measured.rounded.weighted if weighted else measured.rounded.plain
+        quantised = limit.rounding.grid.half and not limit.rounding.of_baseline
+        share = share_of_change(measured) if quantised else None
+        over_limit = max(stray.ratio, share.over_limit if share else 0.0)
+        agrees = over_limit <= 1
     else:
-        broken, over_limit = _against_limit(limit, measured)
-        agrees = not broken and not (limit.elements and whole.outside)
+        bounded = as_bounded(limit, measured)
+        broken, over_limit = _against_limit(limit, bounded)
+        agrees = not broken and not (limit.elements and bounded.whole.outside)
     if agrees:
-        return Judgement(verdict=Verdict.PASS, over_limit=over_limit, ruling=ruling)
+        return Judgement(verdict=Verdict.PASS, over_limit=over_limit, ruling=ruling, share=share)
     from_inputs = terms.after_inputs_part(pair.place.step)
     return Judgement(
         verdict=Verdict.BLOCKED if from_inputs else Verdict.FAIL,
@@ -58,7 +76,14 @@ def judge(pair: Pair, standard: Standard, measured: Measured | None, terms: Term
         over_limit=over_limit,
         broken=broken,
         ruling=ruling,
+        stray=stray,
+        share=share,
     )
+
+
+def as_bounded(limit: TensorLimit, measured: Measured) -> Measured:
+    """With --base, a relative limit holds for the change from it."""
+    return measured.change if measured.change and limit.is_relative else measured
 
 
 def _failed(code: str) -> Judgement:
@@ -75,7 +100,8 @@ def seen_by(limit: TensorLimit, measured: Measured) -> Measurement:
     return measured.masked if masked else measured.whole
 
 
-def _gap(pair: Pair, whole: Measurement) -> TensorGap:
+def _gap(pair: Pair, measured: Measured) -> TensorGap:
+    whole = measured.whole
     return TensorGap(
         group=pair.sets.file,
         name=pair.baseline_name,
@@ -87,6 +113,7 @@ def _gap(pair: Pair, whole: Measurement) -> TensorGap:
         error=whole.gap_norm,
         slope=whole.slope if whole.baseline_norm else None,
         max_abs=whole.max_abs,
+        change=measured.change.whole.baseline_norm if measured.change else None,
     )
 
 
@@ -118,6 +145,7 @@ def tensor_row(
     pair: Pair, limit: TensorLimit, measured: Measured | None, judgement: Judgement
 ) -> TensorRow:
     baseline, place = pair.baseline, pair.place
+    dtype, candidate_dtype = stored_type(baseline), stored_type(pair.candidate)
     row = TensorRow(
         step=place.step,
         stage=place.stage,
@@ -126,8 +154,8 @@ def tensor_row(
         file=pair.sets.file or None,
         verdict=judgement.verdict,
         shape=baseline.shape,
-        dtype=baseline.dtype,
-        candidate_dtype=None if pair.candidate.dtype == baseline.dtype else pair.candidate.dtype,
+        dtype=dtype,
+        candidate_dtype=None if candidate_dtype == dtype else candidate_dtype,
         elements=baseline.elements,
         over_limit=judgement.over_limit,
         max_abs=None,
@@ -140,6 +168,7 @@ def tensor_row(
 def _with_figures(
     row: TensorRow, limit: TensorLimit, measured: Measured, judgement: Judgement
 ) -> TensorRow:
+    measured = measured if judgement.ruling else as_bounded(limit, measured)
     whole = measured.whole
     if not whole.elements:
         return replace(row, differing=0, non_finite=0, max_abs=0.0, mean_abs=0.0, rel_l2=0.0)

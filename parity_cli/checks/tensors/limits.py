@@ -7,15 +7,19 @@ from dataclasses import replace
 from msgspec import structs
 
 from parity_cli.checks.tensors.evidence import Pair
+from parity_cli.checks.tensors.storage import storage_limit
 from parity_cli.model.errors import UsageError
 from parity_cli.model.tensors import StoredTensor, is_integer
+from parity_cli.numerics.low_rank import Merged
 from parity_cli.numerics.measurement import Closeness
 from parity_cli.numerics.request import Request
 from parity_cli.numerics.rows import RATIO_METRICS, ROW_METRICS
+from parity_cli.numerics.storage import sources_in
 from parity_cli.numerics.views import broadcast
 from parity_cli.terms.limits import Limits, Standard
 from parity_cli.terms.tensors import (
     EXACT_LIMIT,
+    STORAGE_LIMIT,
     TensorLimit,
     each_element,
 )
@@ -30,12 +34,18 @@ _EMPTY_AGREE = each_element(Tolerance(source="empty tensors"))
 _MOST_CLASSES = 1 << 24  # a row of logits is held in memory whole
 
 
-def standard_of(pair: Pair, limits: Limits, limit_of: LimitOf | None) -> Standard:
+def standard_of(
+    pair: Pair, limits: Limits, limit_of: LimitOf | None, base: StoredTensor | None = None
+) -> Standard:
     """The limit on the pair's name, as far as it suits what the pair holds."""
     gated = limit_of(pair) if limit_of else None
     names, dtypes = (pair.name, pair.baseline_name), (pair.baseline.dtype, pair.candidate.dtype)
     standard = limits.on_tensor(names, dtypes, gated)
-    limit = standard.limit
+    if limits.terms.base is not None:
+        # A merged weight has no dtype of its own.
+        merged = any(any(sources_in(side, Merged)) for side in (pair.baseline, pair.candidate))
+        standard = structs.replace(standard, base=base, allow_cast=standard.allow_cast or merged)
+    limit = storage_limit(pair) if standard.limit is STORAGE_LIMIT else standard.limit
     if limit.bounds and not gated and not pair.baseline.elements:
         limit = _EMPTY_AGREE  # no metric is defined, which fails only a gate on that very name
     if limit is not EXACT_LIMIT and holds_counts(pair):
@@ -72,13 +82,24 @@ def _for_counts(limit: TensorLimit, takes_atol: bool) -> TensorLimit:
 def request_for(pair: Pair, standard: Standard) -> Request:
     limit, tolerance = standard.limit, standard.limit.elements or EXACT
     closeness = Closeness(tolerance.atol or 0.0, tolerance.rtol or 0.0, standard.equal_nan)
+    request = Request(pair.baseline, pair.candidate, closeness, base=standard.base)
+    if limit.rounding:
+        stored = pair.baseline if limit.rounding.of_baseline else pair.candidate
+        return structs.replace(request, rounding=limit.rounding, axis=_axis_of_blocks(stored))
     if not limit.bounds:
-        return Request(pair.baseline, pair.candidate, closeness)
+        return request
     ratios = tuple(bound.metric for bound in limit.bounds if bound.metric in RATIO_METRICS)
     if any(name in ROW_METRICS for name in ratios):
         _require_rows(pair, limit)
     mask = _mask(pair, limit)
-    return Request(pair.baseline, pair.candidate, closeness, ratios, limit.axis, limit.top_k, mask)
+    return structs.replace(request, ratios=ratios, axis=limit.axis, top_k=limit.top_k, mask=mask)
+
+
+def _axis_of_blocks(tensor: StoredTensor) -> int:
+    """A view may have turned the stored rows."""
+    piece = tensor.pieces[0] if tensor.pieces else None
+    axes = enumerate(zip(piece.strides, piece.shape, strict=True)) if piece else ()
+    return next((axis for axis, (stride, size) in axes if stride == 1 and size > 1), -1)
 
 
 def _require_rows(pair: Pair, limit: TensorLimit) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from parity_cli.checks.tensors.evidence import ComparedPair, Pair
-from parity_cli.checks.tensors.judging import Judgement, judge, tensor_row
+from parity_cli.checks.tensors.judging import Judgement, as_bounded, judge, tensor_row
 from parity_cli.checks.tensors.limits import holds_counts, is_setting
 from parity_cli.checks.tensors.pairing import Pairing, not_read
+from parity_cli.checks.tensors.storage import WEIGHTED, ranking, ranking_note, weighted_files
 from parity_cli.checks.tensors.wording import finding_on, passing_tolerance
 from parity_cli.checks.wording import NO_GATE
 from parity_cli.model.errors import EvidenceError
-from parity_cli.model.finding import Finding, first_failure
+from parity_cli.model.finding import Finding, blocked, first_failure
 from parity_cli.model.place import Place
 from parity_cli.model.report import MAX_LISTED_FINDINGS, CheckResult, NotChecked, conclude
 from parity_cli.model.verdict import Verdict
@@ -40,12 +41,14 @@ def conclude_tensors(
 ) -> tuple[CheckResult, list[ComparedPair]]:
     judged: list[_Judged] = []
     unread: dict[str, list[tuple[EvidenceError, str]]] = defaultdict(list)
+    weighted = weighted_files((pair, held.limit, result) for pair, held, result in outcomes)
     for pair, standard, outcome in sorted(outcomes, key=lambda item: item[0].place.moment):
         if isinstance(outcome, EvidenceError):
             unread[outcome.file].append((outcome, pair.name))
             judged.append(_Judged(pair, standard, None, Judgement(verdict=Verdict.BLOCKED)))
         else:
-            judged.append(_Judged(pair, standard, outcome, judge(pair, standard, outcome, terms)))
+            judgement = judge(pair, standard, outcome, terms, id(pair.sets) in weighted)
+            judged.append(_Judged(pair, standard, outcome, judgement))
     findings, unlisted = _findings(judged)
     findings += pairing.findings
     findings += [not_read(lost[0][0], [name for _, name in lost]) for lost in unread.values()]
@@ -59,6 +62,15 @@ def conclude_tensors(
     ungated = [j.pair.name for j in judged if not j.standard.limit.judges and not j.judgement.code]
     not_checked = [NotChecked(some(ungated), NO_GATE)] if ungated else []
     values = pairing.values + sum(j.pair.is_number for j in settled)
+    notes = [*dict.fromkeys(pairing.notes), *_notes(settled), *[WEIGHTED] * bool(weighted)]
+    data: dict[str, object] = {
+        "elements": sum(j.measured.whole.elements for j in settled if j.measured)
+    }
+    if terms.tensors.preset == "storage" and (ranked := ranking(compared)):
+        notes.insert(0, ranking_note(ranked))
+        data["ranking"] = ranked
+    if terms.base is not None:
+        _account_for_change(settled, findings, notes)
     result = conclude(
         check,
         findings,
@@ -66,7 +78,7 @@ def conclude_tensors(
         unlisted=unlisted,
         unit=_unit(len(settled) + pairing.values - values, values),
         limits=_limits(settled),
-        notes=[*dict.fromkeys(pairing.notes), *_notes(settled)],
+        notes=notes,
         not_checked=[*dict.fromkeys(pairing.not_checked), *not_checked],
         last_agreed=_last_agreed(judged, findings),
         tensors=[item.row for item in compared if not item.pair.is_number],
@@ -76,13 +88,29 @@ def conclude_tensors(
     return result, compared
 
 
+def _account_for_change(settled: list[_Judged], findings: list[Finding], notes: list[str]) -> None:
+    """Rounding that would pass the unchanged base says nothing of the change."""
+    shares = [(j.pair.name, j.judgement.share) for j in settled if j.judgement.share]
+    hidden = [name for name, share in shares if not share.visible]
+    changes = (j.measured.change for j in settled if j.measured)
+    changed = [change for change in changes if change and change.whole.baseline_norm]
+    if hidden and len(hidden) == len(changed) and not findings:
+        message = "quantising hides the change from the base, so the unchanged base would pass"
+        advice = "check the merge before it is quantised, then the quantised model against that"
+        findings.append(blocked("too_noisy", message, advice))
+    elif hidden:
+        notes.append(f"quantising hides the change from the base in {some(hidden, 3)}")
+
+
 def _findings(judged: list[_Judged]) -> tuple[list[Finding], int]:
     """The earliest findings of each verdict, and how many more there are."""
     flagged = [item for item in judged if item.judgement.code]
     if not flagged:
         return [], 0
     differing = [
-        (j.pair, j.measured.whole) for j in judged if j.measured and j.measured.whole.differing
+        (j.pair, as_bounded(j.standard.limit, j.measured).whole)
+        for j in judged
+        if j.measured and j.measured.whole.differing
     ]
     curable = not any(
         holds_counts(pair) or is_setting(pair) or whole.unmatched for pair, whole in differing
@@ -104,7 +132,12 @@ def _unit(tensors: int, values: int) -> str:
 
 def _limits(settled: list[_Judged]) -> list[str]:
     used = {id(j.standard.limit): j.standard.limit for j in settled if j.judgement.ruling is None}
-    return list(dict.fromkeys(map(str, used.values())))
+    on_change = {id(j.standard.limit) for j in settled if j.standard.base}
+    texts = (
+        f"{limit}, on the change from the base" if limit.is_relative and key in on_change else limit
+        for key, limit in used.items()
+    )
+    return list(dict.fromkeys(map(str, texts)))
 
 
 def _notes(settled: list[_Judged]) -> list[str]:

@@ -4,17 +4,21 @@ import math
 from collections.abc import Sequence
 
 from parity_cli.checks.tensors.evidence import Pair
-from parity_cli.checks.tensors.judging import Judgement, plain, seen_by, worst_element
+from parity_cli.checks.tensors.judging import Judgement, as_bounded, plain, seen_by, worst_element
 from parity_cli.checks.tensors.pairing import located
+from parity_cli.checks.tensors.storage import described
 from parity_cli.checks.wording import MEASURE_NOISE, TOO_WIDE, gap_size, passing_bounds
 from parity_cli.model.finding import Finding
-from parity_cli.model.tensors import is_integer
+from parity_cli.model.tensors import StoredTensor, is_integer
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart, count
 from parity_cli.numerics.measurement import Element, Measurement
 from parity_cli.numerics.request import Measured
-from parity_cli.terms.tensors import EXACT_LIMIT, MetricBound, TensorLimit
+from parity_cli.numerics.storage import stored_type
+from parity_cli.terms.tensors import EXACT_LIMIT, STORAGE_LIMIT, MetricBound, TensorLimit
 from parity_cli.terms.tolerance import Tolerance
+
+_BY_STORAGE = "to check the quantisation, add --preset storage"
 
 
 def finding_on(
@@ -26,17 +30,24 @@ def finding_on(
         message, details = _shapes(pair)
         data = {"baseline_shape": pair.baseline.shape, "candidate_shape": pair.candidate.shape}
     else:
+        on_change = judgement.ruling is None and as_bounded(limit, measured) is not measured
+        measured = as_bounded(limit, measured) if on_change else measured
         whole = measured.whole
         if judgement.code == "dtype_mismatch":
             message, details = _dtypes(pair, whole)
         elif judgement.code == "non_finite":
             message, details = _non_finite(seen_by(limit, measured))
+        elif judgement.stray:
+            message, details = _not_rounded(limit, judgement)
         else:
             message, details = _values(pair, limit, measured, judgement, passes)
+            message = f"in its change from the base, {message}" if on_change else message
         data = {"max_abs": whole.max_abs, "max_rel": whole.max_rel, "rel_l2": whole.rel_l2}
         if worst := worst_element(whole):
             values = {"baseline": plain(worst.baseline), "candidate": plain(worst.candidate)}
             data |= {"index": worst.index, **values}
+        if (stray := judgement.stray) and stray.ratio > 1:
+            data |= {"index": stray.index, "baseline": stray.baseline, "candidate": stray.candidate}
     in_file = f" in {pair.sets.file}" if pair.sets.file else ""
     if pair.link and pair.baseline_name != pair.candidate_name:
         names = {"baseline": pair.link.baseline_name, "candidate": pair.link.candidate_name}
@@ -84,11 +95,27 @@ def _may_be_a_shard(pair: Pair, axis: int) -> bool:
     return is_half or state.is_shard or state.open_ended
 
 
+def _not_rounded(limit: TensorLimit, judgement: Judgement) -> tuple[str, dict[str, str]]:
+    assert limit.rounding and judgement.stray
+    message, details = described(judgement.stray, limit.rounding.grid)
+    if judgement.stray.ratio <= 1 and (share := judgement.share):
+        message = f"it holds {share.value:.2f} of the baseline's change from the base"
+        details = {"allowed": f"{max(1 - share.allowed, 0):.2f} to {1 + share.allowed:.2f}"}
+    return message, {**details, "limit": str(limit)}
+
+
+def _is_quantised(tensor: StoredTensor) -> bool:
+    return stored_type(tensor) != tensor.dtype
+
+
 def _dtypes(pair: Pair, whole: Measurement) -> tuple[str, dict[str, str]]:
-    dtypes = f"{pair.baseline.dtype} in the baseline and {pair.candidate.dtype} in the candidate"
+    ours, theirs = stored_type(pair.baseline), stored_type(pair.candidate)
+    dtypes = f"{ours} in the baseline and {theirs} in the candidate"
     worst = whole.first_unmatched or whole.worst
     details = {"worst": _element(worst)} if worst else {}
     details["next"] = "if the cast is intended, add --allow-cast"
+    if _is_quantised(pair.candidate):
+        details["next"] = _BY_STORAGE
     gap = f"differ by up to {whole.max_abs:.3g}" if whole.differing else "are equal"
     return f"the dtype is {dtypes}; the values {gap}", details
 
@@ -119,7 +146,7 @@ def _values(
     if not is_integer(pair.baseline.dtype):
         details["size"] = gap_size(_size(whole))
     details["limit"] = ruling.limit if ruling else str(limit)
-    if passes and ruling is None:
+    if passes and ruling is None and limit.source != STORAGE_LIMIT.source:
         details["passes"] = passes
     if judgement.verdict is Verdict.BLOCKED:
         details["next"] = "the inputs differ by then, so give both runs the same data"
@@ -128,6 +155,10 @@ def _values(
             f"the slope is {whole.slope:.4g}; a correlation cannot see scale or offset"
         )
         details["next"] = "if that is intended, declare a rel_l2 bound, or pcc_guard = false"
+    elif _is_quantised(pair.baseline) and not _is_quantised(pair.candidate):
+        details["next"] = "the quantised side is the candidate of --preset storage: put it second"
+    elif ruling is None and limit is EXACT_LIMIT and _is_quantised(pair.candidate):
+        details["next"] = _BY_STORAGE
     elif ruling is None and limit is EXACT_LIMIT and not is_integer(pair.baseline.dtype):
         details["next"] = MEASURE_NOISE
     return ruling.measured if ruling else "; ".join(reasons), details

@@ -7,8 +7,9 @@ import gguf
 import numpy as np
 
 from parity_cli.model.source import ByteSource
-from parity_cli.numerics.decoding import DecodedSource
 from parity_cli.numerics.dtypes import Array
+from parity_cli.numerics.grids import Grid, gguf_grid
+from parity_cli.numerics.storage import Quantised
 
 
 def block_sizes(kind: str) -> tuple[int, int]:
@@ -23,11 +24,20 @@ def dequantise(blocks: bytes | memoryview, kind: str) -> Array:
 
 
 @dataclass(frozen=True)
-class GgufBlocks(DecodedSource):
+class GgufBlocks(Quantised):
     file: ByteSource
     start: int
-    kind: str
+    type_name: str
     blocks: int
+    weighted: bool  # by an importance matrix
+
+    @property
+    def kind(self) -> str:
+        return self.type_name
+
+    @property
+    def grid(self) -> Grid | None:
+        return gguf_grid(self.kind, self.extent[1], self.weighted)
 
     @property
     def inputs(self) -> Sequence[ByteSource]:
@@ -41,3 +51,7 @@ class GgufBlocks(DecodedSource):
         elements, size = block_sizes(self.kind)
         stored = self.file.read(self.start + start * size, (stop - start) * size)
         return dequantise(stored, self.kind).reshape(-1, elements)
+
+    def magnitudes(self, start: int, stop: int) -> Array:
+        values = self.rows(start, stop)
+        return np.broadcast_to(abs(values).max(axis=1, keepdims=True), values.shape)

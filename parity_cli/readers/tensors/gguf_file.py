@@ -70,7 +70,7 @@ def read_group(location: Location, members: Sequence[str], _: object) -> TensorS
 class _Header:
     def __init__(self, file: Location) -> None:
         self.file, self._bytes, self.position = file, ReadAhead(file), 0
-        self.order = "<"
+        self.order, self.weighted = "<", False
 
     def take(self, length: int) -> bytes:
         start, self.position = self.position, self.position + length
@@ -122,6 +122,7 @@ def _read_file(file: Location) -> TensorSet:
         key, value = header.text(), header.value(header.number("I"))
         if value is not None:
             contents.metadata[key] = value
+    header.weighted = any(key.startswith("quantize.imatrix") for key in contents.metadata)
     entries = []
     for _ in range(tensors):
         name, dimensions = header.text(), header.number("I")
@@ -183,4 +184,4 @@ def _tensor(
     if not shape or shape[-1] % elements:
         raise damaged(file, f"the rows of {name!r} are not whole blocks of {kind}")
     blocks = element_count(shape, file) // elements
-    return GgufBlocks(file, start, kind, blocks).as_tensor(shape), blocks * size
+    return GgufBlocks(file, start, kind, blocks, header.weighted).as_tensor(shape), blocks * size

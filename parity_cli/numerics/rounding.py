@@ -1,0 +1,195 @@
+"""Whether one tensor is the other, rounded to the type that it is stored in.
+
+Errors are counted in half steps of the stored grid, so that rounding alone leaves them between -1
+and 1, whatever the size of a block's values. Two limits are measured at once. The plain one
+holds for a quantiser that treats all values alike. The weighted one holds for those that spend
+their precision on some values (an importance matrix, GPTQ), and bounds blocks and rows as wholes.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from parity_cli.model.tensors import StoredTensor
+from parity_cli.numerics.dtypes import Array
+from parity_cli.numerics.grids import Grid
+from parity_cli.numerics.low_rank import Merged
+from parity_cli.numerics.measurement import Index, Locate
+from parity_cli.numerics.storage import Quantised, magnitudes_of
+
+_RMS = 1 / math.sqrt(3)  # of errors that are spread evenly over a step
+_CHANCE = 7.0  # standard deviations: a large model has a billion blocks
+_SLACK, _STRAYS = 1.15, 1.02  # times the grid's peak: the limit, and what tells of weighing
+_MANY_ROWS = 16
+_CHUNK = 1 << 17
+
+
+class Rounding(Struct, frozen=True):
+    grid: Grid
+    of_baseline: bool = False  # the baseline is the rounded side
+    merge_precision: float = 0.0  # relative, of the arithmetic that merged an adapter
+
+
+class Stray(Struct, frozen=True, gc=False):
+    """The place that is furthest beyond its limit, or closest to it."""
+
+    ratio: float = 0.0
+    part: str = "value"  # or the block, row or tensor that starts at `index`
+    fault: str = "error"  # or "scale" or "offset"
+    index: Index = ()
+    baseline: float = 0.0
+    candidate: float = 0.0
+
+
+def _furthest(*strays: Stray) -> Stray:
+    return max(strays, key=lambda stray: stray.ratio)
+
+
+class Rounded(Struct, frozen=True, gc=False):
+    plain: Stray = Stray()
+    weighted: Stray = Stray()
+    rows: int = 0
+    straying_rows: int = 0  # with a value that plain rounding would not have given
+
+    def merge(self, other: "Rounded") -> "Rounded":
+        return Rounded(
+            _furthest(self.plain, other.plain),
+            _furthest(self.weighted, other.weighted),
+            self.rows + other.rows,
+            self.straying_rows + other.straying_rows,
+        )
+
+
+class _Sums(NamedTuple):
+    """Over groups of elements, with e the error and v the true value, both in half steps."""
+
+    elements: Array
+    ee: Array
+    ev: Array
+    vv: Array
+
+    @property
+    def size(self) -> Array:
+        return np.asarray(np.sqrt(self.vv))
+
+    @property
+    def along(self) -> Array:
+        """The part of the error that a wrong scale would give."""
+        return np.asarray(self.ev / np.maximum(self.size, 1e-20))
+
+    @property
+    def across(self) -> Array:
+        """The squared rest of it."""
+        return np.asarray(np.maximum(self.ee - self.along**2, 0))
+
+    @property
+    def coarseness(self) -> Array:
+        """The relative error that rounding should leave."""
+        return np.asarray(np.minimum(_RMS * np.sqrt(self.elements) / (self.size + 1e-20), 1))
+
+    def stretch(self, free: Array | float, clip: float, shrink: float, grow: float) -> Array:
+        """`along` over its limit. A least-squares scale shrinks by the squared relative error."""
+        coarse = self.coarseness
+        less = np.minimum(shrink + 0.4 * coarse + 2 * coarse**2, 0.85) * self.size + clip
+        more = (grow + 0.3 * coarse) * self.size
+        return np.asarray(abs(self.along) / (free + np.where(self.along < 0, less, more)))
+
+
+def measure_rounding(
+    rounding: Rounding,
+    tensors: tuple[StoredTensor, StoredTensor],
+    values: tuple[Array, Array],
+    locate: Locate,
+) -> Rounded:
+    """Of one tile: the baseline and the candidate, whose last axis holds whole rows."""
+    grid, shape = rounding.grid, values[0].shape or (1,)
+    merged = sum(magnitudes_of(tensor, Merged) for tensor in tensors) * rounding.merge_precision
+    reach = magnitudes_of(tensors[not rounding.of_baseline], Quantised)
+    arrays = [np.broadcast_to(a, shape).reshape(-1, shape[-1]) for a in (*values, reach, merged)]
+    step, total = max(_CHUNK // shape[-1], 1), Rounded()
+    whole = np.zeros(5)
+
+    def stray(ratios: Array, part: str, fault: str, first: int, length: int) -> Stray:
+        row, column = np.unravel_index(int(ratios.argmax()), ratios.shape)
+        at = first + int(row), int(column) * length
+        b, c = float(arrays[0][at]), float(arrays[1][at])
+        return Stray(float(ratios.max()), part, fault, locate(at[0] * shape[-1] + at[1]), b, c)
+
+    with np.errstate(all="ignore"):
+        for first in range(0, len(arrays[0]), step):
+            errors, true = _in_half_steps(rounding, *(a[first : first + step] for a in arrays))
+            peaks = abs(errors) / (grid.peak * (_SLACK if grid.half else 1.001))
+            plain = [stray(peaks, "value", "error", first, 1)]
+            weighted = plain
+            if grid.half:
+                blocks = _block_sums(errors, true, grid.block)
+                weighted = [
+                    stray(ratios, part, fault, first, grid.block)
+                    for ratios, part, fault in _weighted_ratios(blocks, grid)
+                ]
+                whole += [*(sums.sum() for sums in blocks), errors.sum()]
+                if grid.peak > 1:
+                    ratios = blocks.stretch(_CHANCE * _RMS, grid.peak, 0.0, 0.0)
+                    plain += [stray(ratios, "block", "scale", first, grid.block), *weighted]
+            straying = int((peaks.max(axis=1) > _STRAYS / _SLACK).sum())
+            part = Rounded(_furthest(*plain), _furthest(*weighted), len(errors), straying)
+            total = total.merge(part)
+        if grid.half and total.rows >= _MANY_ROWS:
+            ratio, fault = max(_whole_ratios(whole, grid))
+            found = stray(np.full((1, 1), ratio), "tensor", fault, 0, 1)
+            total = total.merge(Rounded(found if grid.peak > 1 else Stray(), found))
+    return total
+
+
+def _in_half_steps(
+    rounding: Rounding, baseline: Array, candidate: Array, reach: Array, merged: Array
+) -> tuple[Array, Array]:
+    """The errors and the true values. What is not finite is another check's to report."""
+    grid = rounding.grid
+    true, stored = (candidate, baseline) if rounding.of_baseline else (baseline, candidate)
+    true = true.astype(np.result_type(true, stored, np.float32))
+    width = grid.half * reach + grid.relative * abs(true) + merged + max(grid.floor, 1e-37)
+    if grid.lopsided:
+        width = np.where((abs(stored) > 0.85 * reach) & (abs(true) > abs(stored)), 2 * width, width)
+    finite = np.isfinite(true) & np.isfinite(stored)
+    errors, true = (np.where(finite, a / width, 0).clip(-1e15, 1e15) for a in (stored - true, true))
+    return np.nan_to_num(errors, copy=False), np.nan_to_num(true, copy=False)
+
+
+def _block_sums(errors: Array, true: Array, block: int) -> _Sums:
+    rows, length = errors.shape
+    sizes = np.minimum(block, length - np.arange(0, length, block))
+    e, v = (
+        (np.pad(a, ((0, 0), (0, -length % block))) if length % block else a).reshape(
+            rows, -1, block
+        )
+        for a in (errors, true)
+    )
+    products = (np.einsum("rbi,rbi->rb", *two).astype(float) for two in ((e, e), (e, v), (v, v)))
+    return _Sums(np.broadcast_to(sizes, e.shape[:2]), *products)
+
+
+def _weighted_ratios(blocks: _Sums, grid: Grid) -> Iterator[tuple[Array, str, str]]:
+    typical = grid.spread * _RMS
+    across = np.sqrt(blocks.across)
+    yield across / (2.2 * typical * np.sqrt(blocks.elements) + grid.clip), "block", "error"
+    free = _CHANCE * np.clip(across / np.sqrt(blocks.elements), _RMS, 1.5 * typical)
+    shrink, grow = (0.85, 0.5) if grid.refit else (0.0, 0.0)
+    yield blocks.stretch(free, grid.clip, shrink, grow), "block", "scale"
+
+    rows = _Sums(*(sums.sum(axis=1, keepdims=True) for sums in blocks))
+    across = np.sqrt(blocks.across.sum(axis=1, keepdims=True))
+    yield across / (1.4 * typical * np.sqrt(rows.elements) + grid.clip), "row", "error"
+    shrink, grow = (0.15, 0.05) if grid.refit else (0.0, 0.0)
+    yield rows.stretch(_CHANCE * typical, grid.clip, shrink, grow), "row", "scale"
+
+
+def _whole_ratios(totals: Array, grid: Grid) -> Iterator[tuple[float, str]]:
+    sums, typical = _Sums(*totals[:4]), grid.spread * _RMS
+    root = math.sqrt(sums.elements)
+    yield math.sqrt(sums.ee) / (typical * root + _CHANCE), "error"
+    yield float(sums.stretch(_CHANCE * typical, grid.clip, 0.0, 0.0)), "scale"
+    yield abs(float(totals[4])) / root / (0.4 * root + _CHANCE * typical), "offset"
