@@ -94,7 +94,6 @@ class TensorSet(Struct, frozen=True, kw_only=True):
     step: int | None = None
     metadata: dict[str, Any] = {}
     notes: list[str] = []
-    folder: Location | None = None  # where files that describe it would lie
     state: SavedState = field(default_factory=SavedState)
     folder: Location | None = None  # where a config of the model would lie
 

@@ -84,7 +84,7 @@ def _findings(judge: Judge) -> Iterator[Finding]:
         yield blocked(
             "too_noisy",
             "the noise is larger than the change from the base, so the unchanged base would pass",
-            "make the controls from the same base, and perturb only what is trained, or train longer",
+            "make controls that start from the same base and differ less, or train longer",
         )
 
 

@@ -8,6 +8,7 @@ their precision on some values (an importance matrix, GPTQ), and bounds blocks a
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from parity_cli.numerics.dtypes import Array
 from parity_cli.numerics.grids import Grid
 from parity_cli.numerics.low_rank import Merged
 from parity_cli.numerics.measurement import Index, Locate
-from parity_cli.numerics.storage import Quantised, magnitudes_of
+from parity_cli.numerics.storage import Quantised, magnitudes_of, sources_in
 
 _RMS = 1 / math.sqrt(3)  # of errors that are spread evenly over a step
 _CHANCE = 7.0  # standard deviations: a large model has a billion blocks
@@ -107,8 +108,13 @@ def measure_rounding(
     """Of one tile: the baseline and the candidate, whose last axis holds whole rows."""
     grid, shape = rounding.grid, values[0].shape or (1,)
     merged = sum(magnitudes_of(tensor, Merged) for tensor in tensors) * rounding.merge_precision
-    reach = magnitudes_of(tensors[not rounding.of_baseline], Quantised)
+    stored = tensors[not rounding.of_baseline]
+    reach = magnitudes_of(stored, Quantised)
     arrays = [np.broadcast_to(a, shape).reshape(-1, shape[-1]) for a in (*values, reach, merged)]
+    columns = np.arange(shape[-1])
+    for source in islice(sources_in(stored, Quantised), 1):
+        if (order := source.column_order()) is not None and len(order) == len(columns):
+            columns, arrays = order, [array.take(order, axis=1) for array in arrays]
     step, total = max(_CHUNK // shape[-1], 1), Rounded()
     whole = np.zeros(5)
 
@@ -116,7 +122,8 @@ def measure_rounding(
         row, column = np.unravel_index(int(ratios.argmax()), ratios.shape)
         at = first + int(row), int(column) * length
         b, c = float(arrays[0][at]), float(arrays[1][at])
-        return Stray(float(ratios.max()), part, fault, locate(at[0] * shape[-1] + at[1]), b, c)
+        index = locate(at[0] * shape[-1] + int(columns[at[1]]))
+        return Stray(float(ratios.max()), part, fault, index, b, c)
 
     with np.errstate(all="ignore"):
         for first in range(0, len(arrays[0]), step):

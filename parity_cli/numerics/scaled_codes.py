@@ -88,6 +88,9 @@ class ScaledCodes(Quantised):
     def _columns(self) -> Array:
         return values_of(self.groups) if self.groups else np.arange(self.shape[1]) // self.block[1]
 
+    def column_order(self) -> Array | None:
+        return np.argsort(self._columns(), kind="stable") if self.groups else None
+
     def _bands(self, start: int, stop: int) -> tuple[int, int]:
         return start // self.block[0], -(-stop // self.block[0])
 

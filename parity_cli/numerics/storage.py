@@ -38,6 +38,10 @@ class Quantised(Inexact):
     @abstractmethod
     def grid(self) -> Grid | None: ...
 
+    def column_order(self) -> Array | None:
+        """The order that makes neighbours of each block's columns, where they are scattered."""
+        return None
+
 
 def _wrapped(source: ByteSource) -> StoredTensor | None:
     """The tensor whose elements a source only puts in another order."""

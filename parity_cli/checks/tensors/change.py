@@ -55,8 +55,10 @@ def _base_of(pair: Pair, held: dict[str, StoredTensor]) -> StoredTensor | None:
     stored = content.tensors.get(content.aliases.get(name, name))
     if tensor is None or stored is None or tensor.shape != stored.shape:
         return None
-    if stored != pair.baseline:
-        return None
+    if pair.link:
+        stored, tensor = (pair.link.view_of("baseline", each) for each in (stored, tensor))
+    if stored.shape != pair.baseline.shape or (not pair.link and stored != pair.baseline):
+        return None  # a transform has rearranged the baseline
     return tensor if all(map(_is_real, (tensor, pair.baseline, pair.candidate))) else None
 
 

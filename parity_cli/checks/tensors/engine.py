@@ -56,9 +56,9 @@ def compare_sets(
     workers = Workers(
         threads=options.threads, scheduler=options.scheduler, progress=options.progress
     )
-    sets = [comparable(item, terms, options, pairing) for item in sets]
     base = read_base(terms)
     sets = [as_weights(item, terms, base, pairing.not_checked) for item in sets]
+    sets = [comparable(item, terms, options, pairing) for item in sets]
     for item in sets:
         pairing.findings += differing_replicas(item, terms, workers)
         if check != "checkpoints" and (

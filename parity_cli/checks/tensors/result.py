@@ -82,8 +82,7 @@ def conclude_tensors(
         not_checked=[*dict.fromkeys(pairing.not_checked), *not_checked],
         last_agreed=_last_agreed(judged, findings),
         tensors=[item.row for item in compared if not item.pair.is_number],
-        data={"elements": sum(j.measured.whole.elements for j in settled if j.measured)}
-        | pairing.data,
+        data=data | pairing.data,
     )
     return result, compared
 

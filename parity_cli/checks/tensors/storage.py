@@ -19,8 +19,9 @@ from parity_cli.terms.tolerance import Tolerance
 _MANY_ROWS = 0.3  # of a file's rows: so many do not stray by local damage
 _SUMMED = 4.0  # a sum of products in float32 or wider is rounded at each term
 WEIGHTED = (
-    "the quantiser did more than round (an importance matrix, GPTQ, a search for scales), so blocks "
-    "and rows were judged as wholes: a wrong value or a slightly wrong scale would not be seen"
+    "the quantiser did more than round (an importance matrix, GPTQ, a search for scales), so "
+    "blocks and rows were judged as wholes: one wrong value, or one scale that is too small "
+    "or a little off, may not be seen"
 )
 _FAULTS = {
     "error": "is further from the baseline than {} rounds",

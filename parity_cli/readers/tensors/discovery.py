@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass, field
 
 from msgspec import structs
-from msgspec.structs import replace
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
@@ -75,9 +74,6 @@ class TensorItem:
         else:
             content = as_lone_file(read_file(place), place)
         content = structs.replace(content, folder=place if place.is_dir() else place.parent)
-        content = replace(
-            content, folder=place if self.members and place.is_dir() else place.parent
-        )
         return with_tied_head(content, place.parent) if _is_whole_model(place.name) else content
 
 

@@ -79,8 +79,8 @@ class _Header:
         limits.HEADER_BYTES.enforce(self.position, self.file)
         return self._bytes[start : self.position]
 
-    def number(self, code: str) -> Any:
-        return struct.unpack(self.order + code, self.take(struct.calcsize(code)))[0]
+    def number(self, form: str) -> Any:
+        return struct.unpack(self.order + form, self.take(struct.calcsize(form)))[0]
 
     def text(self) -> str:
         return self.take(self.number("Q")).decode(errors="backslashreplace")
