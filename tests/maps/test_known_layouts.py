@@ -161,6 +161,13 @@ def test_stacked_experts(judge):
     assert failed(judge(apart, more)) == {f"{at}.down_proj[4]"}
 
 
+def test_a_layout_is_found_among_thousands_of_names(judge):
+    at = "model.layers.0.mlp.experts"
+    down = normal(2100, 2, 2)
+    apart = {f"{at}.{e}.down_proj.weight": weight for e, weight in enumerate(down)}
+    assert "stacked-experts" in said(judge(apart, {f"{at}.down_proj": down}))
+
+
 def test_gpt2_with_a_square_matrix_left_untransposed(judge):
     shapes = {
         "attn.c_attn": (8, 24),

@@ -79,11 +79,14 @@ def _shapes(pair: Pair) -> tuple[str, dict[str, str]]:
         side = "candidate" if c[axis] > b[axis] else "baseline"
         change = f'side = "{side}", axis = {axis} and trim = {min(b[axis], c[axis])}'
     if pair.link and not (change and "trim" in change and len(pair.link.shapes) == 1):
-        advice = "mend the conversion: these shapes are not those that the map demands"
+        advice = "mend the conversion: these shapes, or the head counts, do not fit the map"
     elif change:
         advice = f"if that is intended, add a [[transforms]] entry with {change}"
         advice += ", which only makes the numbers agree"
     message = f"shape mismatch, {list(b)} in the baseline and {list(c)} in the candidate"
+    if pair.link and pair.link.rearranges:
+        parts = " and ".join(str(list(shape)) for shape in pair.link.shapes)
+        message = f"shape mismatch: the map cannot make {list(pair.link.whole.shape)} from {parts}"
     return message, {"next": advice}
 
 

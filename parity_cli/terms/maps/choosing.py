@@ -7,12 +7,12 @@ from functools import cache
 from msgspec.structs import replace
 
 from parity_cli.model.wording import count, some
-from parity_cli.terms.maps.binding import Binding, Shapes, Shelf
+from parity_cli.terms.maps.binding import Shapes, Shelf
 from parity_cli.terms.maps.families import parsed
 from parity_cli.terms.maps.files import AUTO, CONTENT, as_toml, layout_files, maps_named
 from parity_cli.terms.maps.known import Plan, with_fitting_layouts, with_maps
 from parity_cli.terms.maps.links import Link, Tensors, links_of, with_counts
-from parity_cli.terms.maps.rules import Facts, Map, Rule
+from parity_cli.terms.maps.rules import PLAIN, Facts, Map, Rule
 from parity_cli.terms.maps.templates import template
 from parity_cli.terms.rules import matches
 
@@ -132,7 +132,7 @@ def map_tensors(
     plan = plan_for(first, choice, facts or {}, by_content, outputs=outputs)
     known = (facts or {}) | stated_in(plan.maps)
     counted = cache(lambda form: with_counts(form, known, label))
-    bindings = (Binding(b.parts, b.whole, b.side, counted(b.form)) for b in plan.bindings)
+    bindings = (b if b.form == PLAIN else replace(b, form=counted(b.form)) for b in plan.bindings)
     links = [link for binding in bindings for link in links_of(binding, sides)]
     ours, theirs = ([shelf.own(name) for name in shelf.free] for shelf in plan.shelves)
     return Mapped(links, (ours, theirs), plan.maps, known, plan.in_vain)

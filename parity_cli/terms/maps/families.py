@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from parity_cli.model.names import in_natural_order
@@ -21,6 +22,12 @@ _LATER_IN_A_LAYER = re.compile(r"post|after|mid|ff|mlp|feed|out")
 _VARIABLES = "nmklijabcdfgh"
 
 
+@lru_cache(maxsize=4096)
+def _shared(family: Family) -> Family:
+    """One copy serves all of its members."""
+    return family
+
+
 def parsed(name: str) -> tuple[Family, Numbers]:
     pieces = _NUMBER.split(name)
     family = pieces[:1]
@@ -31,7 +38,7 @@ def parsed(name: str) -> tuple[Family, Numbers]:
         else:
             family.append(after)
             numbers.append(int(digits))
-    return tuple(family), tuple(numbers)
+    return _shared(tuple(family)), tuple(numbers)
 
 
 def by_role(name: str) -> tuple[object, ...]:

@@ -96,8 +96,9 @@ class Inducer:
     def adopt(self, rule: Rule, bound: Iterable[Binding] | None = None) -> int:
         before = len(self.paired)
         for binding in bindings_of(rule, self.shelves) if bound is None else bound:
-            self.paired.append(binding)
-            self._bindings.append(take(binding, self.shelves))
+            own = take(binding, self.shelves)
+            self._bindings.append(own)
+            self.paired.append(own if own == binding else binding)
             self._rows[self.families(binding)].append(self.row(binding))
         if made := len(self.paired) - before:
             self.rules.append(rule)

@@ -1,12 +1,15 @@
 """Pairing by map files, and finding the known layouts that fit. Only names and shapes count."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from parity_cli.terms.maps.binding import Binding, Shelves, apply_map, is_mentioned, take
+from parity_cli.terms.maps.binding import Binding, Shelf, Shelves, apply_map, is_mentioned, take
 from parity_cli.terms.maps.families import Family, parsed
 from parity_cli.terms.maps.files import layout, layout_files
 from parity_cli.terms.maps.rules import Facts, Map
+
+_MANY = 2_000
 
 
 @dataclass
@@ -83,6 +86,16 @@ def _is_useful(way: Plan, before: Plan) -> bool:
     )
 
 
+def _few_of(shelf: Shelf) -> Shelf:
+    """The first and the last of each family, which show whether a layout applies at all."""
+    families = defaultdict(list)
+    for name in shelf.free:
+        family, numbers = parsed(name)
+        families[family].append((numbers, name))
+    ordered = map(sorted, families.values())
+    return Shelf({n: shelf.free[n] for names in ordered for _, n in (*names[:4], *names[-4:])})
+
+
 def _suits(found: Map, facts: Facts) -> bool:
     """Either side may vouch for it."""
     return all(
@@ -97,6 +110,10 @@ def with_fitting_layouts(start: Plan, facts: Facts, *, outputs: bool) -> Plan | 
     A broken conversion may lack or misname many tensors, and must still be held to its layout.
     """
     allowed = {name: layout(name) for name in layout_files() if _suits(layout(name), facts)}
+    if len(start.shelves[0].free) + len(start.shelves[1].free) > _MANY:
+        few = Plan((_few_of(start.shelves[0]), _few_of(start.shelves[1])))
+        tried = {name: _best_way(few, name, m, facts, outputs) for name, m in allowed.items()}
+        allowed = {name: allowed[name] for name, way in tried.items() if way.bindings}
     plan = start
     while left := plan.unsettled(0) + plan.unsettled(1):
         ways = (_best_way(plan, name, found, facts, outputs) for name, found in allowed.items())

@@ -13,7 +13,7 @@ from parity_cli.numerics.measurement import Index
 from parity_cli.numerics.views import narrow
 from parity_cli.terms.maps.binding import Binding, as_slice
 from parity_cli.terms.maps.forms import part_of
-from parity_cli.terms.maps.rules import Count, Facts, Form
+from parity_cli.terms.maps.rules import PLAIN, Count, Facts, Form
 
 Tensors = Mapping[str, StoredTensor]
 
@@ -41,6 +41,10 @@ class Link(Struct, frozen=True, gc=False):
         """The baseline's, unless the candidate's is the more precise."""
         fused = len(self.shapes) > 1 and not self.binding.side
         return self.candidate_name if fused or as_slice(self.baseline_name) else self.baseline_name
+
+    @property
+    def rearranges(self) -> bool:
+        return len(self.shapes) > 1 or self.binding.form != PLAIN
 
     def stored_name(self, role: Role) -> str:
         """Of the tensor in the file, of which this may be a slice."""
