@@ -1,6 +1,7 @@
 """Weights that are there, but unread or held twice, do not go unnoticed."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -72,6 +73,11 @@ def test_unread_weights_block_unless_curves_or_the_user_take_their_place(sides, 
     ("read", "unread", "verdict"),
     [
         ("model.safetensors", "onnx/model.onnx", "PASS"),
+        ("model.safetensors", "tf_model.h5", "PASS"),
+        ("model.safetensors", "checkpoint-5/model.h5", "PASS"),
+        ("model.safetensors", "ema.h5", "BLOCKED"),
+        ("model.safetensors", "vae/model.h5", "BLOCKED"),
+        ("model.safetensors", "vae/model.onnx", "BLOCKED"),
         ("unet/model.safetensors", "unet/model.onnx", "PASS"),
         ("unet/model.safetensors", "vae/model.tflite", "BLOCKED"),
     ],
@@ -81,6 +87,21 @@ def test_an_export_is_listed_only_beside_weights_that_were_read(sides, read, unr
     put(sides[1] / unread, "opaque")
     report = compare(*sides)
     assert (report.verdict, unread in left_out(report)) == (verdict, True)
+
+
+@pytest.mark.parametrize(
+    ("content", "verdict"),
+    [
+        (pickle.dumps({"w": W}), "BLOCKED"),
+        (b"\x89HDF\r\n\x1a\n", "BLOCKED"),
+        (pickle.dumps({"seconds": 3}), "PASS"),
+    ],
+)
+def test_unread_weights_are_known_by_their_content_under_any_name(sides, content, verdict):
+    on_both(sides, {"model.safetensors": {"w": W}})
+    for side in sides:
+        (side / "critic.out1").write_bytes(content)
+    assert compare(*sides).verdict == verdict
 
 
 @pytest.mark.parametrize("folder", ["final", "checkpoint-500", "saves/best"])

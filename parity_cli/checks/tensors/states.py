@@ -36,7 +36,8 @@ def comparable(sets: SetPair, terms: Terms, options: Options, pairing: Pairing) 
     elif (sets.baseline.state.weights is None) != (sets.candidate.state.weights is None):
         pairing.notes.append("all saved state was compared; --weights-only compares just the model")
     ours, theirs = sets.baseline, sets.candidate
-    if ours.state == theirs.state == SavedState():
+    is_plain = ours.state == theirs.state == SavedState()
+    if is_plain and not (sets.saved_state and options.topology == "cross"):
         return sets
     sides = _without_layout_state(ours, theirs, options, pairing)
     sides = _without_unjoined(*sides, terms, pairing)

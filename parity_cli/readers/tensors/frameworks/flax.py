@@ -44,6 +44,9 @@ def read(file: Location) -> TensorSet:
 
 
 def add_tree(contents: Contents, name: str, node: object) -> None:
+    """None is an empty tree, as in JAX, and has no name."""
+    if node is None:
+        return
     if isinstance(node, list):
         node = dict(enumerate(node))
     if not isinstance(node, dict):

@@ -23,7 +23,7 @@ from parity_cli.readers.tensors.shard_index import listed_file
 
 _TREE, _STEP = "_METADATA", "_CHECKPOINT_METADATA"
 _OWN = re.compile(rf"{_TREE}|{_STEP}|{MANIFEST}|d|ocdbt\.process_\w+|array_metadatas")
-_EMPTY = ("Dict", "List", "Tuple", "NamedTuple")
+_EMPTY = ("None", "Dict", "List", "Tuple", "NamedTuple")
 _UNNAMED_ITEM = "default"
 
 
@@ -116,8 +116,6 @@ def _add_arrays(contents: Contents, folder: Location, prefix: str) -> None:
 
     def read(entry: tuple[str, _Leaf]) -> object:
         name, value = entry[0], entry[1].value_metadata
-        if value.value_type == "None":
-            return None
         if value.value_type == "string" and name in texts:
             return texts[name]
         if value.skip_deserialize:

@@ -33,6 +33,8 @@ class RankFile:
         if self._saved.problem:
             raise self._saved.problem
         self._top = interpret(self._saved.value, file)
+        if isinstance(self._top, list):  # one entry for each of several optimizers
+            self._top = {at: item for at, item in enumerate(self._top) if item is not None}
         if not isinstance(self._top, dict):
             raise damaged(file, "does not hold a dictionary")
 
