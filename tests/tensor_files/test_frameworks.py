@@ -273,7 +273,7 @@ def test_a_root_stands_for_the_checkpoint_that_it_names(cases, copy):
     assert compare(single, root, atol=1e-5).verdict == "FAIL"
 
 
-@pytest.mark.parametrize("name", ["zero3-dp3", "dense-tp2-flat", "hf-rows", "orbax-zarr3", "flax"])
+@pytest.mark.parametrize("name", ["zero3-dp3", "dense-tp2-plain", "hf-rows", "orbax-zarr3", "flax"])
 def test_a_url_and_a_worker_read_the_same(cases, name):
     with web_server(cases / name) as server:
         assert compare_checkpoints(cases / name / "ckpt", f"{server.url}/ckpt/").verdict == "PASS"
@@ -332,6 +332,20 @@ def test_weights_only_keeps_a_second_module_and_needs_some_weights(tmp_path):
     assert "optimizer.pt" in left_out(report)
     states = (tmp_path / side / "optimizer.pt" for side in "ab")
     assert compare_checkpoints(*states, weights_only=True).verdict == "BLOCKED"
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [("model.pt", "opt_model.fc.weight"), ("model.pt", "scaler.mean"), ("value_head.pt", "w")],
+)
+def test_weights_only_drops_no_part_of_the_model_for_its_name(tmp_path, file, name):
+    for side, value in (("a", 1.0), ("b", 2.0)):
+        (tmp_path / side).mkdir()
+        state = MODEL | {"scaler.weight": torch.ones(1), "optimizer": ADAM}
+        torch.save(state, tmp_path / side / "model.pt")
+        torch.save(state | {name: torch.tensor([value])}, tmp_path / side / file)
+    report = compare_checkpoints(tmp_path / "a", tmp_path / "b", weights_only=True)
+    assert found(report) == {("FAIL", "out_of_tolerance", name)}
 
 
 def test_a_permuted_numpy_array_in_a_pickle(tmp_path):

@@ -101,6 +101,8 @@ def test_unread_weights_are_known_by_their_content_under_any_name(sides, content
     on_both(sides, {"model.safetensors": {"w": W}})
     for side in sides:
         (side / "critic.out1").write_bytes(content)
+    assert compare(*sides).verdict == "PASS"  # the same bytes hold the same weights
+    (sides[1] / "critic.out1").write_bytes(content + b".")
     assert compare(*sides).verdict == verdict
 
 

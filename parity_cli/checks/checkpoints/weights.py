@@ -19,6 +19,7 @@ from parity_cli.checks.tensors.matching import (
     presence_of,
     rests_on_curves,
 )
+from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked
 from parity_cli.model.report import conclude
 from parity_cli.model.wording import some
@@ -26,6 +27,7 @@ from parity_cli.readers.tensors import find_tensor_files
 from parity_cli.terms.options import Options
 
 _CHECK = "checkpoints"
+_BLOCK_BYTES = 8 << 20
 
 
 def presence(job: Job) -> tuple[bool, bool]:
@@ -35,8 +37,10 @@ def presence(job: Job) -> tuple[bool, bool]:
 
 
 def run(job: Job) -> Outcome:
-    matching, unread = match_sides(job), _unread(job)
-    if unread and not (matching.matches if job.alone else matching.select(weights=True)):
+    matching = match_sides(job)
+    has_weights = bool(matching.select(weights=True))
+    unread = _unread(job, unless_identical=has_weights)
+    if unread and not (matching.matches if job.alone else has_weights):
         return Outcome(conclude(_CHECK, unread, compared=0))
     outcome = _with_settings(job, _compare(job, matching))
     return replace(outcome, result=with_findings(outcome.result, unread)) if unread else outcome
@@ -66,10 +70,23 @@ def _compare(job: Job, matching: Matching) -> Outcome:
     return run_gated(job, _CHECK, compare, last=last)
 
 
-def _unread(job: Job) -> list[Finding]:
+def _is_identical(job: Job, path: str) -> bool:
+    ours, theirs = (side.location / path for side in job.sides)
+    try:
+        size = ours.size()
+        blocks = ((at, min(_BLOCK_BYTES, size - at)) for at in range(0, size, _BLOCK_BYTES))
+        return size == theirs.size() and all(ours.read(*b) == theirs.read(*b) for b in blocks)
+    except EvidenceError:
+        return False
+
+
+def _unread(job: Job, *, unless_identical: bool = False) -> list[Finding]:
     """Weights that cannot be read leave a verdict nothing to rest on, unless it has curves."""
     paths = match_sides(job).unread
     if not paths or rests_on_curves(job):
+        return []
+    paths = [path for path in paths if not (unless_identical and _is_identical(job, path))]
+    if not paths:
         return []
     message = f"the weights in {some(paths)} are in a format that parity does not read"
     advice = "save them as safetensors; --ignore PATH gives a verdict that says nothing of them"

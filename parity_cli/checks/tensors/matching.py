@@ -15,6 +15,10 @@ from parity_cli.readers.tensors import TensorFiles, TensorItem, find_tensor_file
 NESTED = "a nested checkpoint, which --values compares"
 _RESULT = re.compile("final|last|latest|best", re.IGNORECASE)
 TRAINING_STATE = re.compile(r"(.*/)?(optim|sched|scaler|rng_state|random_states)[^/]*")
+_NO_WEIGHTS = re.compile(
+    r"(^|[/_.-])(ema|taps?|traces?|goldens?|train(er|ing)?_state|data_?loader|sampler)(?![a-z])"
+    r"|\.np[yz]$"
+)
 _ARRAYS = (".npz", ".npy")
 _FORMAT_SUFFIX = re.compile(r"\.(safetensors|pt|pth|bin|ckpt|npz|msgpack)(\.index\.json)?$")
 
@@ -118,9 +122,10 @@ def _is_single(side: TensorFiles) -> bool:
 
 
 def _keep_weights(matching: Matching) -> None:
-    """Other tensor files are left out, unless they are all that could hold weights."""
+    """Any file may hold a further part of the model, unless its name says otherwise."""
     matches = [match for match in matching.matches if not TRAINING_STATE.fullmatch(match.name)]
-    kept = [match for match in matches if match.weights] or matches
+    kept = [match for match in matches if not _NO_WEIGHTS.search(match.name)]
+    kept = kept if any(match.weights for match in kept) else matches
     rest = [match.name for match in matching.matches if match not in kept]
     matching.not_checked |= dict.fromkeys(rest, "not weights, with --weights-only")
     matching.matches = [replace(match, weights=True) for match in kept]

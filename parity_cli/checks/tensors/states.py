@@ -22,7 +22,7 @@ from parity_cli.terms.terms import Terms
 
 # What trainers keep for each rank, under whatever format.
 _PER_RANK = re.compile(
-    r"(^|\.)((\w+_)?(rng|random)(_?states?)?|ntokens_seen|dp_rank_\d+|(data_?loader\.)?world_size)"
+    r"(^|\.)((\w+_)?(rng(_?states?)?|random_?states?)|ntokens_seen|dp_rank_\d+|(data_?loader\.)?world_size)"
     r"([./ ]|$)"
 )
 

@@ -22,7 +22,10 @@ _CONTAINER = re.compile(
 )
 _MASTERS = re.compile(r"(fp32_)?masters?(_(weights|params))?|fp32_(weights|params)|main_params")
 _INSIDE = r"((app|(train_?)?state|items)\.)?"
-_OPTIMIZER = re.compile(rf"{_INSIDE}(\w+_)?(optim(izer)?s?|opt)(_\w+|\d+)?\.")
+_OPTIMIZER = re.compile(
+    rf"{_INSIDE}(optimizers?(_\w+)?|opt_state|\w*opt\w*\.(\d+\.)?(state|param_groups))\."
+    r"|state\.\d+\.|param_groups\."
+)
 _AVERAGE = re.compile(rf"{_INSIDE}(ema(_\w+)?|\w+_ema)\.")
 _BOOKKEEPING = re.compile(
     rf"{_INSIDE}(\w*(sched(uler)?s?|scaler|rngs?|random_states?|data_?loader|sampler|loss)(_\w+)?"
@@ -69,19 +72,20 @@ def _weights(content: TensorSet) -> list[str]:
         return [name for name in names if name in state.weights or name in content.aliases]
     if not (content.values or state.tables or any(map(_OPTIMIZER.match, names))):
         return names
-    names = [name for name in names if not _is_state(name)]
+    names = [name for name in names if not (_OPTIMIZER.match(name) or _AVERAGE.match(name))]
+    # A module may have any name, such as `scaler`, so one with a parameter is kept whole.
+    modules = {name.partition(".")[0] for name in names if name.endswith(_PARAMETER)}
+    own = modules - set(filter(_CONTAINER.fullmatch, modules))
+    names = [n for n in names if n.partition(".")[0] in own or not _is_bookkeeping(n)]
     if not any(map(_CONTAINER.fullmatch, state.tables)):
         return names
     # Beside the model's own table, only those of further modules and of masters are weights.
-    modules = {name.partition(".")[0] for name in names if name.endswith(_PARAMETER)}
     tables = {key for key in state.tables if _CONTAINER.fullmatch(key) or _MASTERS.fullmatch(key)}
     tables |= modules | {"batch_stats"}
     return [name for name in names if name.partition(".")[0] in tables]
 
 
-def _is_state(name: str) -> bool:
-    if _OPTIMIZER.match(name) or _AVERAGE.match(name):
-        return True
+def _is_bookkeeping(name: str) -> bool:
     return _BOOKKEEPING.match(name) is not None and not name.endswith(_PARAMETER)
 
 

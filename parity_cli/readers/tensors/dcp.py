@@ -57,16 +57,14 @@ def read_group(location: Location, members: Sequence[str], _: object) -> TensorS
 
 def _layout(entries: dict[str, Entry]) -> dict[str, object]:
     """Nothing for one process. The files name no mesh, but the chunks show how they were cut."""
-    paths = {c.stored.path for entry in entries.values() for c in entry.chunks if c.stored}
-    ranks = len({path.rpartition("_")[0] for path in paths})
-    cuts = {
-        (name, chunk.corner, chunk.shape)
+    chunks = {
+        (name, chunk.corner, chunk.shape, chunk.stored.path.rpartition("_")[0])
         for name, entry in entries.items()
-        if len(entry.chunks) > 1
         for chunk in entry.chunks
+        if chunk.stored
     }
-    owners = {name for name in entries if "dp_rank_" in name}
-    return {"ranks": ranks, "chunks": (cuts, owners)} if ranks > 1 else {}
+    ranks = len({writer for *_, writer in chunks})
+    return {"ranks": ranks, "chunks": chunks} if ranks > 1 else {}
 
 
 def _entries(folder: Location, contents: Contents) -> dict[str, Entry]:

@@ -21,6 +21,9 @@ _STARTS = re.compile(
     rb"|\x80[\x02-\x05].*(_reconstruct|_frombuffer|_rebuild_tensor|NumpyArrayWrapper)",
     re.DOTALL,
 )
+_OTHER_ARRAYS = re.compile(
+    r"rng|random|result|metric|history|pred|eval|data|cache|stats|batch|sample", re.IGNORECASE
+)
 _HEAD_BYTES = 2048
 _EXPORT_FOLDER = re.compile(
     rf"({_EXPORTS}|openvino|coreml|tensorrt|executorch|exports?|original)(/.*)?", re.IGNORECASE
@@ -35,9 +38,11 @@ def has_unread_name(name: str) -> bool:
 
 
 def holds_unread_weights(file: Location) -> bool:
-    if has_unread_name(file.name):
+    head = file.head(_HEAD_BYTES) if file.is_file() else b""
+    if _STARTS.match(head) and not _OTHER_ARRAYS.search(file.name):
         return True
-    return file.is_file() and _STARTS.match(file.head(_HEAD_BYTES)) is not None
+    is_small_pickle = head.startswith(b"\x80") and len(head) < _HEAD_BYTES
+    return has_unread_name(file.name) and not is_small_pickle
 
 
 def is_export(path: str, folders: Collection[str]) -> bool:

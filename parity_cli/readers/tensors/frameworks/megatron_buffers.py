@@ -52,13 +52,13 @@ def cut_buckets(
             return None
         edges = {piece.corner[0] for piece in bucket.pieces} | {bucket.elements}
         end = 0
-        while pending and end < bucket.elements:
+        while pending and _aligned(end) < bucket.elements:
             name, start = pending.pop(), _aligned(end)
             end = start + math.prod(shapes[name])
             if end > bucket.elements or (chunked and not {start, end} <= edges):
                 return None
             parameters[name] = unflatten(bucket, start, shapes[name])
-        if end != bucket.elements:
+        if _aligned(end) < bucket.elements:
             return None
     return None if pending else parameters
 

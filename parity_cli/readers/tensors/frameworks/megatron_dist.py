@@ -1,5 +1,6 @@
 """Megatron's `torch_dist`: a distributed checkpoint of stacked layers, beside `common.pt`."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -56,7 +57,7 @@ Buckets = dict[tuple[int, int, str], dict[tuple[int, int], tuple[str, StoredTens
 def read(folder: Location, members: Sequence[str]) -> TensorSet:
     stored = dcp.read_group(folder, members, None)
     contents = Contents(folder, problems=stored.problems, notes=stored.notes)
-    contents.state.layout = {"ranks that saved": stored.state.layout.get("ranks")}
+    contents.state.layout = stored.state.layout
     args, common = _common(folder / "common.pt", contents)
     model = Model(contents, args, "torch_dist")
     extra = (leaf for name, leaf in stored.values.items() if "._extra_state/" in name)
@@ -114,19 +115,20 @@ def _parameters(model: Model, key: str, leaf: object, is_local: bool) -> Leaves:
     spelling = r"\1\3\2" if is_grouped else r"\1local_experts.\2.\3"
     if isinstance(leaf, EvidenceError):
         model.contents.problems.append(leaf)  # it stands for names that cannot be told
-    layers = _unstacked(model, _STACKED_LAYERS, key, leaf)
-    parts = [part for layer in layers for part in _unstacked(model, _STACKED_EXPERTS, *layer)]
+    axes = sum(bool(stack.fullmatch(key)) for stack in (_STACKED_LAYERS, _STACKED_EXPERTS))
+    folder = model.contents.location
+    limits.STACKED_TENSORS.enforce(math.prod(getattr(leaf, "shape", ())[:axes]), folder)
+    limits.TENSOR_COUNT.enforce(sum(map(len, model.whole.values())), folder)
+    layers = _unstacked(_STACKED_LAYERS, key, leaf)
+    parts = [part for layer in layers for part in _unstacked(_STACKED_EXPERTS, *layer)]
     return {_ONE_EXPERT.sub(spelling, name): part for name, part in parts}
 
 
-def _unstacked(
-    model: Model, stack: re.Pattern[str], name: str, leaf: object
-) -> Iterator[tuple[str, object]]:
+def _unstacked(stack: re.Pattern[str], name: str, leaf: object) -> Iterator[tuple[str, object]]:
     found = stack.fullmatch(name)
     if not (found and isinstance(leaf, StoredTensor) and leaf.shape and leaf.elements):
         yield name, leaf
         return
-    limits.STACKED_TENSORS.enforce(leaf.shape[0], model.contents.location)
     for at, part in enumerate(unstack(leaf)):
         yield f"{found[1]}{at}.{found[2]}", part
 

@@ -176,7 +176,7 @@ class Model:
         state = contents.state
         state.cut_by |= {"format": self._format, "TP": self.tp, "PP": self.pp, "EP": self.ep}
         state.cut_by |= {"expert TP": self.expert_tp}
-        state.layout |= state.cut_by | {"ranks": self.size("world_size")}
+        state.layout |= state.cut_by | {"world size": self.size("world_size")}
         state.layout |= {"CP": self.size("context_parallel_size")}
         state.layout |= {"padded vocabulary": self.args.get("padded_vocab_size")}
         state.settings = {"args": self.args} if self.args else {}

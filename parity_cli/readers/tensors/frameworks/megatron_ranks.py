@@ -13,6 +13,7 @@ from parity_cli.numerics import views
 from parity_cli.numerics.loading import reshape
 from parity_cli.readers import limits
 from parity_cli.readers.tensors.contents import Contents
+from parity_cli.readers.tensors.formats import is_tensor_file
 from parity_cli.readers.tensors.frameworks import megatron_buffers as buffers
 from parity_cli.readers.tensors.frameworks.megatron import RANK_FILE, RANK_FOLDER
 from parity_cli.readers.tensors.frameworks.megatron_model import (
@@ -64,6 +65,12 @@ class _Saved:
         for name in list(self.rest):
             if (found := _PARAMETER.fullmatch(name)) and "._extra_state" not in name:
                 self.parameters[int(found[1] or 0), found[2]] = self.rest.pop(name)
+        further = (f for f in folder.children() if f.name not in (RANK_FILE, _FLAT_FILE))
+        self.further = {
+            f"{file.name}/{name}": leaf
+            for file in filter(is_tensor_file, further)
+            for name, leaf in RankFile(file).leaves().items()
+        }
         flat = folder / _FLAT_FILE
         self.flat = RankFile(flat).leaves() if flat.is_file() else None
 
@@ -100,6 +107,7 @@ def read(folder: Location, members: Sequence[str]) -> TensorSet:
                 name = tied_to if tied_to and OUTPUT.fullmatch(name) else name
                 held[kind, name].append(Held(rank, part, saved.file))
                 shapes.setdefault(name, part)
+        _left_flat(model, rank, saved.further)
         for name, leaf in saved.rest.items():
             model.add_other(name, leaf, saved.file, rank)
     for (kind, name), parts in held.items():

@@ -15,7 +15,7 @@ from parity_cli.readers import limits
 from parity_cli.readers.json_text import parse_json
 from parity_cli.readers.stores.local import MemoryLocation
 from parity_cli.readers.tensors.archive import Extent
-from parity_cli.readers.tensors.compressed import Zstandard
+from parity_cli.readers.tensors.compressed import Zstandard, enforce_ratio
 from parity_cli.readers.tensors.pieces import Shape, as_shape, damaged, element_count, unsupported
 
 Store = Callable[[str], Extent | None]  # by key
@@ -54,6 +54,7 @@ def read_array(store: Store, name: str, file: object, *, is_dense: bool) -> Stor
             limits.EXPANDED_ELEMENTS.enforce(math.prod(array.shape), file)
             source, strides = MemoryLocation(str(file), bytes(size)), (0,) * len(box)
         elif array.compressed:
+            enforce_ratio(math.prod(box) * size, extent.length, file)
             source = Zstandard(*extent, math.prod(box) * size)
         elif extent.length == math.prod(box) * size:
             source, offset = extent.source, extent.offset
