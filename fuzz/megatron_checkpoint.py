@@ -4,8 +4,7 @@ from fuzz._frameworks import harness
 
 seeds, parse = harness(
     "megatron",
-    "dense-tp1-flat/*/*/.metadata",
-    "dense-tp1-flat/*/*/common.pt",
-    "dense-tp2-plain/*/*/*/model_optim_rng.pt",
+    "tied-tp1-whole/*/*/.metadata",
+    "dense-tp1-plain/*/*/*/model_optim_rng.pt",
     "dense-tp2-ranks/*/*/*/distrib_optim.pt",
 )

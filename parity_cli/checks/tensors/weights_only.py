@@ -75,7 +75,7 @@ def _weights(content: TensorSet) -> list[str]:
     names = [name for name in names if not (_OPTIMIZER.match(name) or _AVERAGE.match(name))]
     # A module may have any name, such as `scaler`, so one with a parameter is kept whole.
     modules = {name.partition(".")[0] for name in names if name.endswith(_PARAMETER)}
-    own = modules - set(filter(_CONTAINER.fullmatch, modules))
+    own = {key for key in modules if not _CONTAINER.fullmatch(key)}
     names = [n for n in names if n.partition(".")[0] in own or not _is_bookkeeping(n)]
     if not any(map(_CONTAINER.fullmatch, state.tables)):
         return names

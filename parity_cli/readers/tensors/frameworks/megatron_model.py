@@ -148,7 +148,7 @@ class Model:
         if _DESCRIPTIONS.fullmatch(name):
             return
         if "._extra_state" in name:
-            if leaf is not None and getattr(leaf, "elements", 1):
+            if leaf is not None and getattr(leaf, "elements", None) != 0:
                 add_per_rank(self.contents, f"{name} ({owner})" if owner else name, leaf)
         elif _PER_RANK.match(name) or "/shard_" in name:
             add_per_rank(self.contents, f"{name} ({owner})" if owner else name, leaf)

@@ -146,8 +146,8 @@ def _require_all(model: Model, ranks: dict[Rank, _Saved]) -> None:
     for present, tp, ep in ((dense, model.tp, 1), (experts, model.expert_tp, model.ep)):
         for owed in product(range(min(tp, model.tp)), range(model.pp), range(ep)):
             if owed not in present:
-                rank = "tensor rank {}, stage {} and expert rank {}".format(*owed)
-                raise lost_rank(folder, f"lacks the mp_rank folder of {rank}, {described}")
+                place = "tensor rank {}, stage {} and expert rank {}".format(*owed)
+                raise lost_rank(folder, f"lacks the mp_rank folder of {place}, {described}")
     if lacking := [saved for saved in ranks.values() if saved.flat is None]:
         has_optimizer = any(name.startswith("optimizer.") for name in lacking[0].rest)
         is_owed = has_optimizer and model.args.get("use_distributed_optimizer")

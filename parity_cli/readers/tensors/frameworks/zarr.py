@@ -169,7 +169,7 @@ def _version_3(header: Any, file: object) -> _Array | None:
 
 
 def _codec_names(codecs: Any) -> list[Any]:
-    names = []
+    names: list[Any] = []
     for codec in codecs if isinstance(codecs, list) else ():
         match codec:
             case {"configuration": {"endian": "big"}}:
