@@ -87,8 +87,8 @@ class _Parser:
         limits.HEADER_BYTES.enforce(length, self._file)
         return self._bytes[self._skip(length) : self.position]
 
-    def _number(self, code: str) -> Any:
-        return struct.unpack(f">{code}", self._take(struct.calcsize(f">{code}")))[0]
+    def _number(self, letter: str) -> Any:
+        return struct.unpack(f">{letter}", self._take(struct.calcsize(f">{letter}")))[0]
 
     def _header(self) -> tuple[str, Any]:
         """The kind of the next value with its length, or "scalar" with the value itself."""
