@@ -3,9 +3,11 @@
 import math
 from typing import Any
 
+from msgspec import structs
+
 from parity_cli.checks.configs.values import ABSENT, differing
 from parity_cli.model.configs import RECORDED_LAYOUT, Config
-from parity_cli.terms.config_keys import belongs
+from parity_cli.terms.config_keys import belongs, is_well_known
 
 _CASE_LAYOUT = (
     *(f"accelerator.{axis}_size" for axis in ("tp", "cp", "ep", "pp")),
@@ -64,6 +66,7 @@ def splits_the_batch(key: str) -> bool:
 
 def same_global_batch(baseline: Config, candidate: Config) -> bool | None:
     """None where the configs do not tell."""
+    baseline, candidate = _well_known(baseline), _well_known(candidate)
     ranks = [_data_parallel_ranks(config) for config in (baseline, candidate)]
     if ranks == [None, None]:  # both leave it to the launcher
         ranks = [1, 1]
@@ -73,6 +76,7 @@ def same_global_batch(baseline: Config, candidate: Config) -> bool | None:
 
 def batch_sizes_in_doubt(baseline: Config, candidate: Config) -> list[str]:
     """Equal batch sizes on other numbers of ranks: the batch changes, if they are per rank."""
+    baseline, candidate = _well_known(baseline), _well_known(candidate)
     sizes = [
         key
         for key, size in baseline.values.items()
@@ -86,6 +90,13 @@ def batch_sizes_in_doubt(baseline: Config, candidate: Config) -> list[str]:
 
 def states_global_batch(*configs: Config) -> bool:
     return all(_sizes(config, "global batch") for config in configs)
+
+
+def _well_known(config: Config) -> Config:
+    """Without the keys that no group could hold, since each size searches them all."""
+    return structs.replace(
+        config, values={k: v for k, v in config.values.items() if is_well_known(k)}
+    )
 
 
 def _global_batch(config: Config, ranks: int | None) -> int | None:

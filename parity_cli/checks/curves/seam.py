@@ -17,6 +17,7 @@ from parity_cli.terms.timeline import Timeline
 
 _RECENT, _FEWEST, _EARLY = 20, 5, 4  # values before the seam, at most and at least, and after it
 _FURTHEST = 10  # logging intervals between the runs
+_TOGETHER = 1.8  # values that all lie on one side need be only this much less far out
 _SLACK = {LOSS: 0.01, GRAD_NORM: 0.1}  # relative moves that are never a jump
 _GET_OVERLAP = (
     "to get overlap, resume from an earlier checkpoint, or let the first run go on for some steps "
@@ -103,6 +104,8 @@ class _Seam:
             factors = _excess(np.log(recent), np.log(early), distances, least / recent[-3:].mean())
             excess = np.where(excess > 0, factors.clip(min=0), np.minimum(excess, factors))
         excess[distances > _FURTHEST] = 0
+        if len(excess) == _EARLY and abs(np.sign(excess).sum()) == _EARLY:
+            excess *= _TOGETHER if np.abs(excess).min() * _TOGETHER > 1 else 1
         outside = np.flatnonzero(np.abs(excess) > 1)
         # A value that comes early may cover fewer steps, and so vary more.
         far_out = abs(excess[0]) > 2 and distances[0] >= 1

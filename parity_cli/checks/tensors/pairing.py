@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from parity_cli.checks.tensors.evidence import Pair, SetPair
 from parity_cli.checks.tensors.order import place_names
-from parity_cli.checks.tensors.retired import retired_buffers
+from parity_cli.checks.tensors.resaved import retired_buffers, with_base_model_prefix
 from parity_cli.checks.tensors.transforms import Leaves, apply_transform
 from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.errors import EvidenceError
@@ -128,6 +128,10 @@ def pair_sets(sets: SetPair, terms: Terms, *, disjoint_fails: bool) -> Pairing:
 
 def _sides(sets: SetPair, terms: Terms, pairing: Pairing) -> tuple[_Side, _Side]:
     own_b, own_c, notes = terms.naming.pair(_stored(sets.baseline), _stored(sets.candidate))
+    if terms.naming.map is None:
+        own_b, ours = with_base_model_prefix(sets, own_b, own_c)
+        own_c, theirs = with_base_model_prefix(sets, own_c, own_b)
+        notes = [*notes, *ours, *theirs]
     sides = _Side("baseline", sets.baseline, own_b), _Side("candidate", sets.candidate, own_c)
     pairing.notes += [*sets.baseline.notes, *sets.candidate.notes, *notes]
     for transform in terms.policy.transforms:

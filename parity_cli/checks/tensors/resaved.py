@@ -1,12 +1,14 @@
-"""Buffers that transformers once saved with the weights, and now computes as it loads."""
+"""What transformers does to the names of a model that it loads and saves again."""
 
 import re
 
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.checks.tensors.transforms import Leaves
 from parity_cli.model.tensors import StoredTensor
+from parity_cli.terms.naming import Names
 
-# The end of each name, and its number of axes: a real bias has one, and a causal mask four.
+_BASE_MODEL = ("transformer.", "bert.", "roberta.")
+# Buffers that it now computes, and their axes: a real bias has one, and a causal mask four.
 _RETIRED = (
     (re.compile(r"\.(attn|attention)\.bias$"), 4),
     (re.compile(r"\.(attn|attention)\.masked_bias$"), 0),
@@ -17,7 +19,7 @@ _RETIRED = (
 
 def retired_buffers(sets: SetPair, baseline: Leaves, candidate: Leaves) -> list[str]:
     """Of two model folders, where one has none of that kind. A single lost one still counts."""
-    lone = sorted(baseline.keys() ^ candidate.keys())
+    lone = baseline.keys() ^ candidate.keys()
     names: list[str] = []
     for pattern, axes in _RETIRED if lone else ():
         ours, theirs = (
@@ -31,6 +33,18 @@ def retired_buffers(sets: SetPair, baseline: Leaves, candidate: Leaves) -> list[
             for side in (baseline, candidate)
         )
         names += [] if ours and theirs else [name for name in (*ours, *theirs) if name in lone]
+    return names if names and _are_models(sets) else []
+
+
+def with_base_model_prefix(sets: SetPair, own: Names, other: Names) -> tuple[Names, list[str]]:
+    """Some models on the hub store their trunk alone, without the attribute that holds it."""
+    for prefix in _BASE_MODEL if own and own.keys().isdisjoint(other) else ():
+        if 2 * sum(prefix + name in other for name in own) > len(own) and _are_models(sets):
+            note = f"names were paired with and without the base model's {prefix!r}"
+            return {prefix + name: stored for name, stored in own.items()}, [note]
+    return own, []
+
+
+def _are_models(sets: SetPair) -> bool:
     folders = (side.folder for side in (sets.baseline, sets.candidate))
-    of_models = names and all(at is not None and (at / "config.json").is_file() for at in folders)
-    return names if of_models else []
+    return all(at is not None and (at / "config.json").is_file() for at in folders)
