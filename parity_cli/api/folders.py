@@ -1,6 +1,5 @@
 """Two folders that each hold many runs or golden files: one verdict, with a row for each."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -16,11 +15,10 @@ from parity_cli.model.names import in_natural_order
 from parity_cli.model.report import Case, NotChecked, Report, conclude
 from parity_cli.model.sides import SIDES
 from parity_cli.model.source import Location
-from parity_cli.readers.many_runs import RunFinder, members
+from parity_cli.readers.many_runs import MAX_DEPTH, TEXT_FILE, RunFinder, members
 from parity_cli.readers.stores.locate import locate
 
 _RUN, _OTHER = "run", "other evidence"
-_LOG_NAME = re.compile(r".*\.(log|out|txt|csv|tsv|jsonl?|ndjson)(\.gz)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,8 @@ def compare_folders(job: Job, check: str | None) -> Report | None:
         rows = list(_rows("", ours, theirs, finder))
     except EvidenceError:  # the checks report what cannot be listed
         return None
-    if not any(row.kind == _RUN and all(row.sides) for row in rows):
+    runs = [row for row in rows if row.kind == _RUN]
+    if len(runs) < 2 or not any(all(row.sides) for row in runs):
         return None
     cases, left_out = [], []
     for row in rows:
@@ -54,7 +53,7 @@ def compare_folders(job: Job, check: str | None) -> Report | None:
             left_out.append(NotChecked(row.path, "ignored"))
         elif row.kind == _RUN or (check is None and _is_evidence(row, job)):
             cases.append(Case(name=row.path, kind=row.kind, report=_compare(row, job, check)))
-        elif check is None or _LOG_NAME.fullmatch(row.path):
+        elif check is None or TEXT_FILE.fullmatch(row.path):
             left_out.append(NotChecked(row.path, "no run was recognised in it"))
     findings = [case_finding(case) for case in cases if not case.report.passed]
     return assemble(
@@ -78,7 +77,8 @@ def _rows(prefix: str, ours: Location, theirs: Location, finder: RunFinder) -> I
         mine, other = here.get(name), there.get(name)
         present = [side for side in (mine, other) if side is not None]
         folders = [side for side in present if side.is_dir()]
-        if mine and other and len(folders) == 2 and any(map(finder.must_be_opened, folders)):
+        both = len(folders) == 2 and prefix.count("/") < MAX_DEPTH
+        if mine and other and both and finder.must_be_opened(mine, other):
             yield from _rows(f"{prefix}{name}/", mine, other, finder)
         else:
             kind = _RUN if any(map(finder.holds_any, present)) else _OTHER

@@ -4,6 +4,10 @@ from parity_cli.model.wording import round_up
 
 MEASURE_NOISE = "if the runs may differ by noise, measure a fair limit with --control RUN"
 NO_GATE = "measured, but no gate names it"
+GET_OVERLAP = (
+    "to get overlap, resume from an earlier checkpoint, or let the first run go on for some steps "
+    "after it saves"
+)
 TOO_WIDE = "only with a tolerance so wide that it would hide real faults"
 # Relative gaps that rounding reaches. Float32 gets room for its errors to add up.
 _FLOAT32, _BFLOAT16 = 1e-5, 2e-2

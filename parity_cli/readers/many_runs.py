@@ -11,13 +11,17 @@ from parity_cli.readers.curves import Source, find_curves, read_curves
 from parity_cli.readers.runs import case_metrics, has_curves
 from parity_cli.readers.tensors import find_tensor_files
 
-_MAX_DEPTH = 8
+MAX_DEPTH = 8
 _MAX_FILES = 20_000
-_TEXT = re.compile(r".*\.(log|out|txt|csv|tsv|jsonl?|ndjson)(\.gz)?|stdout|loss", re.IGNORECASE)
+TEXT_FILE = re.compile(r".*\.(log|out|txt|csv|tsv|jsonl?|ndjson)(\.gz)?|stdout|loss", re.IGNORECASE)
 _NEVER = re.compile(r"\..*|__pycache__|node_modules|venv")
 # What one run keeps in folders of its own.
 _OF_ONE_RUN = re.compile(
     r"logs?|files|wandb|mlruns|artifacts|eval|evaluation|val|valid|validation|checkpoints?(-\d+)?"
+)
+_NAMED_BY_A_LOGGER = re.compile(
+    r"(^|/)((\w+_)?logs?|tb\w*|tensorboard|wandb|mlruns|version_\d+|checkpoint-\d+)(/|$)|tfevents"
+    r"|\d{4}-?\d\d-?\d\d|\d\d-\d\d-\d\d"
 )
 
 
@@ -51,16 +55,23 @@ class RunFinder:
         except EvidenceError:  # a case, or several more
             return True
 
-    def must_be_opened(self, folder: Location) -> bool:
-        """Whether its runs are to be paired one by one."""
-        return self.holds_any(folder) and self.holds_many(folder)
+    def must_be_opened(self, *folders: Location) -> bool:
+        """Whether what they hold is to be paired by name, and not as the parts of one run."""
+        if any(self.holds_any(folder) and self.holds_many(folder) for folder in folders):
+            return True
+        found = [[] if _is_whole(folder) else find_curves(folder) for folder in folders]
+        names = {source.name for sources in found for source in sources}
+        if not all(found) or any(map(_NAMED_BY_A_LOGGER.search, names)):
+            return False
+        goldens = all(name.startswith("golden") for name in names) and len(names) > 1
+        return goldens or not any(child.is_file() for f in folders for child in members(f).values())
 
     def holds_any(self, place: Location, depth: int = 0) -> bool:
         if not place.is_dir():
-            return _TEXT.fullmatch(place.name) is not None and self._is_run(place)
+            return TEXT_FILE.fullmatch(place.name) is not None and self._is_run(place)
         if _is_whole(place) or (depth == 0 and find_curves(place)):
             return True
-        below = members(place).values() if depth < _MAX_DEPTH else ()
+        below = members(place).values() if depth < MAX_DEPTH else ()
         return any(self.holds_any(child, depth + 1) for child in below)
 
     def _strays(self, folder: Location, sources: list[Source]) -> list[Location]:

@@ -299,3 +299,8 @@ def test_the_order_of_rows_changes_nothing(tmp_path, run, order):
         other.findings,
         other.tensors,
     )
+
+
+def test_a_continuation_with_no_shared_step_is_blocked(tmp_path):
+    [found] = compared(tmp_path, [probe(step=1)], [probe(step=2)], resume=True).findings
+    assert (found.verdict, found.code) == ("BLOCKED", "no_shared_step")

@@ -228,9 +228,11 @@ def test_saving_again_drops_the_causal_masks_and_nothing_else(tmp_path, shape, k
     assert compare(tmp_path / "b", tmp_path / "c").verdict == verdict
 
 
-@pytest.mark.parametrize(("value", "failing"), [(1.0, []), (2.0, ["transformer.wte.weight"])])
+@pytest.mark.parametrize(
+    ("value", "failing"), [(1.0, []), (2.0, ["transformer.wte.weight", "lm_head.weight"])]
+)
 def test_saving_again_adds_the_prefix_of_the_base_model(tmp_path, value, failing):
     for side, name, fill in (("b", "wte.weight", 1.0), ("c", "transformer.wte.weight", value)):
-        write_json(tmp_path / side / "config.json", ON_THE_HUB)
+        write_json(tmp_path / side / "config.json", {"model_type": "gpt2"})
         save_file({name: np.full(3, fill)}, tmp_path / side / "model.safetensors")
     assert outcome(compare(tmp_path / "b", tmp_path / "c"))[1] == failing

@@ -95,3 +95,18 @@ def test_each_run_has_its_own_control(tmp_path, parity):
     control, _ = folders(tmp_path / "control", runs(1 - 1e-7), {})
     assert parity("compare-curves", *sides).code == 1
     assert parity("compare-curves", *sides, "--control", control).code == 0
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "verdict"),
+    [
+        ("gpt/small/metrics.jsonl", "gpt/large/metrics.jsonl", "BLOCKED"),
+        ("gpt/golden_values_a100.json", "gpt/golden_values_h100.json", "BLOCKED"),
+        ("gpt/logs/version_0/metrics.csv", "gpt/logs/version_1/metrics.csv", "PASS"),
+        ("gpt/job-1.csv", "gpt/job-2.csv", "PASS"),
+    ],
+)
+def test_another_run_cannot_stand_in_for_the_only_one_of_a_group(tmp_path, ours, theirs, verdict):
+    shared = {"t5/metrics.jsonl": OFF}
+    sides = folders(tmp_path, shared | {ours: ROWS}, shared | {theirs: ROWS})
+    assert compare_curves(*sides).verdict == verdict

@@ -90,7 +90,7 @@ def _meaning(name: str, known: dict[str, Any]) -> Any:
     slides = known.get("use_sliding_window", known.get("sliding_window"))
     depths = known.get("depths")
     stages = [f"stage{n + 1}" for n in range(len(depths))] if isinstance(depths, list) else []
-    derived = {
+    derived: dict[str, Any] = {
         "stage_names": stages and ["stem", *stages],
         "out_features": stages[-1:],
         "out_indices": stages and [len(stages)],

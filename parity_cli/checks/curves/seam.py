@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from parity_cli.checks.curves.missing_steps import no_shared_step
 from parity_cli.checks.curves.request import Pair
 from parity_cli.checks.curves.resolution import half_unit
+from parity_cli.checks.wording import GET_OVERLAP
 from parity_cli.model.curves import Curve
 from parity_cli.model.finding import Finding, fail
 from parity_cli.model.run_curves import GRAD_NORM, LOSS, LR, Steps, Values
@@ -19,10 +20,6 @@ _RECENT, _FEWEST, _EARLY = 20, 5, 4  # values before the seam, at most and at le
 _FURTHEST = 10  # logging intervals between the runs
 _TOGETHER = 1.8  # values that all lie on one side need be only this much less far out
 _SLACK = {LOSS: 0.01, GRAD_NORM: 0.1}  # relative moves that are never a jump
-_GET_OVERLAP = (
-    "to get overlap, resume from an earlier checkpoint, or let the first run go on for some steps "
-    "after it saves"
-)
 
 
 def follows(baseline: Steps, candidate: Steps) -> bool:
@@ -56,7 +53,7 @@ def examine(pairs: list[Pair], timeline: Timeline) -> Iterator[Finding]:
         seen = f"the seam looks smooth in {some([s.pair.name for s in seams if s not in moved])}"
         seen += "".join(f", but {seam.pair.name} goes {seam.move(0)}" for seam in moved)
     found = no_shared_step(required[0], timeline.span, timeline.offset)
-    yield replace(found, message=f"{found.message}; {seen}", details={"next": _GET_OVERLAP})
+    yield replace(found, message=f"{found.message}; {seen}", details={"next": GET_OVERLAP})
 
 
 def _finite(curve: Curve) -> Curve:
@@ -164,7 +161,7 @@ class _Seam:
             name=self.pair.name,
             details={
                 "before": before,
-                "next": f"a new epoch or a planned change can look alike; {_GET_OVERLAP}",
+                "next": f"a new epoch or a planned change can look alike; {GET_OVERLAP}",
             },
             data=values | data,
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from parity_cli.checks.probes.tally import Tally
-from parity_cli.checks.wording import one_sided_code
+from parity_cli.checks.wording import GET_OVERLAP, one_sided_code
 from parity_cli.model.probes import ACTIVATION_STAGES, Probe, ProbeKey, ProbeSet, Summary, module_of
 from parity_cli.model.recording import Recording
 from parity_cli.model.wording import count, some
@@ -32,6 +32,10 @@ def judge_unpaired(baseline: ProbeSet, candidate: ProbeSet, terms: Terms, tally:
     only_candidate = candidate.probes.keys() - baseline.probes.keys()
     if terms.resume and candidate.probes:
         resumed = candidate.steps
+        if min(resumed) > max(baseline.steps, default=min(resumed)):
+            message = "the resumed run has probes only after the baseline's last"
+            tally.block_step(min(resumed), "no_shared_step", message, GET_OVERLAP)
+            return
         _check_resumed_steps(baseline.steps, resumed, terms.timeline, tally)
         only_baseline = {key for key in only_baseline if key[0] in resumed}
     _one_sided(only_baseline, baseline, "candidate", candidate, tally)

@@ -38,10 +38,13 @@ def retired_buffers(sets: SetPair, baseline: Leaves, candidate: Leaves) -> list[
 
 def with_base_model_prefix(sets: SetPair, own: Names, other: Names) -> tuple[Names, list[str]]:
     """Some models on the hub store their trunk alone, without the attribute that holds it."""
-    for prefix in _BASE_MODEL if own and own.keys().isdisjoint(other) else ():
-        if 2 * sum(prefix + name in other for name in own) > len(own) and _are_models(sets):
+    lone = own.keys() - other.keys()
+    for prefix in _BASE_MODEL if 2 * len(lone) >= len(own) else ():  # a tied head has no prefix
+        found = sum(prefix + name in other for name in lone)
+        is_trunk = 2 * found > len(lone) and not any(name.startswith(prefix) for name in own)
+        if is_trunk and _are_models(sets):
             note = f"names were paired with and without the base model's {prefix!r}"
-            return {prefix + name: stored for name, stored in own.items()}, [note]
+            return {prefix * (name in lone) + name: stored for name, stored in own.items()}, [note]
     return own, []
 
 

@@ -104,7 +104,9 @@ def mean_of_means(found: Finding, evidence: Evidence) -> Iterator[Cause]:
 
 def _start(found: Finding, evidence: Evidence) -> AlignedCurve | None:
     whole = evidence.curves.aligned.get(found.name or "") if evidence.curves else None
-    if whole is None or found.code != "out_of_tolerance" or found.step not in whole.steps:
+    if whole is None or found.step is None or found.code != "out_of_tolerance":
+        return None
+    if found.step not in whole.steps:
         return None
     since = whole.steps >= found.step
     return whole.where(since & (np.cumsum(since) <= _POINTS))
