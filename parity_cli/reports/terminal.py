@@ -8,6 +8,7 @@ fails, only `--verbose` makes it long.
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from parity_cli.checks.wording import TOO_WIDE
 from parity_cli.model.finding import Finding
 from parity_cli.model.report import CheckResult, Report
 from parity_cli.model.verdict import Verdict
@@ -144,7 +145,11 @@ def _distinct_findings(check: CheckResult, room: _Room) -> list[Finding]:
 
 
 def _detail_lines(finding: Finding, room: _Room) -> Iterator[Line]:
-    for label, text in finding.details.items():
+    details = dict(finding.details)
+    if room is _LEADING and details.get("passes") == TOO_WIDE and "size" in details:
+        del details["passes"]
+        details["size"] += "; no sane tolerance passes"
+    for label, text in details.items():
         if room.details is None or label in room.details or finding.verdict is Verdict.BLOCKED:
             yield labelled(label, text)
 
