@@ -1,33 +1,20 @@
 """Recording evidence from PyTorch. The only package that imports torch."""
 
-from parity_cli.capture.determinism import (
-    DeterminismConfig,
-    RNGState,
-    apply_determinism,
-    capture_rng_state,
-    restore_rng_state,
-)
-from parity_cli.capture.export.check import ExportError, ExportResult, check_export
-from parity_cli.capture.ops.debug_mode import log_digests, save_debug_mode
-from parity_cli.capture.ops.tracer import annotate, record_ops
-from parity_cli.capture.recorder.recorder import Recorder
-from parity_cli.capture.replay.check import compare_models
-from parity_cli.capture.step_trace import trace_training_step
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "DeterminismConfig",
-    "ExportError",
-    "ExportResult",
-    "RNGState",
-    "Recorder",
-    "annotate",
-    "apply_determinism",
-    "capture_rng_state",
-    "check_export",
-    "compare_models",
-    "log_digests",
-    "record_ops",
-    "restore_rng_state",
-    "save_debug_mode",
-    "trace_training_step",
-]
+if TYPE_CHECKING:
+    from parity_cli.capture.public import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that attaching costs a launcher or a data-loader worker nothing.
+    if name == "__all__" or not name.startswith("_"):
+        public = import_module("parity_cli.capture.public")
+        if name == "__all__" or name in public.__all__:
+            return getattr(public, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__getattr__("__all__"))

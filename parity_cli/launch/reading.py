@@ -1,0 +1,83 @@
+"""What a comparison of two recordings tells about the run that should come next."""
+
+from parity_cli.checks.probes.masks import first_unlike_draw
+from parity_cli.launch.bench import Run
+from parity_cli.model import probes
+from parity_cli.model.finding import Finding
+from parity_cli.model.place import Stage
+from parity_cli.model.probes import ProbeSet
+from parity_cli.model.report import Report
+from parity_cli.model.run_curves import LR
+from parity_cli.model.tensors import dtype_name
+from parity_cli.model.verdict import Verdict
+from parity_cli.noise.peers import ONLY_NOISE
+from parity_cli.readers.identities import read_identities
+from parity_cli.readers.probes import probe_files, read_probes
+from parity_cli.readers.stores.locate import locate
+from parity_cli.terms.tolerance import EXACT
+
+_NARROW = ("bfloat16", "float16")  # the coarser first
+
+
+def probes_of(run: Run) -> ProbeSet:
+    place = locate(run.folder, "recording")
+    return read_probes(place) if probe_files(place) else ProbeSet(label=str(place), probes={})
+
+
+def first_finding(report: Report) -> Finding | None:
+    if (first := report.first_divergence) is None:
+        return None
+    findings = report.check(first.check).findings
+    return next((f for f in findings if (f.moment, f.name) == (first.moment, first.name)), None)
+
+
+def starts_differ(report: Report, first_step: int) -> bool:
+    return any(
+        (found.step, found.probe) == (first_step, probes.WEIGHT_BEFORE)
+        and found.code in ("out_of_tolerance", "drift_after_inputs")
+        for found in report.findings
+    )
+
+
+def could_be_noise(report: Report) -> bool:
+    """Whether the runs first part where no limit was declared, and by little enough."""
+    first = first_finding(report)
+    if first is None or first.verdict is not Verdict.FAIL or first.code != "out_of_tolerance":
+        return False
+    declared = any(
+        not found.details.get("limit", "").startswith(str(EXACT))
+        for found in report.findings
+        if found.code == "out_of_tolerance"
+    )
+    gross = first.stage is Stage.FORWARD and (first.data.get("rel_l2") or 0) > ONLY_NOISE
+    return not (declared or gross or (first.name or "").startswith(LR))
+
+
+def masks_come_first(report: Report, runs: tuple[ProbeSet, ProbeSet]) -> bool:
+    """Rounding hides that from an exact comparison, but the first step's draws tell it."""
+    if any(found.code == "masks_differ" for found in report.findings):
+        return True
+    first, draw = report.first_divergence, first_unlike_draw(*runs)
+    if first is None or draw is None or first.stage in (Stage.START, Stage.DATA):
+        return False
+    return draw[0] == min(runs[0].steps)
+
+
+def narrowest(runs: tuple[Run, Run], recorded: tuple[ProbeSet, ProbeSet]) -> str | None:
+    """The 16-bit dtype that either run trains in. Autocast alone may be for evaluation."""
+    dtypes: set[str] = set()
+    for run, found in zip(runs, recorded, strict=True):
+        stages = set()
+        for (_, stage, _), rows in found.probes.items():
+            content = rows[0].content
+            if stage in (probes.ACTIVATION, probes.WEIGHT_BEFORE) and not isinstance(content, dict):
+                dtypes.add(dtype_name(content.form.dtype))
+                stages.add(stage)
+        recording = found.recording
+        if not recording or recording.compiled or recording.names or probes.ACTIVATION not in stages:
+            dtypes.update(run.seen.narrow)
+    return next((dtype for dtype in _NARROW if dtype in dtypes), None)
+
+
+def has_stepped(run: Run) -> bool:
+    return not all(row.step_skipped for row in read_identities(locate(run.folder, "recording")))
