@@ -1,6 +1,7 @@
 """A small GPT, and a stream of batches that it can learn from."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import nn
@@ -31,13 +32,14 @@ class Attention(nn.Module):
             nn.Linear(settings.width, settings.width, bias=False) for _ in range(3)
         )
         self.out = nn.Linear(settings.width, settings.width)
+        self.attend = partial(functional.scaled_dot_product_attention, is_causal=True)
 
     def forward(self, hidden):
         heads = (
             projection(hidden).unflatten(-1, (-1, self.head_width)).transpose(1, 2)
             for projection in (self.query, self.key, self.value)
         )
-        mixed = functional.scaled_dot_product_attention(*heads, is_causal=True)
+        mixed = self.attend(*heads)
         return self.out(mixed.transpose(1, 2).flatten(2))
 
 

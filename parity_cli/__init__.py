@@ -13,13 +13,21 @@ __version__ = VERSION
 
 if TYPE_CHECKING:
     from parity_cli.api.public import *  # noqa: F403
+    from parity_cli.launch.recording import record as record
+    from parity_cli.launch.trial import run as run
+
+_LAUNCHERS = {"record": "parity_cli.launch.recording", "run": "parity_cli.launch.trial"}
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that the pytest plugin costs other projects' test runs nothing.
-    if name == "__all__" or not name.startswith("_"):
+    if name in _LAUNCHERS:
+        return getattr(import_module(_LAUNCHERS[name]), name)
+    if name == "__all__":
+        return [*import_module("parity_cli.api.public").__all__, *_LAUNCHERS]
+    if not name.startswith("_"):
         public = import_module("parity_cli.api.public")
-        if name == "__all__" or name in (*public.__all__, "map"):  # * must not hide the builtin
+        if name in (*public.__all__, "map"):  # * must not hide the builtin
             return getattr(public, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from benchmarks.faults import scorecard
+from benchmarks.faults.commands import score_commands
 from benchmarks.faults.models import ARCHITECTURES
 from benchmarks.faults.runs import Runs
 from benchmarks.faults.scoring import RULES, score_runs
@@ -21,7 +22,7 @@ def parse_arguments():
     add("--seeds", nargs="+", type=int, default=[100], help="those below 100 were used for tuning")
     add("--architectures", nargs="+", choices=ARCHITECTURES, default=["gpt", "convnet"])
     add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
-    add("--evidence", nargs="+", choices=RULES, default=list(RULES))
+    add("--evidence", nargs="+", choices=RULES, default=["recorder", "files"])
     add("--steps", type=int, default=Setting.steps)
     known = sorted({*VARIANTS, *(variant.group for variant in VARIANTS.values())})
     add("--only", nargs="+", choices=known, metavar="NAME", help="variants or groups, e.g. benign")
@@ -40,7 +41,8 @@ def all_scores(chosen):
     for seed, architecture, precision, evidence in grid:
         setting = Setting(architecture, precision, seed, chosen.steps)
         with TemporaryDirectory() as scratch:
-            yield from score_runs(Runs(chosen.keep or Path(scratch), setting, evidence), variants)
+            runs = Runs(chosen.keep or Path(scratch), setting, evidence)
+            yield from (score_commands if evidence == "run" else score_runs)(runs, variants)
 
 
 def main():
@@ -51,7 +53,10 @@ def main():
         scores.append(score)
         if chosen.verbose and score.answer:
             mistakes = "".join(f"  [{mistake}]" for mistake in score.mistakes)
-            print(f"{score.setting} {score.rule}: {score.variant.name}: {score.answer}{mistakes}")
+            print(
+                f"{score.setting} {score.rule}: {score.variant.name}: {score.answer}{mistakes}",
+                flush=True,
+            )
     print(scorecard.table(scores), scorecard.mistakes(scores), sep="\n\n")
 
 

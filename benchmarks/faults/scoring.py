@@ -9,7 +9,7 @@ from benchmarks.faults.setting import Setting
 from benchmarks.faults.variants import Variant
 from parity_cli import Verdict
 
-RULES = {"recorder": "parity, Recorder", "files": "parity, plain files"}
+RULES = {"recorder": "parity, Recorder", "files": "parity, plain files", "run": "parity run"}
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,13 @@ def score_runs(runs, variants):
     for variant in (variant for variant in variants if variant.fits(runs.setting)):
         candidate = runs.candidate(variant.name)
         report = parity_cli.compare(baseline, candidate, noise=noise, policy={})
-        yield _score(RULES[runs.evidence], runs.setting, variant, report)
+        yield score_of(RULES[runs.evidence], runs.setting, variant, report)
         if runs.evidence == "files":
             for rule, alarms in PEER_RULES.items():
                 yield Score(rule, runs.setting, variant, alarms(baseline, candidate))
 
 
-def _score(rule, setting, variant, report):
+def score_of(rule, setting, variant, report):
     first = report.first_divergence
     step, name = (first.step, first.name) if first else (None, None)
     cause = report.causes[0].code if report.causes else None

@@ -69,6 +69,11 @@ def case_finding(case: Case) -> Finding:
     return structs.replace(first, message=f"{case.name}: {first.message}", details=details)
 
 
+def extended(report: Report, check: CheckResult) -> Report:
+    checks = [*report.checks, check]
+    return structs.replace(report, checks=checks, verdict=_verdict(checks))
+
+
 def unread(check: str, error: EvidenceError) -> Report:
     return assemble([could_not_read(check, error)])
 

@@ -87,6 +87,7 @@ def _control_job(job: Job, first: Location, second: Location) -> Job:
         step_offset=0,
         gates=None,
         require_inputs=False,
+        trust_inputs=False,
         allow_structure=True,
     )
     terms = job.terms.for_control()

@@ -16,7 +16,9 @@ from parity_cli.cli import (
     inspection,
     map,
     models,
+    record,
     report,
+    run,
     schema,
     snapshot,
 )
@@ -58,6 +60,8 @@ def build_app() -> typer.Typer:
     )
     app.callback()(_root)
     for module in (
+        run,
+        record,
         compare,
         inspection,
         export,

@@ -56,6 +56,7 @@ NOISE = [
 INPUTS = [
     _flag("require_inputs", bool, "Unverified inputs are BLOCKED."),
     _flag("assume_same_inputs", bool, "Waive absent input hashes in case evidence."),
+    _flag("trust_inputs", bool, "Let the numbers decide even where the input hashes differ."),
 ]
 CURVE_READING = [
     _flag(
@@ -98,6 +99,37 @@ REPORTS = [
 ]
 VERBOSE = [_flag("verbose", bool, "Show more.", None, "-v")]
 _DEBUG = _flag("debug", bool, "Show the traceback of an internal error.")
+
+ATTACHING = [
+    _flag("timeout", float, "Stop a command that runs for longer. Default: never.", "SECONDS"),
+    _flag("seed", int, "Seed Python, NumPy and torch before the script starts.", "N"),
+    _flag("no_dropout", bool, "Turn dropout off, and compare its rates instead."),
+    _flag("model", _MANY, "The model's variable or class, where there are several.", "NAME"),
+    _flag("accumulation", int, "With no torch optimizer: backward passes in one step.", "N"),
+]
+PROBING = [
+    _flag("stages", _MANY, "Probe only these stages, comma-separated, or none.", "STAGES"),
+    _flag("names", _MANY, "Probe only these parameters and modules. Repeatable.", "GLOB"),
+    _flag("reduce", Literal["mean", "sum", "none"], "How the ranks' losses combine."),
+    _flag("sharded", _MANY, "Plain parameters that are shards of a larger one.", "GLOB"),
+    _flag("exact_up_to", int, "Store tensors of at most N elements whole.", "N"),
+    _flag("break_graphs", bool, "Record outputs inside compiled code, which changes its kernels."),
+]
+RECORDING = [
+    _flag("steps", str, "Probe only these steps, such as 1,2,10:12.", "STEPS"),
+    _flag("ops", str, "Also trace the operators of these steps.", "STEPS"),
+    _flag("first_step", int, "The number of the first step, after a resume.", "N"),
+    _flag("control", int, "Make this run a control, from 1.", "N"),
+    _flag("control_precision", str, "The dtype whose rounding a control imitates.", "DTYPE"),
+    _flag("no_activation_checksums", bool, "Faster on an accelerator, but cannot prove equality."),
+    _flag("overwrite", bool, "Replace the recording that DIR holds."),
+]
+TRIAL = [
+    _flag("out", str, "Keep recordings and logs here. Default: a new folder in .parity/.", "DIR"),
+    _flag("reuse", bool, "Reuse the baseline and its controls. Only if its code has not changed."),
+    _flag("same_start", bool, "Give the candidate the baseline's initial weights."),
+    _flag("assume_same_inputs", bool, "Let the numbers decide even where the batches differ."),
+]
 
 JUDGING = [*POLICY, *BOUNDS, *IGNORE, *SELECTION, *NOISE, *INPUTS, *CURVE_READING, *STEPS]
 JUDGING += [*TENSORS, *OPS, *LOGPROBS]

@@ -20,6 +20,7 @@ MOST_CAUSES = 12
 # A code that is not listed comes before them all.
 CODES = (
     "data_repeat",
+    "random_masks",
     "step_shift",
     "state_lost",
     "frozen",

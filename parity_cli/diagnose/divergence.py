@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from parity_cli.checks.probes.masks import MASKS_DIFFER
 from parity_cli.diagnose.batches.data_repeat import baseline_step_of_batch
 from parity_cli.diagnose.evidence import Evidence
 from parity_cli.diagnose.examiner import Difference, Examiner
@@ -36,8 +37,8 @@ def in_order_of_time(evidence: Evidence, examiners: Mapping[str, Examiner]) -> l
 
 
 def _shows_difference(finding: Finding) -> bool:
-    """Other batches only block a verdict, but they are where the runs part."""
-    return finding.verdict is Verdict.FAIL or finding.code == "inputs_differ"
+    """Other batches or masks only block a verdict, but they are where the runs part."""
+    return finding.verdict is Verdict.FAIL or finding.code in ("inputs_differ", MASKS_DIFFER)
 
 
 def describe_divergence(

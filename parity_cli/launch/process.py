@@ -52,14 +52,7 @@ def execute(
     mailbox = Path(plan.mailbox)
     paths = filter(None, (_SITE, environment.get("PYTHONPATH")))
     own = {"PYTHONPATH": os.pathsep.join(paths), PLAN_VARIABLE: msgspec.json.encode(plan).decode()}
-    process = subprocess.Popen(
-        _arguments(command),
-        env=environment | own,
-        stdin=log and subprocess.DEVNULL,
-        stdout=log,
-        stderr=log,
-        start_new_session=True,
-    )
+    process = start(_arguments(command), environment | own, log)
     farewell = signal.SIGTERM
     try:
         with _interrupted_by_signals():
@@ -69,6 +62,15 @@ def execute(
         raise
     finally:
         _end(process, mailbox, farewell)
+
+
+def start(
+    arguments: list[str], environment: dict[str, str], log: IO[bytes] | None
+) -> "subprocess.Popen[bytes]":
+    stdin = None if log is None else subprocess.DEVNULL
+    return subprocess.Popen(
+        arguments, env=environment, stdin=stdin, stdout=log, stderr=log, start_new_session=True
+    )
 
 
 def _arguments(command: Command) -> list[str]:

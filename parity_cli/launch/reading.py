@@ -1,6 +1,6 @@
 """What a comparison of two recordings tells about the run that should come next."""
 
-from parity_cli.checks.probes.masks import first_unlike_draw
+from parity_cli.checks.probes.masks import MASKS_DIFFER, unlike_draws
 from parity_cli.launch.bench import Run
 from parity_cli.model import probes
 from parity_cli.model.finding import Finding
@@ -14,7 +14,6 @@ from parity_cli.noise.peers import ONLY_NOISE
 from parity_cli.readers.identities import read_identities
 from parity_cli.readers.probes import probe_files, read_probes
 from parity_cli.readers.stores.locate import locate
-from parity_cli.terms.tolerance import EXACT
 
 _NARROW = ("bfloat16", "float16")  # the coarser first
 
@@ -45,7 +44,7 @@ def could_be_noise(report: Report) -> bool:
     if first is None or first.verdict is not Verdict.FAIL or first.code != "out_of_tolerance":
         return False
     declared = any(
-        not found.details.get("limit", "").startswith(str(EXACT))
+        not found.details.get("limit", "").startswith("exact equality")
         for found in report.findings
         if found.code == "out_of_tolerance"
     )
@@ -55,9 +54,9 @@ def could_be_noise(report: Report) -> bool:
 
 def masks_come_first(report: Report, runs: tuple[ProbeSet, ProbeSet]) -> bool:
     """Rounding hides that from an exact comparison, but the first step's draws tell it."""
-    if any(found.code == "masks_differ" for found in report.findings):
+    if any(found.code == MASKS_DIFFER for found in report.findings):
         return True
-    first, draw = report.first_divergence, first_unlike_draw(*runs)
+    first, draw = report.first_divergence, next(unlike_draws(*runs), None)
     if first is None or draw is None or first.stage in (Stage.START, Stage.DATA):
         return False
     return draw[0] == min(runs[0].steps)
@@ -74,7 +73,12 @@ def narrowest(runs: tuple[Run, Run], recorded: tuple[ProbeSet, ProbeSet]) -> str
                 dtypes.add(dtype_name(content.form.dtype))
                 stages.add(stage)
         recording = found.recording
-        if not recording or recording.compiled or recording.names or probes.ACTIVATION not in stages:
+        if (
+            not recording
+            or recording.compiled
+            or recording.names
+            or probes.ACTIVATION not in stages
+        ):
             dtypes.update(run.seen.narrow)
     return next((dtype for dtype in _NARROW if dtype in dtypes), None)
 

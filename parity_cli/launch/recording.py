@@ -66,7 +66,9 @@ def record(
     folder = Path(path).absolute()
     if (folder / RECORDING_FILE).exists():
         if not options.get("overwrite"):
-            raise UsageError(f"{path} holds a recording. Choose another folder, or add --overwrite.")
+            raise UsageError(
+                f"{path} holds a recording. Choose another folder, or add --overwrite."
+            )
         _amend(folder, status="failed")
     seen = launch(command, folder, plan, timeout=timeout, announce=announce)
     return Recorded(folder, seen.steps, seen.found)
@@ -136,7 +138,10 @@ def launch(
             if each.rank == 0 and each.steps and untold:
                 untold.pop()(f"found {described(each.found)}")
 
-    with TemporaryDirectory(prefix="parity-") as mailbox, log.open("wb") if log else nullcontext() as output:
+    with (
+        TemporaryDirectory(prefix="parity-") as mailbox,
+        log.open("wb") if log else nullcontext() as output,
+    ):
         plan = replace(plan, folder=str(folder), mailbox=mailbox)
         try:
             ending = execute(

@@ -125,7 +125,9 @@ class Trial:
         assert report is not None
         return report
 
-    def _record_both(self, suffix: str, plan: Plan, *, saves_start: bool = False) -> tuple[Run, Run]:
+    def _record_both(
+        self, suffix: str, plan: Plan, *, saves_start: bool = False
+    ) -> tuple[Run, Run]:
         own = replace(plan, save_start=self._start) if saves_start else self._from_start(plan)
         baseline = self.bench.record(
             f"baseline{suffix}", self.baseline, own, after=None if not suffix else self._origin
@@ -182,7 +184,9 @@ class Trial:
     def _finished(self, report: Report, runs: tuple[Run, Run]) -> Report:
         seen = runs[0].seen
         if not seen.stopped:
-            self._notes.append(f"both commands ended by themselves after {count(seen.steps, 'step')}")
+            self._notes.append(
+                f"both commands ended by themselves after {count(seen.steps, 'step')}"
+            )
         if report.passed and not any(map(reading.has_stepped, runs)):
             advice = "raise --max-steps, so that the loss scale can settle"
             message = "every step was skipped for overflow, so no gradient was compared"

@@ -68,6 +68,7 @@ class Recorded(Struct, frozen=True, gc=False):
     drifted_ranks: tuple[int, ...]  # whose replica differs from the lowest rank's
     drift: float | None  # their largest relative L2 distance from it
     diagonal: float | None = None  # the sum of t[i, i, ...], where the first two axes are as long
+    draws: int = 0  # activations: a key of the random state, once the forward pass has changed it
 
 
 class Summary(Struct, frozen=True, gc=False):

@@ -21,6 +21,17 @@ class OptimizerSettings(Struct, frozen=True, kw_only=True):
     groups: list[dict[str, Any]]  # each group's settings; `params` holds parameter names
 
 
+class DropoutRates(Struct, frozen=True, kw_only=True):
+    """The rates that dropout would have had, where it was turned off."""
+
+    by_step: dict[int, list[float]] = {}  # of one forward pass, at the steps where they change
+    traced: list[float] = []  # inside compiled code, in no order
+
+    @property
+    def distinct(self) -> list[float]:
+        return sorted({*self.traced, *(rate for rates in self.by_step.values() for rate in rates)})
+
+
 class Recording(Struct, frozen=True, kw_only=True):
     format_version: int = RECORDING_VERSION
     # A killed run stays "running". A run that raised is "failed".
@@ -36,6 +47,7 @@ class Recording(Struct, frozen=True, kw_only=True):
     optimizers: list[OptimizerSettings] = []
     tied: list[list[str]] = []  # names of one and the same parameter
     compiled: list[str] = []  # modules whose inner outputs could not be recorded
+    dropout: DropoutRates | None = None
 
 
 class InputIdentity(Struct, frozen=True, kw_only=True):
@@ -46,6 +58,7 @@ class InputIdentity(Struct, frozen=True, kw_only=True):
     # Unlike the input hash, it tells which rows of these fields make one sample.
     samples_sha256: str | None = None
     sample_fields: list[str] | None = None  # None where the micro-batches disagree on them
+    fields: dict[str, str] = {}  # a digest of each, to name those that differ
 
     @property
     def repeats_ranks(self) -> bool:
@@ -59,3 +72,4 @@ class StepIdentity(Struct, frozen=True, kw_only=True):
     step: int | float | None = None
     input_identity: InputIdentity | None = None
     rng_sha256: str | None = None  # as the step ends
+    step_skipped: bool | None = None

@@ -2,15 +2,25 @@
 
 import math
 import re
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from functools import partial
 
 from parity_cli.model.curves import Curve, Pass
+from parity_cli.model.errors import UsageError
 from parity_cli.model.run_curves import CaseRows, Mask, Steps
 
 LARGEST_STEP = 2**53  # beyond it, a float no longer tells neighbours apart
 STEP_IN_NAME = re.compile(r"(?:step|iter|iteration|checkpoint|ckpt)[-_=]?(\d{1,15})(?!\d)", re.I)
+
+
+def step_test(text: str) -> Callable[[int], bool]:
+    """From steps and ranges, such as "1,2,10:12"."""
+    parts = [re.fullmatch(r"\s*(\d+)(?::(\d+))?\s*", part) for part in str(text).split(",")]
+    ranges = [range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts if part]
+    if len(ranges) < len(parts) or not all(ranges):
+        raise UsageError(f"Steps are written like 1,2,10:12, not {text!r}.")
+    return lambda step: any(step in steps for steps in ranges)
 
 
 def with_step_moved(path: str, offset: int, known: Container[str] = ()) -> str:

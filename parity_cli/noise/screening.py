@@ -22,7 +22,8 @@ _UNRELATED_LOSS = 0.05
 _OTHER_DATA = 0.25  # of the change of the loss in one step
 _SCALED, _MANY_ELEMENTS = 0.1, 64  # a slope this far from 1, over so many elements
 _OUTLIER = 100  # times the distance of every other control
-_FLOAT32_STEP = 2.0**-23
+_FLOAT32_STEP, _BFLOAT16_STEP = 2.0**-23, 2.0**-7
+_ROUNDED_OUTPUTS = 0.1  # relative; 30 pretrained layers in bfloat16 give a few percent
 _ALL_ALIKE = (
     "its gaps equal those of every other control, so it adds nothing to tell noise from a bias: "
     "make them with the baseline's code, and give each control its own number"
@@ -186,7 +187,15 @@ def _first_loss_gap(control: Control) -> float:
 
 def _starts_beyond_rounding(control: Control) -> bool:
     early = all(step <= _EARLY_STEPS for step, _, _ in _first_losses(control))
-    return early and _first_loss_gap(control) > _BEYOND_ROUNDING
+    return early and _first_loss_gap(control) > _BEYOND_ROUNDING and not _was_rounded(control)
+
+
+def _was_rounded(control: Control) -> bool:
+    """Its weights started one rounding away, and its first outputs followed. On a trained model
+    in bfloat16 the loss may then move by percents."""
+    start, forward = map(_typical_error, _first_tensors(control))
+    probed = any(noise.stage is Stage.FORWARD for noise in _at_first_step(control))
+    return probed and 0 < start <= _BFLOAT16_STEP and forward < _ROUNDED_OUTPUTS
 
 
 def _first_distance(control: Control) -> float:

@@ -67,6 +67,7 @@ class SummaryRecord(Struct, kw_only=True, gc=False):
     scale: Size = 1
     micro_batches: Size = 1
     flattened_calls: int = 0
+    draws: int = 0
 
 
 class ProbeRecord(SummaryRecord, kw_only=True, gc=False):
@@ -213,6 +214,7 @@ def _recorded(record: SummaryRecord) -> Recorded:
         scale=record.scale,
         micro_batches=record.micro_batches,
         flattened_calls=record.flattened_calls,
+        draws=record.draws,
         drifted_ranks=replica.ranks,
         drift=replica.rel_l2,
     )

@@ -45,7 +45,9 @@ _EVERYTHING = _Room()
 _ALONE = _Room(explained=1, findings=4, rows=4, tensors=4, plots=1, remarks=5, names=8)
 # Where several checks do not pass: the one that shows the first divergence, and the others.
 _LEADING = _ALONE._replace(findings=2, tensors=0, remarks=2)
-_FOLLOWING = _LEADING._replace(details=("first", "limit"), findings=1, rows=2, remarks=1, names=4)
+_FOLLOWING = _LEADING._replace(
+    details=("first", "limit", "note"), findings=1, rows=2, remarks=1, names=4
+)
 _REPEATS = ("what differs", "why", "next")  # closing lines that may quote a finding
 _STILL_IN_SIGHT = 10  # lines above the closing ones
 _MOST_CAUSES = 3
@@ -151,7 +153,8 @@ def _detail_lines(finding: Finding, room: _Room) -> Iterator[Line]:
         details["size"] += "; no sane tolerance passes"
     for label, text in details.items():
         if room.details is None or label in room.details or finding.verdict is Verdict.BLOCKED:
-            yield labelled(label, text)
+            lines = text.split("\n") if label == "output" else [text]  # a command's own
+            yield from (labelled("" if at else label, line) for at, line in enumerate(lines))
 
 
 def _exhibit_lines(check: CheckResult, room: _Room) -> Iterator[Line]:

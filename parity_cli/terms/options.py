@@ -36,6 +36,7 @@ class Options:
     envelope: bool = False
     require_inputs: bool = False
     assume_same_inputs: bool = False
+    trust_inputs: bool = False
     metric: Sequence[str] = ()  # BASE[=CAND]
     run: Sequence[str] = ()  # BASE[=CAND]
     steps: str | None = None  # A:B

@@ -31,4 +31,5 @@ def attach(
         "pytorch_lightning.trainer.trainer": frameworks.lightning,
     }.items():
         after_import(module, partial(adapt, session))
+    after_import("deepspeed.runtime.engine", partial(frameworks.deepspeed, session, loop))
     loop.watch()

@@ -27,7 +27,11 @@ class Calls:
 
         def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             run = partial(self._plain, module)
-            return self._call(module, run, args, kwargs) if _has_weights(module) else run(*args, **kwargs)
+            return (
+                self._call(module, run, args, kwargs)
+                if _has_weights(module)
+                else run(*args, **kwargs)
+            )
 
         self._seen = call
         wrap(torch, "compile", self._compile)

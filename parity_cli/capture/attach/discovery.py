@@ -31,7 +31,9 @@ def owned_by(module: nn.Module) -> set[int]:
 
 
 def _fsdp_group(module: Any) -> Any:
-    return module._get_fsdp_state()._fsdp_param_group if hasattr(module, "_get_fsdp_state") else None
+    return (
+        module._get_fsdp_state()._fsdp_param_group if hasattr(module, "_get_fsdp_state") else None
+    )
 
 
 def unwrapped(module: nn.Module) -> Iterator[nn.Module]:

@@ -12,7 +12,14 @@ from parity_cli.capture.attach.patching import Run, replace
 from parity_cli.capture.modules import Model, modules_of
 from parity_cli.model.attachment import Seen
 
-_LAYERS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+_LAYERS = (
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "alpha_dropout",
+    "feature_alpha_dropout",
+)
 _rates: list[float] = []  # of the latest forward pass, in order
 _traced: set[float] = set()
 

@@ -1,10 +1,13 @@
-"""Where a framework runs the loop, its own callback records it."""
+"""Where a framework runs the loop, it tells what it knows."""
 
 from types import ModuleType
 from typing import Any
 
+from parity_cli.capture.attach.loop import Loop
 from parity_cli.capture.attach.patching import Run, wrap
 from parity_cli.capture.attach.session import Session
+
+_NARROWING = ("bf16", "bfloat16", "fp16", "torch_autocast", "data_types", "communication_data_type")
 
 
 def trainer(session: Session, module: ModuleType) -> None:
@@ -30,6 +33,33 @@ def lightning(session: Session, module: ModuleType) -> None:
         return fit(trainer, model, *args, **kwargs)
 
     wrap(module.Trainer, "fit", fit)
+
+
+def deepspeed(session: Session, loop: Loop, module: ModuleType) -> None:
+    def create(create: Run, engine: Any, args: Any, model: Any, *rest: Any, **options: Any) -> None:
+        session.hand_over_start(model)
+        create(engine, args, model, *rest, **options)
+        if engine.optimizer is not None and hasattr(engine.optimizer, "param_groups"):
+            loop.follow_engine(engine)
+
+    def backward(backward: Run, engine: Any, *args: Any, **kwargs: Any) -> Any:
+        if (loss := backward(engine, *args, **kwargs)) is not None:
+            loop.correct_loss(loss)
+        return loss
+
+    def step(step: Run, engine: Any, *args: Any, **kwargs: Any) -> None:
+        before = engine.global_steps
+        step(engine, *args, **kwargs)
+        if engine.global_steps != before:
+            loop.end_step()
+
+    def configure(configure: Run, config: Any, settings: dict[str, Any]) -> None:
+        configure(config, {key: value for key, value in settings.items() if key not in _NARROWING})
+
+    for name, wrapper in {"__init__": create, "backward": backward, "step": step}.items():
+        wrap(module.DeepSpeedEngine, name, wrapper)
+    if session.plan.float32:
+        wrap(module.DeepSpeedConfig, "_initialize_params", configure)
 
 
 def pipeline(session: Session, module: ModuleType) -> None:

@@ -49,13 +49,14 @@ class Loop:
         self._step = _Step()
         self._computed: WeakSet[Any] = WeakSet()  # the storages of the model's outputs
         self._scale: Tensor | None = None
+        self._engine: Any = None  # DeepSpeed's, which says when a step ends
         self._backward_depth = self._optimizer_depth = self._process = 0
 
     def watch(self) -> None:
         for method in ("__init__", "__setstate__"):
             wrap(Optimizer, method, self._on_new_optimizer)
-        register_optimizer_step_pre_hook(torch._disable_dynamo(self._before_optimizer))
-        register_optimizer_step_post_hook(torch._disable_dynamo(self._after_optimizer))
+        register_optimizer_step_pre_hook(torch._disable_dynamo(partial(self._before_optimizer)))
+        register_optimizer_step_post_hook(torch._disable_dynamo(partial(self._after_optimizer)))
         wrap(torch.autograd, "backward", self._on_backward, traceable=False)
         wrap(torch.amp.GradScaler, "scale", self._on_scale, traceable=False)
         wrap(torch.amp.GradScaler, "step", self._on_scaler_step, traceable=False)
@@ -66,6 +67,14 @@ class Loop:
         if self._session.plan.accumulation:
             import_compiler()
             self._calls.search(True)
+
+    def follow_engine(self, engine: Any) -> None:
+        self._engine = engine
+        self._calls.search(self._may_begin)
+
+    def correct_loss(self, loss: Tensor) -> None:
+        """The latest backward pass was of this loss, with a scale."""
+        self._step.losses[-1:] = [self._unscaled(loss)] if self._step.losses else []
 
     @property
     def _may_begin(self) -> bool:
@@ -87,9 +96,14 @@ class Loop:
         from parity_cli.capture.recorder.recorder import Recorder
 
         session = self._session
-        subject = choose(session, list(self._optimizers.values()), called)
-        group, how = discovery.data_group(subject.roots)
-        session.found(data_parallel=how)
+        if self._engine is None:
+            subject = choose(session, list(self._optimizers.values()), called)
+            group, how = discovery.data_group(subject.roots)
+            session.found(data_parallel=how)
+        else:
+            subject, group = Subject({"": self._engine}, [self._engine.optimizer], False), None
+            session.found(engine="DeepSpeed", model=discovery.class_name(self._engine.module))
+            session.seen.clips = True
         Recorder(session.plan.folder, subject.model, subject.optimizers, data_group=group)
         self._subject, self._process, self._step = subject, os.getpid(), _Step()
         session.make_way, session.before_exit = self._make_way, self._end_if_updated
@@ -141,6 +155,8 @@ class Loop:
                     return
 
     def _is_trained(self, module: nn.Module) -> bool:
+        if self._engine is not None:
+            return bool(owned_by(module) & owned_by(self._engine))
         if self._session.plan.models or self._session.plan.accumulation:
             has_optimizer = bool(self._optimizers or self._session.plan.accumulation)
             return has_optimizer and any(p.requires_grad for p in module.parameters())
@@ -194,8 +210,12 @@ class Loop:
         if self._optimizers:
             return
         modules = discovery.named_modules()
-        trained = [name for name, m in modules.items() if any(p.grad is not None for p in m.parameters())]
-        problem = f"computes gradients for {some(trained) or 'no module'}, but has no torch optimizer"
+        trained = [
+            name for name, m in modules.items() if any(p.grad is not None for p in m.parameters())
+        ]
+        problem = (
+            f"computes gradients for {some(trained) or 'no module'}, but has no torch optimizer"
+        )
         advice = (
             "if it updates the weights itself, say how many backward passes make a step: "
             "--accumulation 1"
@@ -216,7 +236,9 @@ class Loop:
             self._session.found(loss_scale="GradScaler")
         return scaled
 
-    def _on_scaler_step(self, step: Run, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    def _on_scaler_step(
+        self, step: Run, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         """After an overflow, the optimizer is not called."""
         result = step(scaler, optimizer, *args, **kwargs)
         self._had_its_turn(optimizer)
@@ -240,8 +262,7 @@ class Loop:
                 "otherwise add the Recorder to the training loop",
             )
         elif self._optimizer_depth == 1 and held_by(optimizer) & self._step.updated:
-            if self._subject is not None and self._subject.take_turns:
-                self._end_step()
+            self.end_step()  # another optimizer sits this step out
 
     def _after_optimizer(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         self._optimizer_depth -= 1
@@ -249,7 +270,7 @@ class Loop:
             self._had_its_turn(optimizer)
 
     def _had_its_turn(self, optimizer: Optimizer) -> None:
-        if self._recorder is None or self._subject is None:
+        if self._recorder is None or self._subject is None or self._engine is not None:
             return
         held = held_by(optimizer) & self._subject.trained
         if not held and not self._session.plan.models:
@@ -265,14 +286,14 @@ class Loop:
         """Where the loop updates the weights itself, the next forward pass tells that it has."""
         if self._subject is None or self._backward_depth or self._session.plan.accumulation:
             return
-        if self._subject.trained <= self._step.updated:
-            self._end_step()
+        if self._step.updated and self._subject.trained <= self._step.updated:
+            self.end_step()
 
     def _end_if_updated(self) -> None:
         if self._step.updated and not self._optimizer_depth:
-            self._end_step()
+            self.end_step()
 
-    def _end_step(self) -> None:
+    def end_step(self) -> None:
         step, self._step = self._step, _Step()
         if (recorder := self._recorder) is None:
             return

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
 import torch.distributed as dist
+from msgspec.structs import replace
 
 from parity_cli.capture.attach import precision, start
 from parity_cli.capture.attach.dropout import Dropout
@@ -38,7 +39,7 @@ class Session:
         self._batches = 0
 
     def tell(self, **facts: Any) -> None:
-        self.seen = msgspec.structs.replace(self.seen, **facts)
+        self.seen = replace(self.seen, **facts)
         if Path(self.plan.mailbox).is_dir():
             file = Path(self.plan.mailbox, f"{os.getpid()}.json")
             write_atomically(file, msgspec.json.encode(self.seen))
@@ -113,10 +114,18 @@ class Session:
             precision.widen(model)
         if self._dropout is not None:
             self._dropout.cover(model)
-        if self.plan.load_start:
-            start.load(model, self.plan.load_start)
-        if self.plan.save_start:
-            start.save(model, self.plan.save_start, writes=_rank() == 0)
+        self.hand_over_start(model)
+
+    def hand_over_start(self, model: Any) -> None:
+        """Once, and before a framework makes its own copies of the weights."""
+        plan, self.plan = self.plan, replace(self.plan, load_start=None, save_start=None)
+        try:
+            if plan.load_start:
+                start.load(model, plan.load_start)
+        except UsageError as error:
+            self.refuse(f"cannot take the baseline's weights: {error}", "seed both alike instead")
+        if plan.save_start:
+            start.save(model, plan.save_start, writes=_rank() == 0)
 
     def _begin(self) -> None:
         self.tell(rank=_rank())
@@ -131,9 +140,9 @@ class Session:
                 self._dropout.begin_pass()
         return batch(recorder, *args, **kwargs)
 
-    def _before_clip(self, before_clip: Run, recorder: "Recorder") -> None:
+    def _before_clip(self, before_clip: Run, recorder: "Recorder", **options: Any) -> None:
         self.seen.clips = True
-        before_clip(recorder)
+        before_clip(recorder, **options)
 
     def _step(self, step: Run, recorder: "Recorder", *args: Any, **kwargs: Any) -> None:
         number = recorder.current_step

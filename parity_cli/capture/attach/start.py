@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from parity_cli.capture.modules import Model, parameters_of
-from parity_cli.capture.recorder.shards import box_of, is_distributed, local
+from parity_cli.capture.recorder.shards import is_distributed, local, region_of
 from parity_cli.model.atomic import atomic_writer
 from parity_cli.model.errors import UsageError
 from parity_cli.model.wording import some
@@ -33,5 +33,8 @@ def load(model: Model, file: str) -> None:
     if unlike := sorted({name for name, _ in ours ^ theirs}):
         raise UsageError(f"--same-start needs equal names and shapes, unlike {some(unlike, 3)}")
     for name, parameter in parameters.items():
-        # Through `data`, its version stays: a forward pass may have begun.
-        local(parameter).data.copy_(weights[name][box_of(parameter).slices])
+        part = weights[name]
+        for axis, spans in enumerate(region_of(parameter).spans):
+            parts = [part.narrow(axis, span.start, len(span)) for span in spans or [range(0)]]
+            part = torch.cat(parts, axis)
+        local(parameter).data.copy_(part)  # its version stays: a forward pass may have begun

@@ -37,7 +37,7 @@ class Subject:
 
 
 class _OwnUpdates(Optimizer):
-    """Stands in where the loop changes the weights itself."""
+    """Stands in where the loop changes the weights itself, at a rate that is not known."""
 
     def step(self, closure: Any = None) -> Any:
         return None
@@ -57,7 +57,7 @@ def choose(session: Session, optimizers: list[Optimizer], called: nn.Module | No
     owned = [owned_by(root) for root in parts.values()]
     if session.plan.accumulation:
         weights = {id(p): p for root in parts.values() for p in root.parameters()}
-        own: list[Optimizer] = [_OwnUpdates(list(weights.values()), {})]
+        own: list[Optimizer] = [_OwnUpdates(list(weights.values()), {"lr": 0.0})]
     elif session.plan.models:
         own = [o for o in optimizers if any(held_by(o) & ids for ids in owned)] or optimizers
     else:
@@ -78,9 +78,9 @@ def choose(session: Session, optimizers: list[Optimizer], called: nn.Module | No
 
 
 def _without_repeats(optimizers: list[Optimizer]) -> list[Optimizer]:
-    """An optimizer may wrap or replace another. The one with more parameters, or the later, stays."""
+    """One may wrap or replace another. The one with more parameters, or else the later, stays."""
     kept: list[Optimizer] = []
-    for optimizer in sorted(reversed(optimizers), key=lambda each: -len(held_by(each))):
+    for optimizer in sorted(optimizers, key=lambda each: len(held_by(each)))[::-1]:
         if not held_by(optimizer) <= held_by(*kept):
             kept.append(optimizer)
     return [optimizer for optimizer in optimizers if optimizer in kept]

@@ -2,12 +2,14 @@
 
 import inspect
 import sys
+from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import Any
+from zlib import crc32
 
 import torch
 from torch import Tensor, nn
@@ -39,6 +41,7 @@ class Call:
     flattened: bool  # samples and positions share an axis, and samples were taken to come first
     times: int = 1
     part: Region | None = None  # of each sample, where this rank has only a part
+    draws: int = 0  # the sum of keys of the random state, where the pass has drawn from it
 
 
 @dataclass
@@ -62,6 +65,7 @@ class ActivationProbes:
         self._model, self._selection, self._placer = model, selection, placer
         self._checksums, self._break_graphs = checksums, break_graphs
         self._handles: dict[tuple[str | None, nn.Module], list[RemovableHandle]] = {}
+        self._untouched = 0  # the random state as the model was entered
         self.begin([])
         self.follow_model()
 
@@ -99,6 +103,7 @@ class ActivationProbes:
         self._stages = {ACTIVATION, ACTIVATION_GRAD}.intersection(stages)
         self._outputs = Outputs()
         self._pending: list[tuple[str, str, Call, PendingSurvey]] = []
+        self._batch_starts: list[int] = []  # in `_pending`
         self._announced = self._window = Window((), frozenset(), 0)
         self._taken: Counter[int] = Counter()  # of the announced samples, by root
         self._times_called: Counter[tuple[str, int]] = Counter()
@@ -112,6 +117,16 @@ class ActivationProbes:
             self._announced = self._window = _window(waiting + tuple(samples), frozenset(lengths))
             self._taken.clear()
             self._times_called.clear()
+            self._batch_starts.append(len(self._pending))
+            self._untouched = _random_state()
+
+    def forget(self, batches: Container[int]) -> None:
+        """The outputs that followed those announcements, counted from 0."""
+        self._pending = [
+            entry
+            for position, entry in enumerate(self._pending)
+            if entry[0] != ACTIVATION or bisect(self._batch_starts, position) - 1 not in batches
+        ]
 
     def finish(self) -> Outputs:
         outputs = self._outputs
@@ -135,6 +150,7 @@ class ActivationProbes:
         self.follow_model()
         self._placer.forget()
         self._window = announced = self._announced
+        self._untouched = _random_state()
         # A pipeline schedule cuts the announced batch into micro-batches by itself.
         given = next((tensor for _, tensor in tensors_in((args, kwargs)) if tensor.ndim), None)
         if given is not None and not self._placer.fills(announced, given):
@@ -198,10 +214,20 @@ class ActivationProbes:
         flattened = values.ndim > tensor.ndim
         dtype = str(values.dtype)
         call = Call(axis, key, placed.shape, dtype, _NOTHING, flattened, part=placed.part)
+        if stage == ACTIVATION and (state := _random_state()) != self._untouched:
+            call = replace(call, draws=state)
         self._pending.append((stage, name, call, pending))
 
     def _survey(self, placed: Placed) -> PendingSurvey:
         return start_survey(placed.values, placed.starts, checksum=self._checksums)
+
+
+def _random_state() -> int:
+    with unobserved():
+        states = [torch.get_rng_state()]
+        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            states.append(torch.cuda.get_rng_state())
+        return sum(crc32(state.numpy().data) for state in states)
 
 
 def _window(samples: tuple[int, ...], lengths: frozenset[int]) -> Window:
@@ -220,7 +246,9 @@ def _add(calls: list[Call], call: Call) -> None:
         shape = (last.shape[0] + call.shape[0], *call.shape[1:])
         survey = last.survey + call.survey
         key, times = last.key + call.key, last.times + 1
-        calls[-1] = replace(last, key=key, shape=shape, survey=survey, times=times)
+        calls[-1] = replace(
+            last, key=key, shape=shape, survey=survey, times=times, draws=last.draws + call.draws
+        )
     else:
         calls.append(call)
 

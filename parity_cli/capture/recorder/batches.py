@@ -3,8 +3,9 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,22 @@ class Inputs:
     sample_fields: set[tuple[str, ...]] = field(default_factory=set)  # of each micro-batch
     tokens: int = 0
     micro_batches: int = 0
+    _parts: list["Inputs"] = field(default_factory=list)  # one for each micro-batch
+
+    def without(self, numbers: Container[int]) -> "Inputs":
+        kept = Inputs()
+        for number, part in enumerate(self._parts):
+            if number not in numbers:
+                kept._join(part)
+        return kept
+
+    def _join(self, part: "Inputs") -> None:
+        self.rows += part.rows
+        self.samples += part.samples
+        self.sample_fields |= part.sample_fields
+        self.tokens += part.tokens
+        self.micro_batches += 1
+        self._parts.append(part)
 
     def add(self, batch: object, context: Context | None = None) -> tuple[list[int], set[int]]:
         """Returns the keys of the batch's samples, and the lengths of its sequences."""
@@ -36,16 +53,14 @@ class Inputs:
             raise UsageError(f"found no tensor in the batch, a {type(batch).__name__}")
         leaves = leaves if context is None else context.whole_samples(leaves)
         digests = {name: _row_digests(leaf) for name, leaf in leaves}
-        self.rows += [f"model:{name}:{row}" for name, rows in digests.items() for row in rows]
+        rows = [f"model:{name}:{row}" for name, own in digests.items() for row in own]
         size = _sample_count([leaf for name, leaf in leaves if name.endswith(":0")])
         names = tuple(name for name in sorted(digests) if len(digests[name]) == size)
         columns = [digests[name] for name in names]
-        self.sample_fields.add(names)
         keys = [key_of("".join(sample)) for sample in zip(*columns, strict=True)]
         sequences = [leaf for _, leaf in leaves if isinstance(leaf, Tensor) and leaf.ndim > 1]
-        self.samples += keys
-        self.tokens += next((t.numel() for t in sequences if _holds_token_ids(t)), 0)
-        self.micro_batches += 1
+        tokens = next((t.numel() for t in sequences if _holds_token_ids(t)), 0)
+        self._join(Inputs(rows, keys, {names}, tokens))
         return keys, {tensor.shape[1] for tensor in sequences}
 
 
@@ -63,7 +78,7 @@ def _holds_token_ids(tensor: Tensor) -> bool:
     return tensor.ndim == 2 and tensor.dtype in (torch.int32, torch.int64)
 
 
-def _leaves(value: Any) -> Iterator[Tensor | Sequence[object]]:
+def leaves_of(value: Any) -> Iterator[Tensor | Sequence[object]]:
     """Tensors, and lists with a plain value for each sample. Lone values are settings."""
     if isinstance(value, np.ndarray):
         yield torch.from_numpy(value.copy()) if value.dtype.kind in "biufc" else value.tolist()
@@ -73,7 +88,7 @@ def _leaves(value: Any) -> Iterator[Tensor | Sequence[object]]:
         yield value
     else:
         for _, item in _parts(value) or ():
-            yield from _leaves(item)
+            yield from leaves_of(item)
 
 
 def _is_plain(value: object) -> bool:
@@ -94,7 +109,7 @@ def _fields(batch: object) -> Iterator[tuple[str, Tensor | Sequence[object]]]:
     if items is None or all(isinstance(item, _PLAIN) for _, item in items):
         items = [("0", batch)]
     for name, item in items:
-        for index, leaf in enumerate(_leaves(item)):
+        for index, leaf in enumerate(leaves_of(item)):
             yield f"{name}:{index}", leaf
 
 
@@ -128,12 +143,15 @@ def input_identity(data_groups: Sequence[Sequence[Inputs]]) -> dict[str, Any]:
         rows |= Counter(row for inputs in group for row in inputs.rows)
     fullest = max(data_groups, key=lambda group: sum(len(inputs.rows) for inputs in group))
     samples = [key for inputs in fullest for key in inputs.samples]
-    digest = hashlib.sha256("".join(sorted(_shared_once(rows, len(samples)))).encode()).hexdigest()
+    counted = sorted(_shared_once(rows, len(samples)))
+    digest = hashlib.sha256("".join(counted).encode()).hexdigest()
+    fields = groupby(counted, key=lambda row: row.removeprefix("model:").rsplit(":", 2)[0])
     forms = {names for inputs in fullest for names in inputs.sample_fields}
     return {
         "global_sha256": digest if rows else None,
         "sample_fields": list(forms.pop()) if len(forms) == 1 else None,
         "samples_sha256": hashlib.sha256(repr(sorted(samples)).encode()).hexdigest(),
+        "fields": {name: f"{key_of(''.join(own)):016x}" for name, own in fields},
         "rank_count": len(fullest),
         "micro_steps": max(inputs.micro_batches for inputs in fullest),
         "samples": len(samples),

@@ -12,13 +12,13 @@ from parity_cli.capture.recorder.hooks import Observer, takes_hooks
 from parity_cli.capture.recorder.measure import unobserved
 from parity_cli.capture.recorder.shards import Held
 from parity_cli.capture.recorder.sources.base import Watched
+from parity_cli.model.attachment import CONTROL_VARIABLE
 from parity_cli.model.errors import UsageError, suggest
 from parity_cli.model.recording import Control
 from parity_cli.model.tensors import dtype_name
 from parity_cli.numerics.checksum import mix
 from parity_cli.numerics.survey import chunks
 
-VARIABLE = "PARITY_CONTROL"
 _EPSILONS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 
 
@@ -29,9 +29,9 @@ def _epsilon(dtype: object) -> float:
 def control_asked_for(number: int | None, precision: object) -> tuple[int, float | None]:
     """The control's number, 0 for none, and its epsilon if the user chose a precision."""
     if number is None:
-        text, _, named = os.environ.get(VARIABLE, "").strip().partition(":")
+        text, _, named = os.environ.get(CONTROL_VARIABLE, "").strip().partition(":")
         if text and not text.isdecimal():
-            raise UsageError(f"{VARIABLE} must be like 1 or 1:bfloat16, not {text!r}")
+            raise UsageError(f"{CONTROL_VARIABLE} must be like 1 or 1:bfloat16, not {text!r}")
         number, precision = int(text or 0), named or precision
     if not isinstance(number, int) or number < 0:
         raise UsageError(f"control must be a whole number from 1, not {number!r}")

@@ -157,6 +157,8 @@ def _activation_summary(key: tuple[str, str], reports: Sequence[RankReport]) -> 
     row = _summary(survey, shape, calls[0].dtype)
     shards = f"shards:{max(map(len, peers.values()))}:" if sharded else ""
     passes = sum(call.times for call in next(iter(peers.values()))[0])
+    if draws := sum(call.draws for call in calls):
+        row["draws"] = draws
     if any(call.flattened for call in calls):
         row["flattened_calls"] = sum(call.times for call in calls)
     return row | {"indexing": shards + indexing, "micro_batches": passes}

@@ -160,6 +160,12 @@ class Recorder:
             self._activations.begin(self._selection.stages_at(self.current_step))
         self._activations.announce(samples, lengths)
 
+    def forget_batches(self, numbers: Sequence[int]) -> None:
+        """Leave out these micro-batches of the step, counted from 0: they were not trained on."""
+        step = self._running()
+        step.inputs = step.inputs.without(numbers)
+        self._activations.forget(numbers)
+
     @uncompiled
     def before_clip(self, *, scale: float | None = None) -> None:
         """Call before gradients are clipped. `scale` is a loss scale that they still carry.

@@ -11,7 +11,7 @@ SPEC = CheckSpec(
         *NAMES,
         *STEPS,
         *("topology", "metric", "run", "pattern", "envelope"),
-        *("require_inputs", "assume_same_inputs"),
+        *("require_inputs", "assume_same_inputs", "trust_inputs"),
     ),
     of_cases=True,
     required=lambda job: job.asked_by_policy("curves", "metrics"),

@@ -3,13 +3,15 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec.structs import replace
 
 from parity_cli.checks.curves.request import Remarks, Request
-from parity_cli.model.finding import blocked
+from parity_cli.model.finding import Finding, blocked
 from parity_cli.model.place import Stage
 from parity_cli.model.run_curves import CaseRows, Hashes, Mask, RunCurves, Steps
 from parity_cli.model.sides import SIDES
 from parity_cli.model.steps import StepRange
+from parity_cli.model.wording import some
 from parity_cli.terms.steps import among, spell
 
 _SHOWN_DIGITS = 12
@@ -58,6 +60,9 @@ def check_inputs(
         return InputDoubt()
     steps, first, second = _shared(baseline, candidate)
     differing = _differing(first, second)
+    if request.trust_inputs and len(differing):
+        remarks.skip("inputs", f"they differ at {spell(steps[differing])}; the numbers decided")
+        return InputDoubt()
     if len(shown := differing[span.of(steps[differing])]):
         _report_differing(steps[shown], first[shown[0]], second[shown[0]], remarks)
     kept = span.of(steps)
@@ -100,6 +105,19 @@ def _report_differing(steps: Steps, first: bytes, second: bytes, remarks: Remark
             data={"steps": len(steps), "baseline": hashes[0], "candidate": hashes[1]},
         )
     )
+
+
+def with_fields(found: Finding, ours: dict[str, str], theirs: dict[str, str]) -> Finding:
+    """The finding that batches differ, naming the fields that do."""
+    names = [
+        name if name in ours and name in theirs else f"{name} (only in the {SIDES[name in theirs]})"
+        for name in ours | theirs
+        if ours.get(name) != theirs.get(name)
+    ]
+    if not (ours and theirs and names):
+        return found
+    message = f"{found.message}, first in {some(names)}"
+    return replace(found, message=message, data=found.data | {"fields": names})
 
 
 def _report_unknown(

@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from parity_cli.checks.job import Job, Outcome, Side
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.finding import Finding
 from parity_cli.model.run_curves import LOSS, PERFORMANCE_ROLES, TRAINING_ROLES, RunCurves
 from parity_cli.model.sides import SIDES
 from parity_cli.readers.declared import read_declared
@@ -38,6 +41,7 @@ def run(job: Job) -> Outcome:
     ours, theirs = (run.scalars for run in runs)
     runs[1] = replace(runs[1], scalars=_as_baseline(ours, theirs, job.terms.naming))
     result, evidence = compare_curves(runs[0], runs[1], job.terms, request)
+    result = structs.replace(result, findings=[_with_fields(f, job) for f in result.findings])
     return Outcome(result, evidence, evidence.inputs_part_at, _extents(runs))
 
 
@@ -47,6 +51,18 @@ def _as_baseline(ours: CurveSet, theirs: CurveSet, naming: Naming) -> CurveSet:
         theirs = replace(theirs, ranks=ranks)
     spelling, notes = naming.as_baseline(ours.curves, theirs.curves)
     return _renamed(theirs, spelling, ours.roles, notes) if spelling else theirs
+
+
+def _with_fields(found: Finding, job: Job) -> Finding:
+    if found.code != "inputs_differ" or found.step is None:
+        return found
+    from parity_cli.checks.curves.inputs import with_fields
+    from parity_cli.readers.identities import read_identity
+
+    steps = found.step, found.step - job.terms.timeline.offset
+    rows = (side.load(read_identity, step) for side, step in zip(job.sides, steps, strict=True))
+    ours, theirs = (row.input_identity.fields if row and row.input_identity else {} for row in rows)
+    return with_fields(found, ours, theirs)
 
 
 def _renamed(
@@ -84,7 +100,7 @@ def tell(job: Job) -> Terms:
 
 def inputs_part_at(job: Job) -> int | None:
     """The first step at which case evidence shows that the two runs saw different batches."""
-    if not all(side.load(may_hold_input_hashes) for side in job.sides):
+    if job.options.trust_inputs or not all(s.load(may_hold_input_hashes) for s in job.sides):
         return None
     from parity_cli.checks.curves.inputs import first_differing_step
     from parity_cli.terms.steps import shifted
@@ -206,6 +222,7 @@ def _request(job: Job) -> Request:
         metrics=metrics,
         require_inputs=options.require_inputs,
         assume_same_inputs=options.assume_same_inputs,
+        trust_inputs=options.trust_inputs,
     )
 
 

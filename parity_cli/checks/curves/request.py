@@ -16,6 +16,7 @@ class Request:
     metrics: tuple[str, ...] = ()  # BASE[=CAND]
     require_inputs: bool = False
     assume_same_inputs: bool = False
+    trust_inputs: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """The rules for one pair of rows, applied to every pair."""
 
+from parity_cli.checks.probes.masks import on_dropout
 from parity_cli.checks.probes.measure import Gap, measure, only_reordered
 from parity_cli.checks.probes.pairing import judge_unpaired, rank_pairs
 from parity_cli.checks.probes.result import result_of
@@ -15,7 +16,7 @@ from parity_cli.model.probes import (
     ProbeSet,
     Recorded,
 )
-from parity_cli.model.report import CheckResult
+from parity_cli.model.report import CheckResult, NotChecked
 from parity_cli.model.wording import count, some
 from parity_cli.terms.terms import Terms
 
@@ -33,6 +34,11 @@ def compare_probes(baseline: ProbeSet, candidate: ProbeSet, terms: Terms) -> Che
         if side.recording and side.recording.compiled and ACTIVATION in side.recording.stages:
             inside = f"activations inside {some(side.recording.compiled)}"
             tally.not_checked(inside, f"compiled in the {role}; break_graphs=True records them")
+    for remark in on_dropout(baseline.recording, candidate.recording):
+        if isinstance(remark, NotChecked):
+            tally.left_out.append(remark)
+        else:
+            tally.findings.append(remark)
     if factors := [f"{factor:g}" for factor in sorted(set(candidate.divided_by.values()))]:
         tally.notes.append(
             f"the candidate's activation gradients were divided by {some(factors)}, "

@@ -117,10 +117,13 @@ def _advice(tally: Tally) -> dict[str, str]:
     if not could_be_rounding(tally.largest_relative):
         return {"passes": TOO_WIDE, "next": MEASURE_NOISE}
     absolute, relative = round_up(tally.largest_absolute), round_up(tally.largest_relative)
-    return {
-        "passes": f"--atol {absolute}, or a rule with rel_l2 = {relative}, for all probes",
-        "next": MEASURE_NOISE,
-    }
+    advice = {"passes": f"--atol {absolute}, or a rule with rel_l2 = {relative}, for all probes"}
+    if (quick := tally.terms.quick) is not None and quick.rtol and not quick.atol:
+        advice["note"] = (
+            "--rtol alone allows an element near zero almost no gap, so rounding fails there: "
+            "near-zero elements need --atol too"
+        )
+    return advice | {"next": MEASURE_NOISE}
 
 
 def _mode_notes(tracks: list[Track]) -> Iterator[str]:

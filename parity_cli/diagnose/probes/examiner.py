@@ -8,6 +8,7 @@ from statistics import median
 
 import numpy as np
 
+from parity_cli.checks.probes.masks import MASKS_DIFFER
 from parity_cli.checks.probes.measure import SUMMATION_ERROR, Gap, measure
 from parity_cli.checks.probes.tally import REPLICAS_DIFFER
 from parity_cli.diagnose.advice import ABOUT_VALUES, after_tensors
@@ -71,6 +72,13 @@ class ProbeExaminer(Examiner):
     def causes(self, found: Finding) -> Iterable[Cause]:
         runs, result = self.evidence.probes, self.evidence.result_on(ProbeEvidence)
         if runs is None or result is None or found.step is None or found.name is None:
+            return
+        if found.code == MASKS_DIFFER:
+            message = (
+                f"both runs draw random numbers in {found.name}, and not the same ones: dropout "
+                "masks change with the seed, the kernel and the way the batch is split"
+            )
+            yield Cause(code="random_masks", name=found.name, message=message, step=found.step)
             return
         if found.code == REPLICAS_DIFFER:
             yield from drifted_replicas(found, runs)
