@@ -160,7 +160,7 @@ class Recorder:
             self._activations.begin(self._selection.stages_at(self.current_step))
         self._activations.announce(samples, lengths)
 
-    def forget_batches(self, numbers: Sequence[int]) -> None:
+    def forget_batches(self, numbers: list[int]) -> None:
         """Leave out these micro-batches of the step, counted from 0: they were not trained on."""
         step = self._running()
         step.inputs = step.inputs.without(numbers)
