@@ -5,18 +5,23 @@ import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import Any
 from uuid import uuid4
 
 import msgspec
 
+from parity_cli.api.calibrate import calibrate
 from parity_cli.launch.process import Command, spelt
 from parity_cli.launch.recording import Announce, launch
 from parity_cli.model.atomic import write_atomically
 from parity_cli.model.attachment import Plan, Seen
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.version import VERSION
+from parity_cli.terms.options import Options
+from parity_cli.terms.terms import load_terms
 
 HOME = Path(".parity")
 _MARKER = ".parity-run"
@@ -86,6 +91,15 @@ class Bench:
         receipt = Receipt(request=request, identity=uuid4().hex, seen=seen)
         write_atomically(file, msgspec.json.encode(receipt))
         return Run(folder, log, receipt)
+
+    def noise(self, baseline: Run, controls: list[Run], options: dict[str, Any]) -> Path:
+        """The controls' noise file. It is measured again unless all that it rests on is the same."""
+        basis = [[run.receipt.identity for run in controls], load_terms(Options(**options)).policy]
+        key = sha256(repr([*basis, options.get("ignore")]).encode()).hexdigest()[:8]
+        file = self.folder / f"{baseline.folder.name}-noise-{key}.json"
+        if not file.exists():
+            calibrate(baseline.folder, [run.folder for run in controls], file, **options)
+        return file
 
 
 def _text(request: Request) -> bytes:

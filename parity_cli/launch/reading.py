@@ -16,6 +16,7 @@ from parity_cli.readers.probes import probe_files, read_probes
 from parity_cli.readers.stores.locate import locate
 
 _NARROW = ("bfloat16", "float16")  # the coarser first
+_OTHER_RATE = 1e-3  # relative; a schedule has no noise
 
 
 def probes_of(run: Run) -> ProbeSet:
@@ -49,7 +50,8 @@ def could_be_noise(report: Report) -> bool:
         if found.code == "out_of_tolerance"
     )
     gross = first.stage is Stage.FORWARD and (first.data.get("rel_l2") or 0) > ONLY_NOISE
-    return not (declared or gross or (first.name or "").startswith(LR))
+    rescheduled = first.name == LR and (first.data.get("max_rel") or 0) > _OTHER_RATE
+    return not (declared or gross or rescheduled)
 
 
 def masks_come_first(report: Report, runs: tuple[ProbeSet, ProbeSet]) -> bool:

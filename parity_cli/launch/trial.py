@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from parity_cli.api.assembly import assemble, extended
+from parity_cli.api.assembly import assemble, extended, unread
 from parity_cli.api.commands import compare
 from parity_cli.launch import reading
 from parity_cli.launch.bench import Bench, Run, RunFailed, end_of, folder_for
@@ -15,6 +15,7 @@ from parity_cli.launch.process import Command, spelt
 from parity_cli.launch.recording import Announce, described, plan_of
 from parity_cli.model import probes
 from parity_cli.model.attachment import Plan
+from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import Finding, blocked
 from parity_cli.model.place import Stage
 from parity_cli.model.report import NotChecked, Report, conclude, joined
@@ -60,6 +61,8 @@ def run(
     """
     judging = {f.name: options.pop(f.name) for f in fields(Options) if f.name in options}
     load_terms(Options(**judging))  # a bad policy is refused before anything trains
+    if judging.keys() & {"control", "noise", "envelope"}:
+        raise UsageError("`run` makes its own controls. For yours, use `record` and `compare`.")
     for command in (candidate, baseline):
         plan = plan_of(command, timeout, max_steps, seed, model, accumulation, no_dropout, options)
     folder = folder_for(out, baseline, reuse=reuse)
@@ -89,6 +92,7 @@ class Trial:
     plan: Plan
     judging: dict[str, Any]
     same_start: bool = False
+    _origin: Run | None = None  # the first baseline, with which the later ones become outdated
     _notes: list[str] = field(default_factory=list)
     _not_checked: list[NotChecked] = field(default_factory=list)
 
@@ -129,11 +133,8 @@ class Trial:
         self, suffix: str, plan: Plan, *, saves_start: bool = False
     ) -> tuple[Run, Run]:
         own = replace(plan, save_start=self._start) if saves_start else self._from_start(plan)
-        baseline = self.bench.record(
-            f"baseline{suffix}", self.baseline, own, after=None if not suffix else self._origin
-        )
-        if not suffix:
-            self._origin = baseline
+        baseline = self.bench.record(f"baseline{suffix}", self.baseline, own, after=self._origin)
+        self._origin = self._origin or baseline
         candidate = self.bench.record(f"candidate{suffix}", self.candidate, self._from_start(plan))
         return baseline, candidate
 
@@ -196,7 +197,11 @@ class Trial:
     def _compare(self, runs: tuple[Run, Run], controls: Sequence[Run] = (), **more: Any) -> Report:
         options = self.judging | more
         if controls:
-            options["control"] = [control.folder for control in controls]
+            own = {name: options[name] for name in ("policy", "ignore") if name in options}
+            try:
+                options["noise"] = self.bench.noise(runs[0], list(controls), own)
+            except EvidenceError as error:
+                return unread("noise", error)
         return compare(runs[0].folder, runs[1].folder, **options)
 
     def _controls(self, suffix: str, plan: Plan, baseline: Run, precision: str | None) -> list[Run]:

@@ -17,9 +17,9 @@ VOUCHED_FOR = {
 
 @pytest.fixture(scope="module")
 def codes():
-    # In cli/ and launch/, a code is an exit code.
+    # In these, a code is an exit code.
     files = sorted(PACKAGE.rglob("*.py"))
-    return Codes([file for file in files if file.parent.name not in ("cli", "launch")])
+    return Codes([file for file in files if file.parent.name != "cli" and file.name != "process.py"])
 
 
 def listed(text):

@@ -32,7 +32,8 @@ class Attention(nn.Module):
         q, k, v = self.qkv(x).chunk(3, -1)
         if on("eager"):
             future = torch.ones(x.shape[1], x.shape[1]).triu(1).bool()
-            weights = (q @ k.mT * self.scale).masked_fill(future, -torch.inf).softmax(-1)
+            scores = (q @ k.mT * self.scale).masked_fill(future, -torch.inf)
+            weights = (scores - scores.logsumexp(-1, keepdim=True)).exp()
             return F.dropout(weights, args.dropout, self.training) @ v
         rate = args.dropout if self.training else 0.0
         return F.scaled_dot_product_attention(q, k, v, None, rate, True, scale=self.scale)
