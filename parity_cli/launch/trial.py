@@ -109,10 +109,15 @@ class Trial:
             self._notes.append(f"--reuse: {some(self.bench.reused, 10)} did not run again")
         self._notes.append(f"recordings and logs are in {self.bench.folder}")
         names = (without_credentials(spelt(side)) for side in (self.baseline, self.candidate))
-        absent = [item for item in report.not_checked if not item.reason.startswith("no evidence")]
+        absent = [
+            item
+            for item in report.not_checked
+            if item.name in ("curves", "probes") or "although" in item.reason
+        ]
         return replace(
             report,
             **dict(zip(("baseline", "candidate"), names, strict=True)),
+            checks=[check for check in report.checks if check.gated],  # probes distort timings
             notes=[*report.notes, *self._notes],
             not_checked=[*absent, *self._not_checked],
         )
@@ -161,6 +166,8 @@ class Trial:
             self._not_checked.append(NotChecked("gradients before clipping", reason))
         if ours.found.get("loop") != theirs.found.get("loop"):
             self.judging["skip"] = [*Options(**self.judging).skip, "configs"]
+            reason = "the runs' loops tell different settings"
+            self._not_checked.append(NotChecked("configs", reason))
 
     def _judge(self, suffix: str, runs: tuple[Run, Run]) -> Report | None:
         """None where the runs must be recorded again, without dropout."""

@@ -24,12 +24,15 @@ class OptimizerSettings(Struct, frozen=True, kw_only=True):
 class DropoutRates(Struct, frozen=True, kw_only=True):
     """The rates that dropout would have had, where it was turned off."""
 
-    by_step: dict[int, list[float]] = {}  # of one forward pass, at the steps where they change
+    changes: list[tuple[int, list[float]]] = []  # from this step on, those of a forward pass
     traced: list[float] = []  # inside compiled code, in no order
+
+    def at(self, step: int) -> list[float]:
+        return next((rates for since, rates in reversed(self.changes) if since <= step), [])
 
     @property
     def distinct(self) -> list[float]:
-        return sorted({*self.traced, *(rate for rates in self.by_step.values() for rate in rates)})
+        return sorted({*self.traced, *(rate for _, rates in self.changes for rate in rates)})
 
 
 class Recording(Struct, frozen=True, kw_only=True):

@@ -94,9 +94,10 @@ def test_dropout_is_turned_off_where_masks_come_first_and_its_rates_still_count(
 
 @pytest.mark.parametrize(("rate", "verdict"), [(0.1, "PASS"), (0.2, "FAIL")])
 def test_rates_are_seen_inside_compiled_code(trial, rate, verdict):
-    report = trial("--dropout 0.1", f"--dropout {rate} compile")
+    report = trial("--dropout 0.1", f"--dropout {rate} compile --micro 2")
 
     assert report.verdict == verdict, report.findings
+    assert "where each dropout rate applies" in unchecked(report)
 
 
 def test_equal_masks_keep_dropout_on_and_dropout_in_one_run_fails(trial):

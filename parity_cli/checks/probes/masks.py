@@ -10,7 +10,7 @@ from parity_cli.checks.job import Outcome
 from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.place import Stage
 from parity_cli.model.probes import ACTIVATION, ProbeEvidence, ProbeKey, ProbeSet
-from parity_cli.model.recording import DropoutRates, Recording
+from parity_cli.model.recording import Recording
 from parity_cli.model.report import CheckResult, NotChecked, conclude
 from parity_cli.model.run_curves import LR
 from parity_cli.model.verdict import Verdict
@@ -99,14 +99,10 @@ def on_dropout(
         max(baseline.first_step, candidate.first_step),
         min(baseline.last_step or 0, candidate.last_step or 0) + 1,
     )
-    for step in sorted({shared.start, *ours.by_step, *theirs.by_step}):
-        if step in shared and _at(ours, step) != _at(theirs, step):
-            yield _other_rates(_at(ours, step), _at(theirs, step), step)
+    for step in sorted({shared.start, *dict(ours.changes), *dict(theirs.changes)}):
+        if step in shared and ours.at(step) != theirs.at(step):
+            yield _other_rates(ours.at(step), theirs.at(step), step)
             return
-
-
-def _at(rates: DropoutRates, step: int) -> list[float]:
-    return rates.by_step.get(max((s for s in rates.by_step if s <= step), default=step), [])
 
 
 def _other_rates(ours: list[float], theirs: list[float], step: int) -> Finding:
