@@ -93,7 +93,7 @@ class Bench:
         return Run(folder, log, receipt)
 
     def noise(self, baseline: Run, controls: list[Run], options: dict[str, Any]) -> Path:
-        """The controls' noise file. It is measured again unless all that it rests on is the same."""
+        """The controls' noise file. It is measured again if anything that it rests on changes."""
         basis = [[run.receipt.identity for run in controls], load_terms(Options(**options)).policy]
         key = sha256(repr([*basis, options.get("ignore")]).encode()).hexdigest()[:8]
         file = self.folder / f"{baseline.folder.name}-noise-{key}.json"

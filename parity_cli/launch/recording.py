@@ -212,7 +212,9 @@ def _fate(exit_code: int | None) -> str:
 def _conclusions(seen: Seen, plan: Plan) -> dict[str, Any]:
     facts: dict[str, Any] = {"compiled": ["the model"]} if seen.compiled else {}
     if plan.no_dropout:
-        facts["dropout"] = DropoutRates(changes=sorted(seen.dropout.items()), traced=seen.traced_dropout)
+        facts["dropout"] = DropoutRates(
+            changes=sorted(seen.dropout.items()), traced=seen.traced_dropout
+        )
     return facts
 
 
