@@ -89,7 +89,7 @@ def test_dropout_is_turned_off_where_masks_come_first_and_its_rates_still_count(
     assert sound.verdict == "PASS"
     assert "turned off" in unchecked(sound)["dropout masks"]
     assert place(other_rate) == ("FAIL", 1, "forward", "dropout")
-    assert (forgotten.verdict, codes(forgotten)) == ("FAIL", {"dropout_differs"})
+    assert (forgotten.verdict, codes(forgotten)) == ("FAIL", {"rates_differ"})
 
 
 @pytest.mark.parametrize(("rate", "verdict"), [(0.1, "PASS"), (0.2, "FAIL")])

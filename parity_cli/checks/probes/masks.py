@@ -111,7 +111,7 @@ def _other_rates(ours: list[float], theirs: list[float], step: int) -> Finding:
         return some([f"{rate:g}" + f" ×{times}" * (times > 1) for rate, times in runs], 8) or "none"
 
     return fail(
-        "dropout_differs",
+        "rates_differ",
         f"the dropout rates of a forward pass are {spelt(ours)} in the baseline "
         f"and {spelt(theirs)} in the candidate",
         step=step,
