@@ -43,8 +43,10 @@ def _read_file(file: Location, run: str | None, regex: re.Pattern[str] | None = 
         problem, advice = "no line matches --pattern", "try the pattern on one line of the log"
         raise EvidenceError(file, problem, advice, code="unknown_format")
     if known is None:
+        from parity_cli.readers.curves.logs.finding import read_any_figures
+
         log = Tabular(file, console.FORMAT.name, run)
-        if file.size() and not sample.binary and (figures := console.read_any_figures(log)):
+        if file.size() and not sample.binary and (figures := read_any_figures(log)):
             return figures
         raise _unknown_format(sample)
     found = known.read(Tabular(file, known.name, run))

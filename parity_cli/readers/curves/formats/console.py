@@ -7,29 +7,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from parity_cli.model.curves import Curve, CurveSet, Precision
-from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.errors import UsageError
 from parity_cli.model.source import Location
 from parity_cli.model.wording import count
 from parity_cli.readers.curves import names
-from parity_cli.readers.curves.dialects import MEGATRON, TRAINER, Dialect, Fields, dialect_of
-from parity_cli.readers.curves.format import CurveFormat, Sample, Tabular, plain_name
+from parity_cli.readers.curves.dialects import MEGATRON, TRAINER, Dialect, Fields
+from parity_cli.readers.curves.format import CurveFormat, Sample, Tabular
 from parity_cli.readers.curves.lines import (
     CUT_SHORT,
-    OPENING_CHARACTERS,
     RECENT_LINES,
     example,
     is_cut_line,
     text_blocks,
 )
-from parity_cli.readers.curves.logs.reader import read_series
-from parity_cli.readers.curves.logs.scan import COUNTER_WORDS, Scan
-from parity_cli.readers.curves.logs.series import Series, all_series, longest_counted, main_series
 
 _RANK = re.compile(r"\[(?:rank|default) ?(\d+)\]|^ *(\d+): ", re.IGNORECASE)
 _NOT_FINITE = re.compile(r"[-+]?\b(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
 _EXPONENT = re.compile(r"[eE][-+]?\d+")
 _NOT_VALUES = {"step", "rank"}
-_NEVER_LOGS = (".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg", ".json", ".py", ".ipynb")
 _TRAINER_DIGITS = 4
 _EXAMPLE = r"Example: 'step (?P<step>\d+) loss (?P<loss>\S+)'"
 
@@ -43,68 +38,17 @@ class _Record:
     fields: Fields
 
 
-def has_records(file: Location, text: str) -> bool:
-    """Whether the start of a file is that of a log."""
-    main = _opening_series(Scan(file), text)
-    return bool(dialect_of(text) or (main and main.shape.losses and len(main.rows) > 2))
-
-
-def _opening_series(scan: Scan, text: str) -> Series | None:
-    scan.feed(1, text[: text.find("\n", OPENING_CHARACTERS) + 1 or None])
-    return main_series(all_series(scan.rows))
-
-
 def _holds(sample: Sample) -> bool:
-    """Any amount of other output may precede the first record."""
-    if sample.binary:
-        return False
-    problems: list[EvidenceError] = []
-    scan = None if plain_name(sample.file).endswith(_NEVER_LOGS) else Scan(sample.file)
-    if scan and _opening_series(Scan(sample.file), sample.text):
-        return True
-    for blocks, (first, text) in enumerate(text_blocks(sample.file, problems), 1):
-        if dialect_of(text) or TRAINER.start.search(text):
-            return True
-        if scan:
-            scan.feed(first, text)
-            if blocks.bit_count() == 1 and main_series(all_series(scan.rows)):
-                return True
-    if problems:
-        raise problems[0]
-    if scan is None:
-        return False
-    main = main_series(all_series(scan.rows))
-    return bool(main or _opening_series(Scan(sample.file, COUNTER_WORDS), sample.text))
+    from parity_cli.readers.curves.logs.finding import holds_records  # its patterns compile slowly
+
+    return holds_records(sample)
 
 
 def _read(reading: Tabular) -> CurveSet:
-    scan, problems, examples = Scan(reading.source), list[EvidenceError](), ""
-    for first, text in text_blocks(reading.source, problems):
-        scan.feed(first, text)
-        examples = "\n".join(scan.examples.values())
-        if dialect := dialect_of(examples):
-            return _read_dialect(reading, dialect)
-    like_trainer = TRAINER.start.search(examples)
-    every = all_series(scan.rows)
-    main = main_series(every)
-    if like_trainer and not (main and main.shape.losses and not main.shape.aside):
-        return _read_dialect(reading, TRAINER)
-    if main is None:
-        return read_any_figures(reading) or reading.finish([])
-    reading.problems += problems
-    return read_series(reading, scan, every, main)
+    from parity_cli.readers.curves.logs.finding import read_records
 
-
-def read_any_figures(reading: Tabular) -> CurveSet | None:
-    """A log in which no name is known, for --metric to choose from. None if nothing counts."""
-    if plain_name(reading.source).endswith(_NEVER_LOGS):
-        return None
-    scan = Scan(reading.source, COUNTER_WORDS)
-    for first, text in text_blocks(reading.source, reading.problems):
-        scan.feed(first, text)
-    every = all_series(scan.rows)
-    main = main_series(every) or longest_counted(every)
-    return read_series(reading, scan, every, main) if main else None
+    found = read_records(reading)
+    return _read_dialect(reading, found) if isinstance(found, Dialect) else found
 
 
 def _read_dialect(reading: Tabular, dialect: Dialect) -> CurveSet:

@@ -11,7 +11,6 @@ from parity_cli.model.source import Location
 from parity_cli.model.wording import count
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.format import CurveFormat, Sample, Tabular, plain_name
-from parity_cli.readers.curves.formats.console import has_records
 from parity_cli.readers.curves.header import (
     BARS,
     NUMBER,
@@ -34,8 +33,11 @@ Row = tuple[int, list[str]]
 
 def _holds(sample: Sample) -> bool:
     header = find_header(sample.text, any_names=plain_name(sample.file).endswith((".csv", ".tsv")))
-    in_a_log = header and header.titles and has_records(sample.file, sample.text)
-    return bool(header and not in_a_log)
+    if header is None or not header.titles:
+        return header is not None
+    from parity_cli.readers.curves.logs.finding import has_records
+
+    return not has_records(sample.file, sample.text)  # a log may print a table
 
 
 def _read(reading: Tabular) -> CurveSet:

@@ -84,6 +84,10 @@ def counting_of(rows: Sequence[Row]) -> Counting:
     named = (c for c in found if not c.restarts and not vocabulary.is_unnamed(c.counter or ""))
     if best := next(named, None) or next(iter(found), None):
         return best
+    # Lines may have been sorted or joined. `steps` that go up and down are more likely a length.
+    for name in filter(vocabulary.is_step, counters):
+        if not name.endswith("s") and (shuffled := _counted_by(name, own, any_order=True)):
+            return shuffled
     epochs = [whole(row.counter(EPOCH)) for row in own]
     if None not in epochs and not any(_ties(own, epochs)):
         return Counting(EPOCH)
@@ -96,7 +100,7 @@ def _ties(rows: Sequence[Row], counts: Sequence[object]) -> Iterator[bool]:
         yield count == next_count and row.cells != other.cells
 
 
-def _counted_by(name: str, rows: Sequence[Row]) -> Counting | None:
+def _counted_by(name: str, rows: Sequence[Row], *, any_order: bool = False) -> Counting | None:
     cells = [row.counter(name) for row in rows]
     counts = [count for count in map(whole, cells) if count is not None]
     if len(counts) < len(rows):
@@ -124,14 +128,16 @@ def _counted_by(name: str, rows: Sequence[Row]) -> Counting | None:
     if len(set(counts)) == 1:
         alone = len({row.cells for row in rows}) == 1 and vocabulary.is_step(name)
         return Counting(name) if alone else None
-    if not _rises(counts) or (doubtful and not _is_regular(counts, name)):
+    if not (any_order or _rises([(0, count) for count in counts])) or (
+        doubtful and not _is_regular(counts, name)
+    ):
         return None
     return Counting(name, first_epoch=known[0] if len(set(known)) == 1 else None)
 
 
-def _rises(counts: Sequence[int] | Sequence[tuple[int, int]]) -> bool:
+def _rises(counts: Sequence[tuple[int, int]]) -> bool:
     """Restarts and slow ranks repeat counts, but each new one is nearly always the highest."""
-    fresh: list = list(dict.fromkeys(counts))  # type: ignore[type-arg]
+    fresh = list(dict.fromkeys(counts))
     return 8 * sum(later < one for one, later in pairwise(fresh)) < len(fresh)
 
 
