@@ -95,6 +95,8 @@ def test_weights_that_differ_are_reported_as_that_and_first(renamed):
 def test_a_weight_that_differs_where_these_inputs_do_not_reach():
     baseline = nn.Sequential(nn.Embedding(10, 16), Block())
     candidate = copy.deepcopy(baseline)
+    candidate[0].weight.data[[8, 9]] = candidate[0].weight.data[[9, 8]]
+    blames(compare_models(baseline, candidate, torch.arange(5)), "0")
     candidate[0].weight.data[9] = 0
     assert (
         blames(compare_models(baseline, candidate, torch.arange(5)), "0").code == "weights_differ"
@@ -357,3 +359,33 @@ def test_two_checkouts_with_the_same_file_names(parity, tmp_path):
     result = parity("compare-models", *sides, "--json", "-")
     assert json.loads(result.out)["causes"][0]["code"] == "activation"
     assert parity("compare-models", sides[0], sides[0]).code == 0
+
+
+def test_dropout_that_stays_on_in_eval_mode():
+    candidate = changed("2", lambda m, x: x + F.dropout(m.down(m.act(m.up(m.norm(x)))), 0.1))
+    passes(compare_models(net(), candidate, X))
+    assert "eval mode" in blames(compare_models(net().eval(), candidate.eval(), X), "2").message
+
+
+def test_random_numbers_do_not_widen_the_limit():
+    def noisy(factor):
+        return changed("1.act", lambda _, x: x * factor + torch.randn_like(x) / 1000)
+
+    passes(compare_models(noisy(1), noisy(1), X))
+    blames(compare_models(noisy(1), noisy(1.001), X), "1.act")
+
+
+def test_a_slip_too_small_to_show_in_a_fused_weight():
+    baseline, candidate = net(), changed("3", lambda m, x: x @ m.both[:, :-1].T + m.both[:, -1])
+    head = candidate[3]
+    head.both = nn.Parameter(torch.cat([head.weight, head.bias[:, None]], 1))
+    del head.weight, head.bias
+    passes(compare_models(baseline, candidate, X))
+    head.both.data[0, 0] += 1e-7
+    assert blames(compare_models(baseline, candidate, X), "3").code == "weights_differ"
+
+
+def test_running_statistics_that_are_updated_otherwise():
+    baseline, candidate = (nn.Sequential(nn.BatchNorm1d(20, momentum=x)) for x in (0.1, 0.9))
+    assert blames(compare_models(baseline, candidate, X), "0").details["differs"].startswith("mom")
+    passes(compare_models(baseline.eval(), candidate.eval(), X))

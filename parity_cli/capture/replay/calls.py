@@ -15,6 +15,11 @@ from parity_cli.model.names import ACT, ACT_GRAD, GRAD, MODEL_OUTPUT, pattern_of
 End = Literal["input", "output"]
 
 
+class Dropout(NamedTuple):
+    rate: float
+    active: bool  # the model meant to drop values
+
+
 class Attention(NamedTuple):
     scores: Tensor  # before the softmax, with the mask
     queries: Tensor | None
@@ -30,9 +35,10 @@ class Call:
     ports: dict[End, list["Port"]] = field(default_factory=lambda: {"input": [], "output": []})
     arguments: dict[str, Tensor] = field(default_factory=dict)  # masks, positions and the like
     operators: Counter[str] = field(default_factory=Counter)  # those outside its children
-    dropouts: list[float] = field(default_factory=list)
+    dropouts: list[Dropout] = field(default_factory=list)
     narrow: torch.dtype | None = None  # it computed something in 16 bits
     made: list[Tensor] = field(default_factory=list)  # outputs that could become such arguments
+    statistics: Tensor | None = None  # a norm's running ones, after the call
     overwrites: bool = False  # it changed an input in place
     attention: Attention | None = None
     # Only in a replay:

@@ -8,6 +8,7 @@ fault does. Such a boundary is released, and the module around it is judged as a
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from parity_cli.capture.replay.calls import Gap, Port
 from parity_cli.capture.replay.layouts import NEAR
@@ -49,9 +50,10 @@ def _counts(gap: Gap, backward: bool) -> bool:
 
 def settle(replay: Replay, trial: Trial, released: Released, backward: bool) -> Replay:
     """Add to `released`, and return the replay that results."""
-    for depth in (None, *sorted(set(map(_depth, _differing(replay, backward))), reverse=True)):
+    depths = () if backward else set(map(_depth, _differing(replay, backward)))
+    for depth in (None, *sorted(depths, reverse=True)):
         differing = _differing(replay, backward)
-        if len(differing) < 2 or (depth and depth not in map(_depth, differing)):
+        if not any(_could_cure(*neighbours, depth) for neighbours in pairwise(differing)):
             continue
         before = {gap.key for gap in differing}
 
@@ -67,6 +69,14 @@ def settle(replay: Replay, trial: Trial, released: Released, backward: bool) -> 
         if released.add(list(_cured_by(trial(lenient, backward), before, backward))):
             replay = trial(released, backward)
     return _without_the_harmless(replay, trial, released, backward)
+
+
+def _could_cure(first: Gap, second: Gap, depth: int | None) -> bool:
+    """A trial at one depth lets nothing out of a call's grandparent."""
+    if depth is None:
+        return True
+    around = [call for call in first.call.outward() if call.partner is not None][:3]
+    return _depth(first) == depth and around[-1] in second.call.outward()
 
 
 def _cured_by(trial: Replay, before: set[object], backward: bool) -> Iterator[Gap]:

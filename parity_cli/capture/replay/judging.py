@@ -120,6 +120,8 @@ class Judge:
             return Judged(gap, owner, DEFAULT, DEFAULT_LIMIT, True)
         error = (self._own_final_errors if gap.final else self._own_errors).get(gap.key)
         room = WIDENING * error.l2 if error and math.isfinite(error.l2) else 0.0
+        if error and error.relative > _ONLY_ROUNDING and not gap.backward:
+            room = 0.0  # float64 took another path, and says nothing of rounding
         if room <= DEFAULT * gap.distance.scale:
             return Judged(gap, owner, DEFAULT, DEFAULT_LIMIT, False)
         allowed = room / gap.distance.scale if gap.distance.scale else math.inf

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from parity_cli.capture.replay.calls import Attention, Call
+from parity_cli.capture.replay.calls import Attention, Call, Dropout
 from parity_cli.capture.replay.ties import Choices
 from parity_cli.capture.replay.trees import NARROW
 
@@ -24,6 +24,7 @@ _RATES: dict[Any, tuple[int, str]] = {
         if "dropout" in name and callable(function) and not name.startswith("_")
     },
 }
+_DRAWS = ("rand", "randn", "rand_like", "randn_like")
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
@@ -46,9 +47,11 @@ class Observer(TorchFunctionMode):
         if name == "get":  # an attribute, such as a shape
             return function(*args, **kwargs)
         call = self._current()
+        if self._doubles and name in _DRAWS:  # float64 would draw other numbers
+            return function(*args, **kwargs | {"dtype": torch.float32}).double()
         result = self._choices.made(name, function, args, kwargs)
         if rate:
-            call.dropouts.append(float(rate))
+            call.dropouts.append(Dropout(float(rate), _is_training(name, args, kwargs)))
         if isinstance(result, Tensor):
             call.operators[name + "_tanh" * (kwargs.get("approximate") == "tanh")] += 1
             self.differentiates |= result.requires_grad and torch.is_grad_enabled()
@@ -74,6 +77,8 @@ class Observer(TorchFunctionMode):
             function = Tensor.double if function is Tensor.float else function
             args = tuple(torch.float64 if item is torch.float32 else item for item in args)
             kwargs = {k: torch.float64 if v is torch.float32 else v for k, v in kwargs.items()}
+            if function is functional.rms_norm and len(args) < 4 and kwargs.get("eps") is None:
+                kwargs["eps"] = torch.finfo(torch.float32).eps  # its default follows the dtype
         return function, args, kwargs, rate
 
     def _note_attention(self, call: Call, name: str, args: Any, kwargs: Any) -> None:
@@ -84,6 +89,14 @@ class Observer(TorchFunctionMode):
         elif name == "scaled_dot_product_attention":
             with torch.no_grad():
                 call.attention = _attention_of(*args, **kwargs)
+
+
+def _is_training(name: str, args: Any, kwargs: Any) -> bool:
+    if name == "scaled_dot_product_attention":
+        return True
+    flags = [item for item in args if isinstance(item, bool)]  # a recurrent one has biases first
+    given = flags[1:2] if name in _RECURRENT else flags[:1]
+    return bool(kwargs.get("training", kwargs.get("train", all(given))))
 
 
 def _attention_of(

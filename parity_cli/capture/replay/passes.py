@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from parity_cli.capture.modules import tensors_in
-from parity_cli.capture.replay.calls import Call, End, Port
+from parity_cli.capture.replay.calls import Call, Dropout, End, Port
 from parity_cli.capture.replay.gradients import Gradients
 from parity_cli.capture.replay.observer import Observer
 from parity_cli.capture.replay.padding import unpadded
@@ -163,10 +163,11 @@ class Pass:
             return self._recomputed(module, inner, args, kwargs)
         if around is not None and is_dropout(module):
             rates = (v for k, v in vars(module).items() if isinstance(v, float) and "p" in k)
-            around.dropouts.append(next(rates, 0.0))
+            around.dropouts.append(Dropout(next(rates, 0.0), training := module.training))
             noted, module.training = len(around.dropouts), False
             result = inner(*args, **kwargs)
-            del around.dropouts[noted:]
+            around.dropouts[noted:] = [found for found in around.dropouts[noted:] if found.active]
+            module.training = training
             return result
         wrapped = around is not None and around.path == path and around.module is not module
         if wrapped or self._hidden or self._finished or (around and type(module) is nn.Identity):
@@ -210,6 +211,7 @@ class Pass:
                 if version_of(tensor) != versions[path]:
                     call.overwrites = True
                     given[path].copy_(tensor)
+            call.statistics = _running_statistics(call.module)
             if call.parent is None:
                 self.finish(call, dict(tensors_in(result)))
                 return result
@@ -311,6 +313,13 @@ def _carriers(tensors: Tensors, end: End) -> Tensors:
         likely = [(k, x) for k, x in found if not x.is_complex() and not _TABLES.search(k)]
         found = [(path, tensor) for path, tensor in found if tensor.requires_grad] or likely[:1]
     return dict(found[:_MOST_PORTS])
+
+
+def _running_statistics(module: nn.Module) -> Tensor | None:
+    names = ("running_mean", "running_var") if module.training else ()
+    found = [getattr(module, name, None) for name in names]
+    held = [buffer.detach().flatten() for buffer in found if isinstance(buffer, Tensor)]
+    return torch.cat(held) if held else None
 
 
 def _cast(value: Any, dtypes: Iterable[torch.dtype], to: torch.dtype) -> Any:

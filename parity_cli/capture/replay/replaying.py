@@ -81,6 +81,11 @@ class Replay(Pass):
     def leave(self, call: Call, tensors: Tensors) -> Tensors:
         new = {} if call.partner is None else self._cross(call, call.partner, "output", tensors)
         call.sealed &= next(iter(tensors), None) in new
+        if call.partner is not None and call.anchored:
+            ours, theirs = call.partner.statistics, call.statistics
+            if ours is not None and theirs is not None and ours.shape == theirs.shape:
+                port = Port(call.partner, "output", "running statistics", ours, False, False)
+                self.gaps.append(Gap(port, False, call, distance(ours, theirs)))
         return new
 
     def finish(self, call: Call, outputs: Tensors) -> None:

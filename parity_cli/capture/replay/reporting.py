@@ -126,6 +126,8 @@ def _what(gap: Gap, owner: Call) -> str:
     which = "" if port.main and port.call.parent else f" {port.path}".rstrip()
     if gap.final:
         return f"its final output{which}, when nothing is put in on the way,"
+    if port.value is port.call.statistics:
+        return "the update of its running statistics"
     if gap.call is owner:
         return f"the gradient of its input{which}" if gap.backward else f"its output{which}"
     if gap.backward:

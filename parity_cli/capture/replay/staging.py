@@ -5,7 +5,10 @@ is handed on and dropped. So no more than a block's weights are ever held in flo
 """
 
 import copy
+import ctypes
+import platform
 import re
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -27,6 +30,8 @@ from parity_cli.model.sides import Role
 unobserved = torch._C.DisableTorchFunction
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 _TAKES_NO_GRADIENT = re.compile("label|target|mask|pos|cache|past")
+_GLIBC = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
+_TRIM_EVERY = 1 << 23  # elements
 _FLOAT32_SWITCHES = "cuda.matmul cudnn.conv cudnn.rnn mkldnn.matmul mkldnn.conv mkldnn.rnn"
 
 
@@ -94,6 +99,7 @@ class Stage:
         self.as_stored = dtype == side.narrow
         self.anchor = torch.zeros((), requires_grad=True)
         self._in_use: weakref.WeakValueDictionary[Any, Tensor] = weakref.WeakValueDictionary()
+        self._copied = 0
         self._whole: dict[Tensor, Tensor] = {}
 
     @contextmanager
@@ -189,6 +195,10 @@ class Stage:
 
     def _cast(self, tensor: Tensor, as_stored: bool) -> Tensor:
         value = tensor.detach()
+        self._copied += value.numel()
+        if self._copied > _TRIM_EVERY:
+            self._copied = 0
+            _return_free_memory()
         if as_stored or not value.is_floating_point() or value.element_size() == 1:
             return value.clone()
         return value.to(self.side.rounded.get(tensor, value.dtype)).to(self.dtype, copy=True)
@@ -241,6 +251,12 @@ def _turn_off_tf32(stack: ExitStack) -> None:
             backend = attrgetter(name)(torch.backends)
             if backend.fp32_precision not in ("ieee", "none"):
                 backend.fp32_precision = "ieee"
+
+
+def _return_free_memory() -> None:
+    """glibc seldom fills the hole that a dropped copy leaves between activations, and keeps it."""
+    if _GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _is_state(value: object) -> bool:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from parity_cli.capture.modules import joined
-from parity_cli.capture.replay.calls import Call
+from parity_cli.capture.replay.calls import Call, Dropout
 from parity_cli.capture.replay.judging import baseline_name
-from parity_cli.capture.replay.layouts import distance
+from parity_cli.capture.replay.layouts import as_real, distance
 from parity_cli.capture.replay.passes import is_dropout
 from parity_cli.capture.replay.session import Session
 from parity_cli.capture.replay.weights import Group
@@ -48,7 +48,8 @@ def differing_weights(session: Session, faulty: Collection[Call]) -> WeightDiffe
         if twins and all(_same(session, *twin) for twin in twins) and _all_of(twins, group):
             continue  # they differ only in the sign of a zero
         idle = _idle(session, group)
-        if owners & wrong or any(_is_slip(session, *twin) for twin in twins) or (twins and idle):
+        slipped = any(_is_slip(session, *twin) for twin in twins) or _nearly_fused(session, group)
+        if owners & wrong or slipped or (twins and idle):
             found.explained |= owners
             module = paths[group.holders[0][0]] or MODEL_OUTPUT
             found.findings.append(_weights_finding(session, module, twins, ours, theirs))
@@ -61,6 +62,9 @@ def differing_weights(session: Session, faulty: Collection[Call]) -> WeightDiffe
         reason = "it has no equal in the other model, so only its effect on these inputs was judged"
         session.not_checked += [NotChecked(name, reason) for name in other_form]
     for ours_held, theirs_held in replay.pairs:
+        if text := _misplaced_rows(session, ours_held, theirs_held):
+            found.explained.add(theirs_held)
+            found.findings.append(_weights(paths[ours_held] or MODEL_OUTPUT, text))
         for name, text in _buffers(session, ours_held, theirs_held, saved=True):
             if theirs_held in wrong or name.startswith("running_"):
                 found.explained.add(theirs_held)
@@ -116,6 +120,27 @@ def _is_slip(session: Session, first: Tensor, second: Tensor) -> bool:
     return changed > 0 and (changed < 0.5 or distance(ours, theirs).relative < _OTHER_FORM / 100)
 
 
+def _nearly_fused(session: Session, group: Group) -> bool:
+    """As many values, and nearly the same ones, in whatever shapes."""
+    sides = group.baseline, group.candidate
+    if len({sum(parameter.numel() for parameter in side) for side in sides}) > 1:
+        return False
+    flat = ([as_real(session.weights.as_replayed(p)).flatten() for p in side] for side in sides)
+    return distance(*(torch.cat(side).sort().values for side in flat)).relative < _OTHER_FORM
+
+
+def _misplaced_rows(session: Session, ours: nn.Module, theirs: nn.Module) -> str | None:
+    """A table's rows are reached only by their own tokens, so the replay may not see them move."""
+    if not isinstance(ours, nn.Embedding) or not isinstance(theirs, nn.Embedding):
+        return None
+    first, second, weights = ours.weight, theirs.weight, session.weights
+    if first not in weights.prints or first in weights.in_order or first.shape != second.shape:
+        return None
+    if weights.prints[first] != weights.prints.get(second) or not _is_slip(session, first, second):
+        return None
+    return f"{session.baseline.names[first]} {_how_far(*map(weights.as_replayed, (first, second)))}"
+
+
 def _idle(session: Session, group: Group) -> list[str]:
     passes = (session.recording, group.baseline), (session.replay, group.candidate)
     return [
@@ -158,7 +183,7 @@ def _shown(value: object) -> str | None:
 
 def differing_attributes(session: Session, ours: nn.Module, theirs: nn.Module) -> dict[str, str]:
     """Plain values and buffers that a checkpoint does not hold, by name."""
-    ours, theirs = (module._modules.get("_orig_mod") or module for module in (ours, theirs))
+    ours, theirs = (getattr(module, "_orig_mod", module) for module in (ours, theirs))
     found = dict(_buffers(session, ours, theirs, saved=False))
     for name, first in vars(ours).items():
         second = vars(theirs).get(name, first)
@@ -178,27 +203,27 @@ def differing_dropouts(session: Session) -> Iterator[Finding]:
     """In eval mode a function is often given no rate, so there a missing one says nothing."""
     replay = session.replay
     partners = {call.partner: call for call in replay.calls if call.partner}
-    rates: dict[Call, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    rates: dict[Call, tuple[list[Dropout], list[Dropout]]] = defaultdict(lambda: ([], []))
     for call in replay.recording.calls:
         rates[partners[call.nearest(partners.__contains__)]][0].extend(call.dropouts)
     for call in replay.calls:
         rates[call.nearest(lambda around: around.partner is not None)][1].extend(call.dropouts)
-    totals = [Counter(r for both in rates.values() for r in both[at] if r) for at in (0, 1)]
+    totals = [Counter(x for both in rates.values() for x in both[at] if x.rate) for at in (0, 1)]
     seen = set()
     for call, (first, second) in rates.items():
         if call.partner is None or call.module in seen:
             continue
         named = _named_rates(call.partner.module), _named_rates(call.module)
         changed = [name for name, rate in named[0].items() if named[1].get(name, rate) != rate]
-        ours, theirs = set(first), set(second)
-        if call.module.training and not session.baseline.evaluate:
-            differs = ours - {0} != theirs - {0}
-        else:
+        ours, theirs = ({x.rate for x in side if x.active and x.rate} for side in (first, second))
+        differs, mode = ours != theirs, " in eval mode" * (not call.module.training)
+        if not differs and not ours:
+            ours, theirs, mode = {x.rate for x in first}, {x.rate for x in second}, ""
             differs = not (ours <= theirs or theirs <= ours)
         if changed:
             text = f"{changed[0]} is {named[0][changed[0]]:g} → {named[1][changed[0]]:g}"
         elif differs and totals[0] != totals[1]:
-            text = " → ".join(some(sorted(side)) or "none" for side in (ours, theirs))
+            text = " → ".join(some(sorted(side)) or "none" for side in (ours, theirs)) + mode
         else:
             continue
         seen.add(call.module)
