@@ -92,7 +92,7 @@ def _explained(name: str, baseline: Attention, candidate: Attention) -> Iterator
 def _pairs(queries: Tensor) -> list[Tensor]:
     """The lengths that a rotation keeps: of halves, of neighbours, and of halves of a half."""
     squares = queries.square()
-    found = [sum(squares.chunk(2, -1)), squares.unflatten(-1, (-1, 2)).sum(-1)]
+    found = [sum(squares.chunk(2, -1)), torch.unflatten(squares, -1, (-1, 2)).sum(-1)]
     if queries.shape[-1] % 4 == 0:
-        found.append(squares.unflatten(-1, (2, 2, -1)).sum(-2).flatten(-2))
+        found.append(torch.unflatten(squares, -1, (2, 2, -1)).sum(-2).flatten(-2))
     return [torch.as_tensor(lengths) for lengths in found]

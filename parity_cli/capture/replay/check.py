@@ -61,7 +61,8 @@ def compare_models(
 
 def compare_factories(baseline: str, candidate: str, **options: Any) -> Report:
     """Both start from the same random state, so equal code makes equal weights and inputs."""
-    generators, made = capture_rng_state(), []
+    generators = capture_rng_state()
+    made: list[dict[str, Any]] = []
     for reference in (baseline, candidate):
         restore_rng_state(generators)
         with importing_apart(reference):

@@ -34,7 +34,9 @@ def _by_weight(gradient: Tensor, weight: Tensor) -> Tensor:
     So it is the same however the parameter is transposed, reordered, split or fused.
     """
     sums = torch.zeros(2 << _BUCKET_BITS, dtype=torch.float64)
-    for values, part in zip(*(x.flatten().split(_CHUNK) for x in (weight, gradient)), strict=True):
+    for values, part in zip(
+        *(torch.split(x.flatten(), _CHUNK) for x in (weight, gradient)), strict=True
+    ):
         mixed = values.float().view(torch.int32) * -0x61C8864F
         buckets = mixed.bitwise_right_shift_(31 - _BUCKET_BITS).add_(1 << _BUCKET_BITS)
         sums += torch.bincount(buckets.cpu(), part.cpu().double(), len(sums))

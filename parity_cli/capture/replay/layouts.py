@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 NEAR = 1e-4  # closer than this, two tensors are the same quantity
 _MASKING = 1e9  # a value so large stands for infinity, and would dwarf every error
+_SAME_AXES = 0.1  # no other order of axes comes so close
 _SAMPLES = 256
 _MOST_AXES = 5
 _MOST_ROWS = 4096
@@ -55,12 +57,13 @@ def distance(baseline: Tensor, candidate: Tensor) -> Distance:
 def same_values(baseline: Tensor, candidate: Tensor) -> bool:
     """Whether one holds the other's values in some other order."""
     ours, theirs = as_real(baseline), as_real(candidate.detach())
-    if not math.isclose(norm(ours), norm(theirs), rel_tol=NEAR):
-        return False
     ours, theirs = ours.flatten(), theirs.flatten()
     # Sorting shrinks any small error too, so the gain must be great.
-    unsorted = min(distance(ours, theirs).relative, 1.0)
-    return distance(ours.sort().values, theirs.sort().values).relative < NEAR * unsorted
+    room = NEAR * min(distance(ours, theirs).relative, 1.0)
+    if not math.isclose(norm(ours), norm(theirs), rel_tol=room + 1e-5):
+        return False
+    ours, theirs = (torch.from_numpy(np.sort(x.cpu().numpy())) for x in (ours, theirs))  # faster
+    return distance(ours, theirs).relative < room
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,8 +113,9 @@ class Layouts:
             if found.relative <= NEAR:
                 return layout, found
         candidate = candidate.detach().to(baseline.device)
-        layout = _best_axes(baseline, candidate, known)
-        found = distance(layout.lay(baseline, candidate.shape), candidate)
+        if found.relative > _SAME_AXES:
+            layout = _best_axes(baseline, candidate, known)
+            found = distance(layout.lay(baseline, candidate.shape), candidate)
         if found.relative <= NEAR:
             self._known[shapes] = layout
         elif shapes[0] == shapes[1] and (rows := _row_order(baseline, candidate)) is not None:
@@ -146,4 +150,4 @@ def _row_order(baseline: Tensor, candidate: Tensor) -> Tensor | None:
     ours, theirs = (as_real(x).reshape(len(x), -1) for x in (baseline, candidate))
     stride = max(ours.shape[1] // 64, 1) | 1
     nearest = torch.cdist(theirs[:, ::stride].double(), ours[:, ::stride].double()).argmin(1)
-    return nearest if len(nearest.unique()) == len(nearest) else None
+    return nearest if len(set(nearest.tolist())) == len(nearest) else None

@@ -30,7 +30,7 @@ _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 class Observer(TorchFunctionMode):
     def __init__(self, current: Callable[[], Call], choices: Choices, dtype: torch.dtype) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._current, self._choices = current, choices
         self._doubles = dtype == torch.float64
         self.watches_attention: Callable[[Call], bool] = lambda call: False

@@ -11,7 +11,7 @@ def padding_in(case: Case) -> Tensor | None:
     mask = case.kwargs.get("attention_mask")
     if not isinstance(mask, Tensor) or mask.dim() != 2:
         return None
-    return mask == 0 if set(mask.unique().tolist()) == {0, 1} else None
+    return mask == 0 if set(mask.flatten().tolist()) == {0, 1} else None
 
 
 def unpadded(

@@ -11,6 +11,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from parity_cli.capture.determinism import capture_rng_state
 from parity_cli.capture.modules import tensors_in
 from parity_cli.capture.replay.calls import Call, Dropout, End, Port
 from parity_cli.capture.replay.gradients import Gradients
@@ -60,19 +61,19 @@ def is_compiled(module: nn.Module) -> bool:
 
 
 @cache
-def _argument_names(kind: type[nn.Module]) -> list[str]:
+def _argument_names(forward: Any) -> list[str]:
     try:
-        found = inspect.signature(kind.forward).parameters.values()
-    except (TypeError, ValueError, AttributeError):
+        found = inspect.signature(forward).parameters.values()
+    except (TypeError, ValueError):
         return []
     return [p.name for p in found if p.kind is p.POSITIONAL_OR_KEYWORD][1:]
 
 
 def _named_arguments(module: nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:
     """In the order of the signature."""
-    names = _argument_names(type(module))
+    names = _argument_names(inspect.getattr_static(type(module), "forward", None))
     given = {names[at] if at < len(names) else str(at): item for at, item in enumerate(args)}
-    return given | {name: kwargs[name] for name in names if name in kwargs} | kwargs
+    return {**given, **{name: kwargs[name] for name in names if name in kwargs}, **kwargs}
 
 
 def _distinct(value: Any) -> Tensors:
@@ -91,7 +92,7 @@ class Pass:
     ) -> None:
         self.side, self.weights, self.dtype = side, weights, dtype
         self.calls: list[Call] = []
-        self.choices = Choices(earlier and earlier.choices)
+        self.choices: Choices = Choices(earlier.choices if earlier else None)
         self.gradients = Gradients(weights)
         self.users: dict[Tensor, list[Call]] = defaultdict(list)
         self.observer = Observer(lambda: self._open[-1], self.choices, dtype)
@@ -116,6 +117,8 @@ class Pass:
                 self._wrap(inner, compiled)
                 self._run(backward)
             self._tokens.clear()
+        if type(self) is not Pass:
+            self.output = None  # and with it the graph
         return self
 
     def _run(self, backward: bool) -> None:
@@ -327,5 +330,5 @@ def _cast(value: Any, dtypes: Iterable[torch.dtype], to: torch.dtype) -> Any:
 
 
 def _random_state() -> list[bytes]:
-    cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    return [state.numpy().tobytes() for state in (torch.get_rng_state(), *cuda)]
+    found = capture_rng_state()
+    return [state.numpy().tobytes() for state in (found.torch_cpu, *found.torch_cuda)]

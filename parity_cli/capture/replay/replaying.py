@@ -5,7 +5,7 @@ the last boundary: one module, or what a parent does between two of its children
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -120,9 +120,10 @@ class Replay(Pass):
         """First the tensors that agree with one of the baseline's, then the rest by their place."""
         ports, new = list(partner.ports[end]), {}
         chosen: dict[str, Fit] = {}
-        for path, tensor in tensors.items():
+        fit_of = cache(lambda port, path: self._fits([port], tensors[path]))
+        for path in tensors:
             for port in sorted(ports, key=lambda port: port.path != path):
-                if (fits := self._fits([port], tensor)) and fits[0][2].relative <= NEAR:
+                if (fits := fit_of(port, path)) and fits[0][2].relative <= NEAR:
                     chosen[path] = fits[0]
                     ports.remove(port)
                     break
@@ -130,7 +131,7 @@ class Replay(Pass):
             if path in chosen or (call.parent is None and end == "input"):
                 continue
             placed = [port for port in ports if port.path == path or (port.main and at == 0)]
-            if fits := self._fits(placed, tensor):
+            if fits := [fit for port in placed for fit in fit_of(port, path)]:
                 port = (fit := min(fits, key=lambda fit: fit[2].relative))[0]
                 ports.remove(port)
                 if self._may_be_rearranged(call, end) and same_values(port.value, tensor):
@@ -204,9 +205,9 @@ class Replay(Pass):
     ) -> Gap:
         gap = Gap(port, backward, call, found or distance(ours, theirs))
         self.inspect(gap, ours, theirs)
-        if gap.error > _WORTH_KEEPING and self.dtype not in NARROW:
-            gap.values = ours, theirs.to(ours.device, copy=True)
         gap.forced = gap.error <= NEAR or call.parent is None or not self.lets_through(gap)
+        if gap.forced and gap.error > _WORTH_KEEPING and self.dtype not in NARROW:
+            gap.values = ours, theirs.to(ours.device, copy=True)
         self.gaps.append(gap)
         return gap
 

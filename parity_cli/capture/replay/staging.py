@@ -53,9 +53,9 @@ class Side:
             self.paths.setdefault(module, path)
             for name, parameter in module.named_parameters(recurse=False):
                 self.names.setdefault(parameter, joined(path, name))
-        for parameter, name in self.names.items():
-            lazy = isinstance(parameter, nn.UninitializedParameter)
-            if lazy or parameter.is_meta or hasattr(parameter, "device_mesh"):
+        for weight, name in self.names.items():
+            lazy = isinstance(weight, nn.UninitializedParameter)
+            if lazy or weight.is_meta or hasattr(weight, "device_mesh"):
                 raise UsageError(
                     f"The {self.role}'s {name} is lazy, on the meta device or sharded. "
                     "Give a whole model that holds its weights."

@@ -47,7 +47,9 @@ class Weights:
         self.prints = {p: fingerprint(from_array(p.detach()), self.grain) for p in everything}
         ours, theirs = (_by_print(side.names, self.prints) for side in self.sides)
         self._twins = {key: (ours[key], theirs[key]) for key in ours if key in theirs}
-        self._held = {m: list(m.parameters()) for side in self.sides for m in side.paths}
+        self._held: dict[nn.Module, list[Tensor]] = {
+            m: list(m.parameters()) for side in self.sides for m in side.paths
+        }
         self.keys = self._module_keys()
         self._round_alike()
         # What a gradient will be compared with must be known before it is dropped.
@@ -130,7 +132,7 @@ class Weights:
         for pair in inner_first:
             same += (found := self._groups_within(*left_in(pair)))
             take(found)
-        holders = defaultdict(list)
+        holders: dict[Tensor, list[Pair]] = defaultdict(list)
         for pair in inner_first:
             for parameter in (p for side in left_in(pair) for p in side):
                 inner = holders[parameter]
