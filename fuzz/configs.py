@@ -11,6 +11,7 @@ from parity_cli.readers.stores.local import MemoryLocation
 from parity_cli.terms.loading import read_policy
 from parity_cli.terms.terms import Terms
 from tests.cases.test_configs import FORMATS
+from tests.cases.test_reruns import GIN
 from tests.command import FIXTURES
 
 _OTHER = read_config(MemoryLocation("other", FORMATS["c.json"].encode()))
@@ -19,7 +20,11 @@ _OTHER = read_config(MemoryLocation("other", FORMATS["c.json"].encode()))
 def seeds():
     files = [FIXTURES / "cases/baseline/trainer_config.resolved.json", FIXTURES / "policy.toml"]
     aliases = b"a: &a {x: [1, .inf], y: !!set {z}}\nb: {<<: *a, t: 2020-01-01}\n"
-    return [aliases, *map(str.encode, FORMATS.values()), *(file.read_bytes() for file in files)]
+    return [
+        aliases,
+        *map(str.encode, (GIN, *FORMATS.values())),
+        *(file.read_bytes() for file in files),
+    ]
 
 
 def parse(data):

@@ -19,7 +19,9 @@ VOUCHED_FOR = {
 def codes():
     # In these, a code is an exit code.
     files = sorted(PACKAGE.rglob("*.py"))
-    return Codes([file for file in files if file.parent.name != "cli" and file.name != "process.py"])
+    return Codes(
+        [file for file in files if file.parent.name != "cli" and file.name != "process.py"]
+    )
 
 
 def listed(text):
