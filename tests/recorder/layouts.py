@@ -34,7 +34,7 @@ def fsdp1(model, mesh, **options):
 
 
 def sequence_parallel(model, mesh, *, residual=1.0):
-    """As torchtitan does it: between blocks, a rank has a stretch of positions as a plain tensor."""
+    """As in torchtitan: between blocks, a rank has a stretch of positions as a plain tensor."""
     gather = partial(parallel.ColwiseParallel, input_layouts=Shard(1))
     scatter = partial(parallel.RowwiseParallel, output_layouts=Shard(1))
     for block in model.blocks.values():
