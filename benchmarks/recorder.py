@@ -96,7 +96,7 @@ def main():
         everything = train(folder / "large", LARGE, STEPS, stopwatch)
         train(folder / "small", SMALL, STEPS, stopwatch)
         show("curves only, % slower", overhead(curves), at_most=2)
-        show("every probe, % slower", overhead(everything), at_most=30)
+        show("every probe, % slower", overhead(everything), at_most=10)
         fastest = [min(whole for whole, _ in costs) for costs in (curves, everything)]
         show("whole steps, every probe over curves only", fastest[1] / fastest[0], at_most=1.3)
         large, small = bytes_per_step(folder / "large"), bytes_per_step(folder / "small")

@@ -7,11 +7,17 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { BUCKETS = 256, PATTERNS = 64 };
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+enum { BUCKETS = 256, PATTERNS = 64, LANES = 8 };
 enum { SUM, SQUARES, MIN, MAX, ZEROS, INFINITIES, LOWEST_BIT, CHECKSUM, SKETCH };
 
 #define INLINE static inline __attribute__((always_inline))
 #define GOLDEN_RATIO 0x9E3779B97F4A7C15u
+#define FIRST_FACTOR 0xBF58476D1CE4E5B9u
+#define SECOND_FACTOR 0x94D049BB133111EBu
 #define LEADING_BIT (UINT64_C(1) << 52)
 #define EXPONENT (UINT64_C(0x7FF) << 52)
 #define QUIET_NAN (UINT64_C(0xFFF) << 51)
@@ -21,7 +27,7 @@ typedef struct {
     _Alignas(64) double sum[BUCKETS];
     double squares[BUCKETS], min[BUCKETS], max[BUCKETS];
     double sketch[2 * BUCKETS]; /* a turned block runs over the end, and is folded back last */
-    uint64_t zeros, infinities, bits, checksum;
+    uint64_t bits[LANES], checksum[LANES], zeros, infinities;
 } Totals;
 
 typedef struct {
@@ -32,8 +38,8 @@ typedef struct {
 } Part;
 
 INLINE uint64_t scramble(uint64_t word) {
-    word = (word ^ (word >> 30)) * 0xBF58476D1CE4E5B9u;
-    word = (word ^ (word >> 27)) * 0x94D049BB133111EBu;
+    word = (word ^ (word >> 30)) * FIRST_FACTOR;
+    word = (word ^ (word >> 27)) * SECOND_FACTOR;
     return word ^ (word >> 31);
 }
 
@@ -72,8 +78,8 @@ INLINE void add_bits(Totals *restrict totals, double *restrict block, int count,
     }
     totals->zeros += zeros;
     totals->infinities += infinities;
-    totals->bits |= any_bits;
-    totals->checksum += checksum;
+    totals->bits[0] |= any_bits;
+    totals->checksum[0] += checksum;
 }
 
 INLINE void add_values(Totals *restrict totals, const double *restrict block, int count) {
@@ -93,17 +99,24 @@ INLINE void add_to_sketch(double *restrict sketch, const double *restrict block,
     for (int i = 0; i < count; i++) sketch[i] += block[i] * signs[i];
 }
 
-INLINE void add_part(const Part *part, Totals *totals) {
+/* Adds a whole block by a shorter way, or leaves it alone and returns 0. */
+typedef int (*Shortcut)(Totals *totals, const char *values, Py_ssize_t item_size, uint64_t index,
+                        const float *signs);
+
+INLINE void add_part(const Part *part, Totals *totals, Shortcut shortcut) {
     _Alignas(64) double block[BUCKETS];
     const char *values = part->values;
     for (Py_ssize_t run = 0; run < part->runs; run++) {
         uint64_t index = part->starts[run];
         for (Py_ssize_t left = part->run_length; left > 0;) {
             int count = (int)Py_MIN(left, (Py_ssize_t)(BUCKETS - index % BUCKETS));
-            widen(values, part->item_size, count, block);
-            add_bits(totals, block, count, index);
-            add_values(totals, block, count);
-            add_to_sketch(totals->sketch, block, count, index, part->signs);
+            if (!shortcut || count < BUCKETS ||
+                !shortcut(totals, values, part->item_size, index, part->signs)) {
+                widen(values, part->item_size, count, block);
+                add_bits(totals, block, count, index);
+                add_values(totals, block, count);
+                add_to_sketch(totals->sketch, block, count, index, part->signs);
+            }
             values += count * part->item_size;
             index += count;
             left -= count;
@@ -112,13 +125,77 @@ INLINE void add_part(const Part *part, Totals *totals) {
 }
 
 #ifdef __x86_64__
+#define AVX512 __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl")))
+enum { NOT_FINITE = 0x99, AHEAD = 4096 };
+typedef uint64_t Words __attribute__((vector_size(64), may_alias));
+
 __attribute__((target("avx2"))) static void add_part_avx2(const Part *part, Totals *totals) {
-    add_part(part, totals);
+    add_part(part, totals, NULL);
 }
 
-__attribute__((target("avx512f,avx512dq,avx512bw,avx512vl"))) static void
-add_part_avx512(const Part *part, Totals *totals) {
-    add_part(part, totals);
+/* Writing over an operand: on recent Intel cores, the product waits for its destination. */
+AVX512 INLINE __m512i times(__m512i words, __m512i factor) {
+    __asm__("vpmullq %1, %0, %0" : "+v"(words) : "v"(factor));
+    return words;
+}
+
+/* Finite float32 and bfloat16 need no special cases, so their totals stay in registers. */
+AVX512 static int add_finite_block(Totals *totals, const char *from, Py_ssize_t item_size,
+                                   uint64_t index, const float *signs) {
+    if (item_size == sizeof(double)) return 0;
+    _Alignas(64) float block[BUCKETS];
+    __m512 min = _mm512_set1_ps(INFINITY), max = _mm512_set1_ps(-INFINITY);
+    __mmask16 special = 0;
+    uint64_t zeros = 0;
+    for (int i = 0; i < BUCKETS; i += 2 * LANES, from += 2 * LANES * item_size) {
+        __builtin_prefetch((const void *)((uintptr_t)from + AHEAD));
+        __m512 values =
+            item_size == sizeof(float)
+                ? _mm512_loadu_ps(from)
+                : (__m512)_mm512_slli_epi32(
+                      _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from)), 16);
+        values = _mm512_add_ps(values, _mm512_setzero_ps());
+        special |= _mm512_fpclass_ps_mask(values, NOT_FINITE);
+        zeros += __builtin_popcount(_mm512_testn_epi32_mask((__m512i)values, (__m512i)values));
+        min = _mm512_min_ps(min, values);
+        max = _mm512_max_ps(max, values);
+        _mm512_store_ps(block + i, values);
+    }
+    if (special) return 0;
+
+    uint64_t hashed = scramble((index / BUCKETS + 1) * GOLDEN_RATIO);
+    double *sketch = totals->sketch + hashed % BUCKETS;
+    signs += hashed & (PATTERNS - 1) * BUCKETS;
+    Words positions = ((Words){1, 2, 3, 4, 5, 6, 7, 8} + index) * GOLDEN_RATIO;
+    Words checksum = {0}, bits = {0};
+    __m512d sum = _mm512_load_pd(totals->sum), squares = _mm512_load_pd(totals->squares);
+#pragma GCC unroll 4
+    for (int i = 0; i < BUCKETS; i += LANES, positions += LANES * GOLDEN_RATIO) {
+        __m512d values = _mm512_cvtps_pd(_mm256_load_ps(block + i));
+        __m512d sign = _mm512_cvtps_pd(_mm256_loadu_ps(signs + i));
+        _mm512_storeu_pd(sketch + i, _mm512_fmadd_pd(values, sign, _mm512_loadu_pd(sketch + i)));
+        sum = _mm512_add_pd(sum, values);
+        squares = _mm512_fmadd_pd(values, values, squares);
+        bits |= (Words)values;
+        Words word = (Words)values + positions;
+        word = (Words)times((__m512i)(word ^ word >> 30), _mm512_set1_epi64(FIRST_FACTOR));
+        word = (Words)times((__m512i)(word ^ word >> 27), _mm512_set1_epi64(SECOND_FACTOR));
+        checksum += word ^ word >> 31;
+    }
+    _mm512_store_pd(totals->sum, sum);
+    _mm512_store_pd(totals->squares, squares);
+    __m256 least = _mm256_min_ps(_mm512_castps512_ps256(min), _mm512_extractf32x8_ps(min, 1));
+    __m256 most = _mm256_max_ps(_mm512_castps512_ps256(max), _mm512_extractf32x8_ps(max, 1));
+    *(__m512d *)totals->min = _mm512_min_pd(*(__m512d *)totals->min, _mm512_cvtps_pd(least));
+    *(__m512d *)totals->max = _mm512_max_pd(*(__m512d *)totals->max, _mm512_cvtps_pd(most));
+    *(Words *)totals->bits |= bits;
+    *(Words *)totals->checksum += checksum;
+    totals->zeros += zeros;
+    return 1;
+}
+
+AVX512 static void add_part_avx512(const Part *part, Totals *totals) {
+    add_part(part, totals, add_finite_block);
 }
 #endif
 
@@ -131,7 +208,7 @@ static void add_part_fastest(const Part *part, Totals *totals) {
         add_part_avx2(part, totals);
     else
 #endif
-        add_part(part, totals);
+        add_part(part, totals, NULL);
 }
 
 static void scan_part(const Part *part, double *out) {
@@ -150,7 +227,11 @@ static void scan_part(const Part *part, double *out) {
         max = Py_MAX(max, totals.max[i]);
         out[SKETCH + i] = totals.sketch[i] + totals.sketch[BUCKETS + i];
     }
-    uint64_t significands = totals.bits | LEADING_BIT;
+    uint64_t significands = LEADING_BIT, checksum = 0;
+    for (int i = 0; i < LANES; i++) {
+        significands |= totals.bits[i];
+        checksum += totals.checksum[i];
+    }
     out[SUM] = sum;
     out[SQUARES] = squares;
     out[MIN] = isnan(squares) ? NAN : min;
@@ -158,7 +239,7 @@ static void scan_part(const Part *part, double *out) {
     out[ZEROS] = (double)totals.zeros;
     out[INFINITIES] = (double)totals.infinities;
     out[LOWEST_BIT] = (double)(significands & -significands);
-    memcpy(&out[CHECKSUM], &totals.checksum, sizeof(double));
+    memcpy(&out[CHECKSUM], &checksum, sizeof(double));
 }
 
 static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {

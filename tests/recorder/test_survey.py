@@ -148,7 +148,7 @@ def test_threads_share_a_large_tensor(monkeypatch, runs):
     assert_same(start_survey(tensor, starts)(), survey(tensor.numpy(), starts))
 
 
-@pytest.mark.parametrize("special", [1.0, -0.0, -math.inf, math.nan])
+@pytest.mark.parametrize("special", [1.0, 1e-40, -0.0, -math.inf, math.nan])
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
 def test_c_numpy_and_torch_agree(monkeypatch, dtype, special):
     generator = torch.Generator().manual_seed(0)

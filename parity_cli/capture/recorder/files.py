@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from parity_cli.model import strict_json
 from parity_cli.model.atomic import write_atomically
@@ -26,6 +28,17 @@ _EVIDENCE = (
     "checkpoint/before_save*_rank*.json",
     "checkpoint/after_load*_rank*.json",
 )
+
+
+def _line(row: dict[str, Any]) -> bytes:
+    return json.dumps(row, separators=(",", ":")).encode() + b"\n"
+
+
+def _probe_line(row: dict[str, Any]) -> bytes:
+    """orjson is much faster, but would write NaN as null."""
+    summaries = row["optimizer_state"].values() if "optimizer_state" in row else [row]
+    plain = all(s["finite"] and "rel_l2" not in s.get("replica", ()) for s in summaries)
+    return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) if plain else _line(row)
 
 
 class RunFiles:
@@ -65,12 +78,17 @@ class RunFiles:
     def write(self, name: str, document: object) -> None:
         write_atomically(self.folder / name, json.dumps(document, indent=1, sort_keys=True) + "\n")
 
-    def append(self, name: str, rows: Iterable[dict[str, Any]]) -> None:
-        if text := "".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows):
+    def append(
+        self, name: str, rows: Iterable[dict[str, Any]], encode: Callable[[Any], bytes] = _line
+    ) -> None:
+        if data := b"".join(map(encode, rows)):
             file = self.folder / name
             file.parent.mkdir(exist_ok=True)
-            with file.open("a", encoding="utf-8") as stream:
-                stream.write(text)
+            with file.open("ab") as stream:
+                stream.write(data)
+
+    def append_probes(self, rows: Iterable[dict[str, Any]]) -> None:
+        self.append(PROBES, rows, _probe_line)
 
     def append_performance(self, rows: list[dict[str, Any]]) -> None:
         self.append("performance.jsonl", rows[:1])

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from parity_cli.capture.recorder.files import CONFIG, PROBES, RunFiles
+from parity_cli.capture.recorder.files import CONFIG, RunFiles
 from parity_cli.capture.recorder.joining import probe_rows
 from parity_cli.capture.recorder.reports import RankReport, Reduce, step_rows
 from parity_cli.model.configs import RECORDED_LAYOUT
@@ -43,7 +43,7 @@ class Writer:
         metrics["rng_sha256"] = generators
         skipped = "step_skipped" in metrics
         rows = probe_rows(step, reports, self._reduce, skipped=skipped)
-        self.files.append(PROBES, rows)
+        self.files.append_probes(rows)
         recording, stages = self._recording, {row["stage"] for row in rows}
         asked = ACTIVATION in recording.stages and not recording.names
         if asked and stages and ACTIVATION not in stages and not recording.compiled:

@@ -18,6 +18,7 @@ from parity_cli.numerics.survey import SCAN_LENGTH, Survey
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 ROWS = 4  # blocks of the sketch in a tile
+WARPS = 8
 PROGRAMS = 1024
 LEAST_TILES = 16  # for a program, whose own result would otherwise outweigh what it reads
 STRETCH = 1 << 18  # elements whose squares one program sums
@@ -69,8 +70,10 @@ def start_survey(reading: Reading, starts: Indices, *, checksum: bool) -> Callab
     programs = -(-blocks // (ROWS * tiles))
     axes = [] if values.is_contiguous() else _axes(values)
     sizes, strides = zip(*[(1, 0)] * (_AXES - len(axes)), *axes, strict=True)
-    if scale is not None:
-        scale = scale.to(device) if isinstance(scale, Tensor) else _scalar(scale, device)
+    if isinstance(scale, Tensor):
+        scale = scale.to(device)
+    elif scale is not None:
+        scale = values.new_full((), scale, dtype=torch.promote_types(values.dtype, torch.float32))
     scans = torch.empty((programs, SCAN_LENGTH), dtype=torch.float64, device=device)
     with _selected(device):
         _kernels().scan[(programs,)](
@@ -79,11 +82,11 @@ def start_survey(reading: Reading, starts: Indices, *, checksum: bool) -> Callab
             STRIDED=bool(axes),
             CHECKSUM=checksum,
             ROWS=ROWS,
-            num_warps=8,
+            num_warps=WARPS,
         )
         if programs > 1:
             parts, scans = scans, torch.empty(SCAN_LENGTH, dtype=torch.float64, device=device)
-            _kernels().fold[(1,)](parts, scans, programs, MOST=PROGRAMS, ROWS=16, num_warps=8)
+            _kernels().fold[(1,)](parts, scans, programs, MOST=PROGRAMS, ROWS=16, num_warps=WARPS)
     numbers = fetch(scans, copy=False)
     return lambda: Survey.of_scan(numbers(), elements)
 
@@ -106,20 +109,15 @@ def start_norms(tensors: Sequence[Tensor]) -> Callable[[], list[float]]:
     out = torch.empty(len(stretches), dtype=torch.float64, device=first.device)
     with _selected(first.device):
         table = upload(stretches, first.device)
-        _kernels().squares[(len(stretches),)](first, table, out, WIDTH=2048, num_warps=8)
+        _kernels().squares[(len(stretches),)](first, table, out, WIDTH=2048, num_warps=WARPS)
     numbers = fetch(out, copy=False)
     return lambda: list(map(math.sqrt, np.add.reduceat(numbers(), firsts)))
 
 
 def _selected(device: torch.device) -> AbstractContextManager[Any]:
     """Triton launches on the current device, wherever the tensors are."""
-    if device.type == "cpu":  # under its interpreter
-        return nullcontext()
-    return torch.accelerator.device_index(device.index)
-
-
-def _scalar(number: float, device: torch.device) -> Tensor:
-    return torch.full((), number, dtype=torch.float32, device=device)
+    interpreted = device.type == "cpu"
+    return nullcontext() if interpreted else getattr(torch, device.type).device(device)
 
 
 @cache

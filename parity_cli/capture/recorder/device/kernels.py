@@ -23,13 +23,15 @@ def _mix(words, index):
 
 @triton.jit
 def _load(pointers, mask):
-    """Floats come as float32 at least."""
+    """Values come as float32 at least. Triton compiles on past a `return`, so there is one."""
     if pointers.dtype.element_ty == tl.bfloat16:
         bits = tl.load(pointers.to(tl.pointer_type(tl.int16)), mask, other=0)
-        return (bits.to(tl.int32) << 16).to(tl.float32, bitcast=True)
-    if pointers.dtype.element_ty == tl.float16:
-        return tl.load(pointers, mask, other=0).to(tl.float32)
-    return tl.load(pointers, mask, other=0)
+        values = (bits.to(tl.int32) << 16).to(tl.float32, bitcast=True)
+    elif pointers.dtype.element_ty == tl.float16:
+        values = tl.load(pointers, mask, other=0).to(tl.float32)
+    else:
+        values = tl.load(pointers, mask, other=0)
+    return values
 
 
 @triton.jit
@@ -38,13 +40,13 @@ def _rounded(values, dtype: tl.constexpr):
     if dtype == tl.bfloat16:
         bits = values.to(tl.float32).to(tl.int32, bitcast=True)
         nearest = ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16 << 16).to(tl.float32, bitcast=True)
-        return tl.where(values == values, nearest.to(tl.float64), values)
-    if dtype == tl.float64:
-        return values
-    return values.to(tl.float32).to(dtype).to(tl.float64)
+        values = tl.where(values == values, nearest.to(tl.float64), values)
+    elif dtype != tl.float64:
+        values = values.to(tl.float32).to(dtype).to(tl.float64)
+    return values
 
 
-@triton.jit(do_not_specialize=range(6, 17))
+@triton.jit(do_not_specialize=list(range(6, 17)))
 def scan(
     values,
     minus,
