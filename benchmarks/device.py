@@ -7,9 +7,11 @@ their loads and stores are added to the inputs and outputs of the Recorder's tor
 import importlib.util
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections import Counter
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
@@ -19,7 +21,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from benchmarks.harness import show
+from benchmarks.harness import PYTHON, show
 from examples.gpt import Settings, global_batch, loss_of, make_model
 from parity_cli.capture import Recorder
 from parity_cli.capture.recorder import activations, batches, measure
@@ -48,7 +50,7 @@ class Counts(TorchDispatchMode):
             read = made if operator is torch.ops.aten.index.Tensor else read  # a gather
             self.add(launches=1, bytes=sum(read) + sum(made))
             if operator not in (torch.ops.aten.clone.default, torch.ops.aten.cat.default):
-                self.of["temporary"] = max(self.of["temporary"], *made)
+                self.of["temporary"] = max([self.of["temporary"], *made])
         return result
 
     def add(self, **amounts):
@@ -156,19 +158,21 @@ def show_times(folder, settings, device):
 
 
 def main():
+    """`--count` counts even where there is a GPU."""
     with tempfile.TemporaryDirectory() as folder:
-        if torch.cuda.is_available() and "--count" not in sys.argv:
+        if os.environ.get("TRITON_INTERPRET"):
+            torch.set_num_threads(1)
+            warnings.filterwarnings("error", "parity's Triton")
+            show_counts(Path(folder))
+        elif torch.cuda.is_available() and "--count" not in sys.argv:
             show("device", torch.cuda.get_device_name())
             show_times(Path(folder), BILLION, torch.device("cuda"))
-            return
-        torch.set_num_threads(1)
-        importlib.import_module("torch._dynamo")  # before it can find Triton
-        os.environ["TRITON_INTERPRET"] = "1"
-        sys.path.append(str(TRITON))
-        if importlib.util.find_spec("triton") is None:
+        elif importlib.util.find_spec("triton") or TRITON.exists():
+            # Triton reads the variable as it is imported.
+            variables = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": str(TRITON)}
+            subprocess.run([PYTHON, "-m", "benchmarks.device"], env=variables, check=True)
+        else:
             print("Nothing was counted: Triton is not installed. `make integration` installs it.")
-            return
-        show_counts(Path(folder))
 
 
 if __name__ == "__main__":

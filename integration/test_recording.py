@@ -51,7 +51,7 @@ def assert_close_in_16_bits(baseline, candidate):
         ours, theirs = ([row[field] for row in metrics(side)] for side in (baseline, candidate))
         assert theirs == pytest.approx(ours, rel=0.02)
     stages = ["main_grad_before_clip", "main_grad_after_clip", "main_after_optimizer"]
-    check = probes(baseline, candidate, rel_l2=0.1, allow_cast=True)
+    check = probes(baseline, candidate, rtol=0.1, allow_cast=True)
     assert {row.verdict for row in check.tensors if row.probe in stages} == {"PASS"}
     assert {row["dtype"] for row in rows(candidate, stage="update")} == {"torch.float32"}
 
@@ -153,7 +153,8 @@ def test_megatrons_inner_optimizer_is_refused(megatron):
 def test_torchtitans_blocks_are_judged_under_sequence_parallelism(torchtitan):
     check = assert_same_run(torchtitan / "one", torchtitan / "fsdp_tp")
 
-    assert unjudged(check) == {f"layers.{layer}.attention.inner_attention" for layer in (0, 1)}
+    [names] = unjudged(check)
+    assert names.split(", ") == [f"layers.{layer}.attention.inner_attention" for layer in (0, 1)]
     for stage in ("activation", "activation_grad"):
         assert {"layers.0", "layers.1"} <= {row.name for row in check.tensors if row.probe == stage}
 

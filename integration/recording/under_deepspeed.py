@@ -36,7 +36,9 @@ SCENARIOS = {
     **{f"zero{stage}_control": ({"stage": stage}, {}, {"control": 1}) for stage in (2, 3)},
     **{f"zero{stage}_bf16": ({"stage": stage}, BF16, {}) for stage in (0, 2, 3)},
     "zero1_bf16": ({"stage": 1}, BF16 | {"data_types": {"grad_accum_dtype": "fp32"}}, {}),
-    **{f"zero{stage}_fp16": ({"stage": stage}, FP16, {}) for stage in (0, 2, 3)},
+    **{f"zero{stage}_fp16": ({"stage": stage}, FP16, {}) for stage in (2, 3)},
+    # Without ZeRO, this release divides the gradients by a scale that it never gave the loss.
+    "zero0_fp16": ({"stage": 0}, {"fp16": {"enabled": True, "loss_scale": 1}}, {}),
     "zero2_overflow": ({"stage": 2}, FP16, {"overflow": True}),
 }
 

@@ -99,7 +99,9 @@ def start_norms(tensors: Sequence[Tensor], scale: Scale = None) -> Callable[[], 
         else:
             norms[index] = portable.start_norm(reading)
     launched = [(list(alike), fused.start_norms([*alike.values()])) for alike in together.values()]
-    divisor = transfer.fetch(torch.as_tensor(scale)) if launched and scale is not None else None
+    divisor = None
+    if launched and scale is not None:
+        divisor = transfer.fetch(torch.as_tensor(scale, dtype=torch.float64))
 
     def finished() -> list[float]:
         found = {index: norm() for index, norm in norms.items()}
