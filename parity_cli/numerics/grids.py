@@ -25,6 +25,7 @@ class Grid(Struct, frozen=True, kw_only=True):
     clip: float = 0.0  # cut this many half steps off a block's largest values
     refit: bool = False  # fit a block's scale to one value
     weighted: bool = False  # the file says that its quantiser did weigh values
+    by_column: bool = False  # it scaled each column, so each is judged too
 
 
 def float_limits(dtype: str) -> Any:

@@ -15,9 +15,9 @@ import numpy as np
 from msgspec import Struct
 
 from parity_cli.model.tensors import StoredTensor
+from parity_cli.numerics.computed import Computed
 from parity_cli.numerics.dtypes import Array
 from parity_cli.numerics.grids import Grid
-from parity_cli.numerics.low_rank import Merged
 from parity_cli.numerics.measurement import Index, Locate
 from parity_cli.numerics.storage import Quantised, magnitudes_of, sources_in
 
@@ -31,14 +31,14 @@ _CHUNK = 1 << 17
 class Rounding(Struct, frozen=True):
     grid: Grid
     of_baseline: bool = False  # the baseline is the rounded side
-    merge_precision: float = 0.0  # relative, of the arithmetic that merged an adapter
+    merge_precision: float = 0.0  # relative, of the arithmetic that merged or scaled a side
 
 
 class Stray(Struct, frozen=True, gc=False):
     """The place that is furthest beyond its limit, or closest to it."""
 
     ratio: float = 0.0
-    part: str = "value"  # or the block, row or tensor that starts at `index`
+    part: str = "value"  # or the block, row, column or tensor that starts at `index`
     fault: str = "error"  # or "scale" or "offset"
     index: Index = ()
     baseline: float = 0.0
@@ -94,7 +94,7 @@ class _Sums(NamedTuple):
     def stretch(self, free: Array | float, clip: float, shrink: float, grow: float) -> Array:
         """`along` over its limit. A least-squares scale shrinks by the squared relative error."""
         coarse = self.coarseness
-        less = np.minimum(shrink + 0.4 * coarse + 2 * coarse**2, 0.85) * self.size + clip
+        less = np.minimum(shrink + 0.4 * coarse + 2 * coarse**2, 0.92) * self.size + clip
         more = (grow + 0.3 * coarse) * self.size
         return np.asarray(abs(self.along) / (free + np.where(self.along < 0, less, more)))
 
@@ -107,7 +107,7 @@ def measure_rounding(
 ) -> Rounded:
     """Of one tile: the baseline and the candidate, whose last axis holds whole rows."""
     grid, shape = rounding.grid, values[0].shape or (1,)
-    merged = sum(magnitudes_of(tensor, Merged) for tensor in tensors) * rounding.merge_precision
+    merged = sum(magnitudes_of(tensor, Computed) for tensor in tensors) * rounding.merge_precision
     stored = tensors[not rounding.of_baseline]
     reach = magnitudes_of(stored, Quantised)
     arrays = [np.broadcast_to(a, shape).reshape(-1, shape[-1]) for a in (*values, reach, merged)]
@@ -116,7 +116,7 @@ def measure_rounding(
         if (order := source.column_order()) is not None and len(order) == len(columns):
             columns, arrays = order, [array.take(order, axis=1) for array in arrays]
     step, total = max(_CHUNK // shape[-1], 1), Rounded()
-    whole = np.zeros(5)
+    whole, by_column = np.zeros(5), np.zeros((3, 1, shape[-1] * grid.by_column))
 
     def stray(ratios: Array, part: str, fault: str, first: int, length: int) -> Stray:
         row, column = np.unravel_index(int(ratios.argmax()), ratios.shape)
@@ -138,6 +138,9 @@ def measure_rounding(
                     for ratios, part, fault in _weighted_ratios(blocks, grid)
                 ]
                 whole += [*(sums.sum() for sums in blocks), errors.sum()]
+                if grid.by_column:
+                    products = errors * errors, errors * true, true * true
+                    by_column += [product.sum(axis=0, keepdims=True) for product in products]
                 if grid.peak > 1:
                     ratios = blocks.stretch(_CHANCE * _RMS, grid.peak, 0.0, 0.0)
                     plain += [stray(ratios, "block", "scale", first, grid.block), *weighted]
@@ -148,6 +151,10 @@ def measure_rounding(
             ratio, fault = max(_whole_ratios(whole, grid))
             found = stray(np.full((1, 1), ratio), "tensor", fault, 0, 1)
             total = total.merge(Rounded(found if grid.peak > 1 else Stray(), found))
+        if grid.by_column:
+            sums = _Sums(np.array(total.rows), *by_column)
+            ratios = sums.stretch(_CHANCE * grid.spread * _RMS, grid.clip, 0.2, 0.1)
+            total = total.merge(Rounded(weighted=stray(ratios, "column", "scale", 0, 1)))
     return total
 
 
@@ -161,9 +168,11 @@ def _in_half_steps(
     width = grid.half * reach + grid.relative * abs(true) + merged + max(grid.floor, 1e-37)
     if grid.lopsided:
         width = np.where((abs(stored) > 0.85 * reach) & (abs(true) > abs(stored)), 2 * width, width)
-    finite = np.isfinite(true) & np.isfinite(stored)
-    errors, true = (np.where(finite, a / width, 0).clip(-1e15, 1e15) for a in (stored - true, true))
-    return np.nan_to_num(errors, copy=False), np.nan_to_num(true, copy=False)
+    errors, true = (stored - true) / width, true / width
+    for array in (errors, true):
+        array.clip(-1e15, 1e15, out=array)  # so that float32 holds their squares
+        array[np.isnan(array)] = 0
+    return errors, true
 
 
 def _block_sums(errors: Array, true: Array, block: int) -> _Sums:
@@ -181,14 +190,16 @@ def _block_sums(errors: Array, true: Array, block: int) -> _Sums:
 
 def _weighted_ratios(blocks: _Sums, grid: Grid) -> Iterator[tuple[Array, str, str]]:
     typical = grid.spread * _RMS
-    across = np.sqrt(blocks.across)
+    # A block that its quantiser shrank has a short reach, which magnifies its errors.
+    shrunk = np.clip(1 + blocks.along / np.maximum(blocks.size, 1e-20), 0.2, 1) if grid.refit else 1
+    across = np.sqrt(blocks.across) * shrunk
     yield across / (2.2 * typical * np.sqrt(blocks.elements) + grid.clip), "block", "error"
     free = _CHANCE * np.clip(across / np.sqrt(blocks.elements), _RMS, 1.5 * typical)
     shrink, grow = (0.85, 0.5) if grid.refit else (0.0, 0.0)
     yield blocks.stretch(free, grid.clip, shrink, grow), "block", "scale"
 
     rows = _Sums(*(sums.sum(axis=1, keepdims=True) for sums in blocks))
-    across = np.sqrt(blocks.across.sum(axis=1, keepdims=True))
+    across = np.sqrt((across**2).sum(axis=1, keepdims=True))
     yield across / (1.4 * typical * np.sqrt(rows.elements) + grid.clip), "row", "error"
     shrink, grow = (0.15, 0.05) if grid.refit else (0.0, 0.0)
     yield rows.stretch(_CHANCE * typical, grid.clip, shrink, grow), "row", "scale"

@@ -221,3 +221,33 @@ def test_a_scale_far_too_coarse_does_not_excuse_its_own_error(tmp_path, plain):
         scale = abs(weight).max(axis=1, keepdims=True) / 127 * 8
         tensors |= {name: (weight / scale).round().astype("i1"), f"{name}_scale": scale}
     assert by_storage(plain, saved(tmp_path / "c.safetensors", tensors)).verdict == "FAIL"
+
+
+def test_scaled_channels_pass_only_if_both_places_got_each_factor(tmp_path):
+    attention = [f"self_attn.{kind}_proj" for kind in "qkvo"]
+    mlp = [f"mlp.{kind}_proj" for kind in ("gate", "up", "down")]
+    random = np.random.default_rng(0)
+    layer = {name: weights(at, (128, 128)) for at, name in enumerate(attention + mlp)}
+    layer |= {f"{name}_layernorm": np.ones(128, "f4") for name in ("input", "post_attention")}
+    baseline = saved(tmp_path / "b.safetensors", {f"0.{n}.weight": w for n, w in layer.items()})
+    readers = {"input_layernorm": attention[:3], "post_attention_layernorm": mlp[:2]}
+    for writer, names in (readers | {attention[2]: attention[3:], mlp[1]: mlp[2:]}).items():
+        factors = np.exp(random.normal(size=128) * 0.4).astype("f4")
+        layer[writer] = (layer[writer].T / factors).T
+        layer |= {name: layer[name] * factors for name in names}
+    tensors = {f"0.{name}.weight": weight for name, weight in layer.items()}
+    for name in (f"0.{name}.weight" for name in attention + mlp):
+        scale = tensors[f"{name}_scale"] = abs(tensors[name]).max(axis=1, keepdims=True) / 127
+        tensors[name] = (tensors[name] / scale).round().astype("i1")
+
+    def failed(name, factor):
+        wrong = tensors[name].copy()
+        wrong[5] *= factor
+        report = by_storage(baseline, saved(tmp_path / "c.safetensors", tensors | {name: wrong}))
+        return {name.split(".", 1)[1].removesuffix(".weight") for _, name in findings(report)}
+
+    assert failed("0.input_layernorm.weight", 1) == set()
+    assert failed("0.input_layernorm.weight", 1.3) == set(attention[:3])
+    assert "input_layernorm" in failed("0.input_layernorm.weight", 0)
+    assert failed("0.mlp.up_proj.weight_scale", 1.3) == {"mlp.down_proj"}
+    assert "mlp.up_proj" in failed("0.mlp.up_proj.weight_scale", 0)

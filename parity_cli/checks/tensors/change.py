@@ -13,8 +13,8 @@ from parity_cli.model.report import Cause
 from parity_cli.model.tensors import StoredTensor, TensorSet
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count, some
+from parity_cli.numerics.computed import Merged
 from parity_cli.numerics.grids import cast_grid
-from parity_cli.numerics.low_rank import Merged
 from parity_cli.numerics.request import Measured
 from parity_cli.numerics.storage import Quantised, sources_in
 

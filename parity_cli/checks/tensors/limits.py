@@ -10,7 +10,7 @@ from parity_cli.checks.tensors.evidence import Pair
 from parity_cli.checks.tensors.storage import storage_limit
 from parity_cli.model.errors import UsageError
 from parity_cli.model.tensors import StoredTensor, is_integer
-from parity_cli.numerics.low_rank import Merged
+from parity_cli.numerics.computed import Merged
 from parity_cli.numerics.measurement import Closeness
 from parity_cli.numerics.request import Request
 from parity_cli.numerics.rows import RATIO_METRICS, ROW_METRICS

@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 
+from msgspec.structs import replace
+
 from parity_cli.checks.tensors.evidence import ComparedPair, Pair
 from parity_cli.model.tensors import is_integer
 from parity_cli.model.wording import some
+from parity_cli.numerics.computed import Computed, Rescaled
 from parity_cli.numerics.grids import Grid, cast_grid
-from parity_cli.numerics.low_rank import Merged
 from parity_cli.numerics.request import Measured
 from parity_cli.numerics.rounding import Rounding, Stray
 from parity_cli.numerics.storage import Quantised, sources_in, stored_type
@@ -32,7 +34,7 @@ _FAULTS = {
 
 def storage_limit(pair: Pair) -> TensorLimit:
     """An adapter is not stored merged, so against one the other side is the rounded one."""
-    merged = [any(sources_in(side, Merged)) for side in (pair.baseline, pair.candidate)]
+    merged = [any(sources_in(side, Computed)) for side in (pair.baseline, pair.candidate)]
     of_baseline = merged == [False, True]
     stored = pair.baseline if of_baseline else pair.candidate
     if is_integer(stored.dtype):
@@ -42,6 +44,8 @@ def storage_limit(pair: Pair) -> TensorLimit:
         return _without_grid(stored_type(stored))
     if grids:
         grid = max(grids, key=lambda grid: grid.half * grid.peak + grid.relative)
+        if any(sources_in(pair.baseline, Rescaled)):
+            grid = replace(grid, weighted=True, by_column=True)
         return _by_block(grid, of_baseline, cast_grid("bfloat16").relative * any(merged))
     if any(merged):
         grid = cast_grid(stored.dtype)
@@ -67,7 +71,7 @@ def _by_element(dtype: str) -> TensorLimit:
 
 @cache
 def _by_block(grid: Grid, of_baseline: bool, merge_precision: float) -> TensorLimit:
-    how = ", block by block" if grid.half else ", after a merge"
+    how = ", block by block" if grid.half else ", after its arithmetic"
     rounding = Rounding(grid, of_baseline, merge_precision)
     return TensorLimit(source=STORAGE_LIMIT.source, rounding=rounding, stored_as=grid.name + how)
 

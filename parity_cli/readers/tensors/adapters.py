@@ -11,8 +11,8 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.names import without_containers
 from parity_cli.model.tensors import StoredTensor, TensorSet
 from parity_cli.model.wording import count, some
+from parity_cli.numerics.computed import Merged
 from parity_cli.numerics.loading import reshape
-from parity_cli.numerics.low_rank import Merged
 from parity_cli.numerics.views import permute
 from parity_cli.readers.json_text import as_record, read_json
 

@@ -1,4 +1,4 @@
-"""A weight with a low-rank update added to it."""
+"""Weights that follow from others: with a low-rank update added, or with their channels scaled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +12,12 @@ from parity_cli.numerics.dtypes import Array
 from parity_cli.numerics.storage import Inexact
 
 
+class Computed(Inexact):
+    """Its magnitudes sum those of the terms that another program may have rounded."""
+
+
 @dataclass(frozen=True, eq=False)
-class Merged(Inexact):
+class Merged(Computed):
     """`base + scale * left @ right`, of matrices."""
 
     base: StoredTensor
@@ -42,3 +46,28 @@ class Merged(Inexact):
         base, left, right = self._terms(start, stop, "float32")
         terms = np.sqrt(np.square(left) @ np.square(right))
         return np.asarray(abs(base) + abs(self.scale) * (2 * abs(left @ right) + 6 * terms))
+
+
+@dataclass(frozen=True, eq=False)
+class Rescaled(Computed):
+    """A matrix with a factor on each row and on each column."""
+
+    matrix: StoredTensor
+    by_row: Array
+    by_column: Array
+
+    @property
+    def inputs(self) -> Sequence[ByteSource]:
+        return sources_of(self.matrix)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return self.matrix.shape[0], self.matrix.shape[1]
+
+    def rows(self, start: int, stop: int) -> Array:
+        factors = self.by_row[start:stop, None] * self.by_column
+        return np.asarray(values_of(self.matrix, start, stop) * factors)
+
+    def magnitudes(self, start: int, stop: int) -> Array:
+        """Both factors and both products may be rounded."""
+        return np.asarray(4 * abs(self.rows(start, stop)))
