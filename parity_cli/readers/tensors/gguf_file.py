@@ -158,7 +158,7 @@ def _quantised_type(number: int) -> str | None:
     from parity_cli.readers.tensors.gguf_blocks import block_sizes, dequantise
 
     try:
-        kind = GGMLQuantizationType(number).name
+        kind: str = GGMLQuantizationType(number).name
         dequantise(bytes(block_sizes(kind)[1]), kind)
     except (ValueError, NotImplementedError):
         return None
