@@ -45,7 +45,8 @@ def storage_limit(pair: Pair) -> TensorLimit:
     if grids:
         grid = max(grids, key=lambda grid: grid.half * grid.peak + grid.relative)
         if any(sources_in(pair.baseline, Rescaled)):
-            grid = replace(grid, weighted=True, by_column=True)
+            # AWQ also clips a block to as little as half of its reach.
+            grid = replace(grid, weighted=True, by_column=True, clip=3 * grid.clip)
         return _by_block(grid, of_baseline, cast_grid("bfloat16").relative * any(merged))
     if any(merged):
         grid = cast_grid(stored.dtype)
