@@ -389,3 +389,20 @@ def test_running_statistics_that_are_updated_otherwise():
     baseline, candidate = (nn.Sequential(nn.BatchNorm1d(20, momentum=x)) for x in (0.1, 0.9))
     assert blames(compare_models(baseline, candidate, X), "0").details["differs"].startswith("mom")
     passes(compare_models(baseline.eval(), candidate.eval(), X))
+
+
+def test_masked_scores_do_not_make_every_choice_a_tie():
+    def choosing(bias):
+        def choose(x):
+            scores = (x + bias * torch.arange(16)).masked_fill(torch.arange(16) == 0, -1e9)
+            return x.gather(-1, scores.topk(2).indices)
+
+        return choose
+
+    blames(compare_models(choosing(0), choosing(0.01), X), "(output)")
+
+
+def test_other_inputs_for_the_candidate_are_pointed_out():
+    report = compare_models(net(), net(), X, candidate_inputs=X + 1)
+    blames(report, "(output)")
+    assert any("holds other values" in note for note in report.check("models").notes)

@@ -1,6 +1,6 @@
 """`compare_models`: whether two models are the same function, and if not, which module is not."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -11,14 +11,17 @@ from parity_cli.capture.determinism import capture_rng_state, restore_rng_state
 from parity_cli.capture.export.factory import call_factory, importing_apart
 from parity_cli.capture.export.subject import Case, as_module, example_case
 from parity_cli.capture.replay.copying import with_weights_of
+from parity_cli.capture.replay.layouts import Layouts
 from parity_cli.capture.replay.reporting import report_of
 from parity_cli.capture.replay.session import Session
 from parity_cli.capture.replay.staging import Side
+from parity_cli.capture.replay.trees import is_dense
 from parity_cli.model.errors import UsageError
 from parity_cli.model.report import Report
 from parity_cli.terms.options import Options, flag_of
 from parity_cli.terms.terms import load_terms
 
+_ROUNDED = 1e-2  # an input that was only cast differs by less
 _OPTIONS = ("policy", "rtol", "atol", "ignore", "equal_nan", "map", "rename")
 
 
@@ -53,6 +56,7 @@ def compare_models(
         if copy_weights:
             notes = stack.enter_context(with_weights_of(first, second, terms.naming))
         sides = Side("baseline", first, _case(inputs)), Side("candidate", second, _case(theirs))
+        notes += _on_inputs(*sides) if candidate_inputs is not None else ()
         session = Session(*sides, gradients=not forward_only, notes=notes)
         checks, fields = report_of(session, terms)
     labels = {"baseline": type(first).__name__, "candidate": type(second).__name__}
@@ -75,6 +79,16 @@ def compare_factories(baseline: str, candidate: str, **options: Any) -> Report:
     ]
     models = made[0]["model"], made[1]["model"]
     return compare_models(*models, cases[0] or (), candidate_inputs=cases[1], **options)
+
+
+def _on_inputs(baseline: Side, candidate: Side) -> Iterator[str]:
+    """Two factories easily draw different random inputs, which would look like a fault."""
+    ours = baseline.case.tensors().values()
+    for name, theirs in candidate.case.tensors().items():
+        kind = theirs.numel(), theirs.is_complex(), True
+        fitting = [x.detach() for x in ours if (x.numel(), x.is_complex(), is_dense(x)) == kind]
+        if fitting and all(Layouts().fit(x, theirs)[1].relative > _ROUNDED for x in fitting):
+            yield f"the candidate's {name} holds other values than any input of the baseline"
 
 
 def _unwrapped(model: Any) -> nn.Module:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 _TIE = 2e-5  # of the row's largest score
+_MASKED = -1e4  # such a score must not widen what counts as a tie
 _MOST_OPTIONS = 4096
 # The names of each function's arguments after the scores.
 _ARGUMENTS = {
@@ -49,7 +50,7 @@ class Choices:
         ]
         if not known:
             return result
-        finite = rows.nan_to_num(0, 0, 0)
+        finite = rows.nan_to_num(0, 0, 0).masked_fill(rows <= _MASKED, 0)
         preference = max(known, key=lambda found: float((found * finite).sum()))
         width = max(_TIE, 4 * torch.finfo(scores.dtype).eps) * finite.abs().amax(-1, keepdim=True)
         nudged = rows + (width + 1e-30) * preference
