@@ -14,6 +14,7 @@ from parity_cli.readers.curves.format import Tabular
 from parity_cli.readers.curves.lines import CUT_SHORT, example, shortened
 from parity_cli.readers.curves.logs import vocabulary
 from parity_cli.readers.curves.logs.counting import Counting
+from parity_cli.readers.curves.logs.layout import Shape
 from parity_cli.readers.curves.logs.scan import Row, Scan, rank_of
 from parity_cli.readers.curves.logs.series import Series, has_diverged, is_lesser
 from parity_cli.readers.curves.logs.vocabulary import AVERAGED, EPOCH, RANK, loss_rank
@@ -38,16 +39,16 @@ class _Records:
 
     def add(self, series: Series, renamed: dict[str, str], counting: Counting) -> None:
         """An empty name in `renamed` leaves a figure out."""
+        places: dict[Shape, list[tuple[str, int]]] = {}
         for row in series.rows:
-            figures = row.shape.figures
-            cells = zip(figures, row.cells[len(row.cells) - len(figures) :], strict=True)
-            record: dict[str, object] = {
-                name: cell
-                for key, cell in cells
-                if (name := renamed.get(key, key))
-                and self.owners.setdefault(name, series) is series
-            }
-            self.append(row, record, counting)
+            if (taken := places.get(row.shape)) is None:
+                taken = places[row.shape] = [
+                    (name, row.shape.places[key])
+                    for key in row.shape.figures
+                    if (name := renamed.get(key, key))
+                    and self.owners.setdefault(name, series) is series
+                ]
+            self.append(row, {name: row.cells[place] for name, place in taken}, counting)
 
     def append(self, row: Row, record: dict[str, object], counting: Counting) -> None:
         step = counting.step(row)
@@ -146,12 +147,10 @@ def _add_divergences(reading: Tabular, records: _Records, one: Series) -> None:
 def _drop_idle_ranks(records: _Records) -> None:
     """A number that differs from step to step, and never within one, is no rank."""
     main = records.main
-    steps = [main.counting.step(row) for row in main.rows]
-    if (
-        None not in steps
-        and len(set(steps)) == len(steps)
-        and len(set(map(rank_of, main.rows))) > 1
-    ):
+    if len(set(map(rank_of, main.rows))) < 2:
+        return
+    steps = list(map(main.counting.step, main.rows))
+    if None not in steps and len(set(steps)) == len(steps):
         for _, record in records.rows:
             record.pop(RANK, None)
 

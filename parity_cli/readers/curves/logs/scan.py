@@ -43,6 +43,7 @@ _ENDS_A_TITLE = re.compile(r"(?:[:*=-]|\.\.\.|^\w+)\s*$")
 _TITLE = re.compile(
     r"(?!.*(?:loss|done|finish|complete)).{0,80}\b(?:eval|valid|val\b|test).{0,60}\n"
 )
+_EPOCH = re.compile("poch")  # found in half the time that `in` takes
 _INDENT = re.compile(r"[ \t]*")
 _OVERLAP = 1 << 14  # characters of a block that the next one can look back at
 _OPENING = 400
@@ -63,8 +64,9 @@ class Row(NamedTuple):
         return None if place is None else self.cells[place]
 
     def counter(self, name: str) -> str | None:
-        above = self.epoch if name == EPOCH else self.heading and self.heading.own(name)
-        return self.own(name) or above
+        if (place := self.shape.places.get(name)) is not None:
+            return self.cells[place]
+        return self.epoch if name == EPOCH else self.heading and self.heading.own(name)
 
 
 @dataclass
@@ -100,7 +102,8 @@ class Scan:
             for line_start in self._with_its_block(start) if start >= self._done else ():
                 if line_start < position:
                     number -= text.count("\n", line_start, position)
-                number += text.count("\n", position, line_start)
+                passed = text[position:line_start]  # `replace` is several times faster than `count`
+                number += len(passed) - len(passed.replace("\n", ""))
                 position, end = line_start, self._end(line_start)
                 self._take(number, line_start, text[line_start:end], line_start != start)
                 self._done = end
@@ -125,7 +128,7 @@ class Scan:
         kept = kept if len(text) - kept <= _OVERLAP else len(text)
         self._text = text[kept:] + block.replace("İ", "I")  # its lower case is longer
         self._lowered = self._text.lower()
-        self._has_epochs = "epoch" in self._lowered
+        self._has_epochs = bool(_EPOCH.search(self._lowered))
         self._parent = (self._parent[0] - kept, *self._parent[1:])
         self._done = max(self._done - kept, 0)
         self._searched = dict.fromkeys(self._searched, len(text) - kept)
@@ -135,13 +138,14 @@ class Scan:
         return len(self._text) if end < 0 else end
 
     def _starts(self, position: int) -> list[int]:
-        starts, lowered = set(), self._lowered
+        starts, lowered = set[int](), self._lowered
         for word in self.words:
             end = position
             while found := word.search(lowered, end, len(self._text)):
                 start = max(lowered.rfind("\n", 0, found.start()) + 1, position)
                 end = self._end(found.start())
-                if self.words is COUNTER_WORDS or _PROMISING.search(lowered, start, end):
+                plain = start in starts or found[0] == "loss" or self.words is COUNTER_WORDS
+                if plain or _PROMISING.search(lowered, start, end):
                     starts.add(start)
         lines = (self._text[start : self._end(start)] for start in starts)
         if self._columns or any(map(column_names, lines)):
@@ -177,14 +181,14 @@ class Scan:
             for shape, cells in records:
                 if not (shape.stem or self._is_wanted(shape, in_block)):
                     continue
-                if shape not in self.rows:
+                if (rows := self.rows.get(shape)) is None:
                     # Chatter must not use up the limit.
                     if not shape.losses and 2 * len(self.rows) >= limits.LOG_SHAPES.most:
                         continue
                     limits.LOG_SHAPES.enforce(len(self.rows) + 1, self.file, number)
-                    self.rows[shape] = []
+                    rows = self.rows[shape] = []
                     self.examples[shape] = printed
-                self.rows[shape].append(self._row(number, start, shape, cells))
+                rows.append(self._row(number, start, shape, cells))
                 self._count += 1
                 limits.LOG_RECORDS.enforce(self._count, self.file, number)
                 if shape.figures and BAR not in shape.counters:
@@ -220,7 +224,10 @@ class Scan:
         if of_epoch and not self._has_epochs:
             return self._above.get(of_epoch)
         for _ in range(_HEADINGS_TRIED):
-            if (found := max(lowered.rfind(word, start, end) for word in words)) < 0:
+            found = -1
+            for word in words:  # each need only be sought after the last
+                found = max(found, lowered.rfind(word, max(found, start), end))
+            if found < 0:
                 break
             end = lowered.rfind("\n", 0, found) + 1
             for drawn in reversed(_drawings(self._text[end : self._end(found)])[-_HEADINGS_TRIED:]):

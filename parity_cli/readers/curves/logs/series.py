@@ -116,12 +116,13 @@ def _is_a_result(key: str) -> bool:
 
 def _is_a_curve(one: Series) -> bool:
     """As opposed to settings, or source code."""
+    if one.counting.counter and len(one.rows) > 1:
+        return True
     measured = {cell for cells in one.losses() for cell in cells if not (cell or "0").isdecimal()}
     counter = one.counting.counter
-    if counter and len(one.rows) == 1:
+    if counter:
         return bool(measured and one.rows[0].own(counter)) and not counter.endswith("s")
-    varies = len(one.rows) >= _ENOUGH_WITHOUT_STEPS and len(measured) > 1
-    return counter is not None or varies
+    return len(one.rows) >= _ENOUGH_WITHOUT_STEPS and len(measured) > 1
 
 
 def _losses(row: Row) -> tuple[str | None, ...]:
