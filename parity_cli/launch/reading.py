@@ -1,11 +1,14 @@
 """What a comparison of two recordings tells about the run that should come next."""
 
+from collections.abc import Iterator
+
 from parity_cli.checks.probes.masks import MASKS_DIFFER, unlike_draws
 from parity_cli.launch.bench import Run
 from parity_cli.model import probes
 from parity_cli.model.finding import Finding
 from parity_cli.model.place import Stage
 from parity_cli.model.probes import ProbeSet
+from parity_cli.model.recording import StepIdentity
 from parity_cli.model.report import Report
 from parity_cli.model.run_curves import LR
 from parity_cli.model.tensors import dtype_name
@@ -54,14 +57,23 @@ def could_be_noise(report: Report) -> bool:
     return not (declared or gross or rescheduled)
 
 
-def masks_come_first(report: Report, runs: tuple[ProbeSet, ProbeSet]) -> bool:
+def masks_come_first(
+    report: Report, runs: tuple[ProbeSet, ProbeSet], both: tuple[Run, Run]
+) -> bool:
     """Rounding hides that from an exact comparison, but the first step's draws tell it."""
     if any(found.code == MASKS_DIFFER for found in report.findings):
         return True
-    first, draw = report.first_divergence, next(unlike_draws(*runs), None)
-    if first is None or draw is None or first.stage in (Stage.START, Stage.DATA):
+    first = report.first_divergence
+    if first is None or first.stage in (Stage.START, Stage.DATA):
         return False
-    return draw[0] == min(runs[0].steps)
+    if any(run.seen.compiled for run in both):  # no output was seen, so any draw may be a mask
+        return all(len({row.rng_sha256 for row in _identities(run)}) > 1 for run in both)
+    draw = next(unlike_draws(*runs), None)
+    return draw is not None and draw[0] == min(runs[0].steps)
+
+
+def _identities(run: Run) -> Iterator[StepIdentity]:
+    return read_identities(locate(run.folder, "recording"))
 
 
 def narrowest(runs: tuple[Run, Run], recorded: tuple[ProbeSet, ProbeSet]) -> str | None:
@@ -86,4 +98,4 @@ def narrowest(runs: tuple[Run, Run], recorded: tuple[ProbeSet, ProbeSet]) -> str
 
 
 def has_stepped(run: Run) -> bool:
-    return not all(row.step_skipped for row in read_identities(locate(run.folder, "recording")))
+    return not all(row.step_skipped for row in _identities(run))

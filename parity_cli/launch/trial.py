@@ -128,7 +128,9 @@ class Trial:
         report = self._judge("", first)
         if report is None:
             self.bench.announce("the runs draw different dropout masks, so dropout is turned off")
-            self._notes.append("the runs' random masks were their first difference")
+            self._notes.append(
+                "the runs drew different random numbers, so they ran again without dropout"
+            )
             self.plan = replace(self.plan, no_dropout=True)
             report = self._judge("-no-dropout", self._record_both("-no-dropout", self.plan))
         assert report is not None
@@ -179,12 +181,12 @@ class Trial:
         if reading.starts_differ(report, first_step) and not self.judging.get("allow_cast"):
             return _advised(report, probes.WEIGHT_BEFORE, first_step)
         narrow = None
-        if self.plan.no_dropout or not reading.masks_come_first(report, recorded):
+        if self.plan.no_dropout or not reading.masks_come_first(report, recorded, runs):
             if not reading.could_be_noise(report):
                 return self._finished(report, runs)
             narrow = reading.narrowest(runs, recorded)
             report = self._compare(runs, self._controls(suffix, self.plan, runs[0], narrow))
-        if not self.plan.no_dropout and reading.masks_come_first(report, recorded):
+        if not self.plan.no_dropout and reading.masks_come_first(report, recorded, runs):
             return None
         report = self._finished(report, runs)
         return self._with_float32(suffix, report) if narrow else report

@@ -92,9 +92,11 @@ def test_dropout_is_turned_off_where_masks_come_first_and_its_rates_still_count(
     assert (forgotten.verdict, codes(forgotten)) == ("FAIL", {"rates_differ"})
 
 
-@pytest.mark.parametrize(("rate", "verdict"), [(0.1, "PASS"), (0.2, "FAIL")])
-def test_rates_are_seen_inside_compiled_code(trial, rate, verdict):
-    report = trial("--dropout 0.1", f"--dropout {rate} compile --micro 2")
+@pytest.mark.parametrize(
+    ("change", "verdict"), [("0.1 compile", "PASS"), ("0.2 compile-step", "FAIL")]
+)
+def test_rates_are_seen_inside_compiled_code(trial, change, verdict):
+    report = trial("--dropout 0.1", f"--dropout {change} --micro 2")
 
     assert report.verdict == verdict, report.findings
     assert "where each dropout rate applies" in unchecked(report)

@@ -12,7 +12,7 @@ from parity_cli.model.place import Stage
 from parity_cli.model.probes import ACTIVATION, ProbeEvidence, ProbeKey, ProbeSet
 from parity_cli.model.recording import Recording
 from parity_cli.model.report import CheckResult, NotChecked, conclude
-from parity_cli.model.run_curves import LR
+from parity_cli.model.run_curves import LOSS, LR
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import some
 
@@ -20,18 +20,21 @@ MASKS_DIFFER = "masks_differ"
 
 
 def unlike_draws(baseline: ProbeSet, candidate: ProbeSet) -> Iterator[ProbeKey]:
-    """The outputs for which both runs had just drawn random numbers, and not the same ones."""
-    step, before = None, (0, 0)
-    for key in baseline.probes:  # in execution order
-        if key[1] != ACTIVATION:
-            continue
-        ours, theirs = baseline.summary(*key), candidate.summary(*key)
-        if ours and theirs and ours.recorded and theirs.recorded and ours.lines_up_with(theirs):
-            before = before if key[0] == step else (0, 0)
+    """Where other random numbers would first show: the outputs for which both runs had just drawn
+    some, or else the loss, if no later output can be compared."""
+    outputs = (key for key in baseline.probes if key[1] == ACTIVATION)  # in execution order
+    for step, keys in groupby(outputs, key=lambda key: key[0]):
+        before, unlike = (0, 0), False
+        for key in keys:
+            ours, theirs = baseline.summary(*key), candidate.summary(*key)
+            if not (ours and theirs and ours.recorded and theirs.recorded):
+                continue
             draws = ours.recorded.draws, theirs.recorded.draws
-            if draws[0] != draws[1] and draws[0] != before[0] and draws[1] != before[1]:
-                yield key
-            step, before = key[0], draws
+            unlike = draws[0] != draws[1] and draws[0] != before[0] and draws[1] != before[1]
+            if ours.lines_up_with(theirs):
+                yield from [key] * unlike
+                before, unlike = draws, False
+        yield from [(step, "", LOSS)] * unlike
 
 
 def unless_masks_differ(outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
@@ -41,11 +44,14 @@ def unless_masks_differ(outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
     first = min(failures, key=lambda finding: finding.moment, default=None)
     if not isinstance(runs, ProbeEvidence) or first is None or first.code != "out_of_tolerance":
         return outcomes
-    if (first.step, first.probe, first.name) not in unlike_draws(runs.baseline, runs.candidate):
+    # The loss may agree by chance, and leave it to the gradients.
+    later = first.stage in (Stage.LOSS, Stage.BACKWARD, Stage.REDUCTION)
+    place = (first.step, "", LOSS) if later else (first.step, first.probe, first.name)
+    if place not in unlike_draws(runs.baseline, runs.candidate):
         return outcomes
     obstacle = blocked(
         MASKS_DIFFER,
-        f"the runs drew different random numbers in {first.name} at step {first.step}, "
+        f"the runs drew different random numbers for {first.name} at step {first.step}, "
         "so their values cannot be compared from there on",
         "record both with `parity record --no-dropout`, or turn off what draws them",
         **{field: getattr(first, field) for field in ("step", "stage", "name", "probe", "order")},
@@ -64,7 +70,7 @@ def _undecided(result: CheckResult, obstacle: Finding) -> CheckResult:
     kept = [f for f in result.findings if f.code != "out_of_tolerance" or _is_of_schedule(f)]
     if len(kept) == len(result.findings):
         return result
-    if result.name != "probes":  # which alone knows the place
+    if result.name != "probes":  # so that the place is given once
         obstacle = structs.replace(obstacle, stage=None, probe=None, order=None)
     fields = {name: getattr(result, name) for name in ("unit", "gated", "notes", "not_checked")}
     return conclude(result.name, [*kept, obstacle], compared=result.compared, **fields)

@@ -75,7 +75,7 @@ class ProbeExaminer(Examiner):
             return
         if found.code == MASKS_DIFFER:
             message = (
-                f"both runs draw random numbers in {found.name}, and not the same ones: dropout "
+                f"both runs draw random numbers for {found.name}, and not the same ones: dropout "
                 "masks change with the seed, the kernel and the way the batch is split"
             )
             yield Cause(code="random_masks", name=found.name, message=message, step=found.step)
