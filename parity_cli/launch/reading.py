@@ -18,7 +18,7 @@ from parity_cli.readers.identities import read_identities
 from parity_cli.readers.probes import probe_files, read_probes
 from parity_cli.readers.stores.locate import locate
 
-_NARROW = ("bfloat16", "float16")  # the coarser first
+NARROW = ("bfloat16", "float16")  # the coarser first
 _OTHER_RATE = 1e-3  # relative; a schedule has no noise
 
 
@@ -76,25 +76,17 @@ def _identities(run: Run) -> Iterator[StepIdentity]:
     return read_identities(locate(run.folder, "recording"))
 
 
-def narrowest(runs: tuple[Run, Run], recorded: tuple[ProbeSet, ProbeSet]) -> str | None:
-    """The 16-bit dtype that either run trains in. Autocast alone may be for evaluation."""
-    dtypes: set[str] = set()
-    for run, found in zip(runs, recorded, strict=True):
-        stages = set()
-        for (_, stage, _), rows in found.probes.items():
-            content = rows[0].content
-            if stage in (probes.ACTIVATION, probes.WEIGHT_BEFORE) and not isinstance(content, dict):
-                dtypes.add(dtype_name(content.form.dtype))
-                stages.add(stage)
-        recording = found.recording
-        if (
-            not recording
-            or recording.compiled
-            or recording.names
-            or probes.ACTIVATION not in stages
-        ):
-            dtypes.update(run.seen.narrow)
-    return next((dtype for dtype in _NARROW if dtype in dtypes), None)
+def narrow_dtypes(run: Run, recorded: ProbeSet) -> set[str]:
+    """The 16-bit dtypes that it trains in. Autocast alone may be for evaluation."""
+    dtypes = {
+        dtype_name(content.form.dtype)
+        for (_, stage, _), rows in recorded.probes.items()
+        if stage in (probes.ACTIVATION, probes.WEIGHT_BEFORE)
+        and not isinstance(content := rows[0].content, dict)
+    }
+    made = recorded.recording
+    sees_all = made and not (made.compiled or made.names) and probes.ACTIVATION in made.stages
+    return {*dtypes, *(() if sees_all else run.seen.narrow)} & set(NARROW)
 
 
 def has_stepped(run: Run) -> bool:

@@ -18,6 +18,7 @@ from parity_cli.model.attachment import Plan
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.finding import Finding, blocked
 from parity_cli.model.place import Stage
+from parity_cli.model.probes import ProbeSet
 from parity_cli.model.report import NotChecked, Report, conclude, joined
 from parity_cli.model.urls import without_credentials
 from parity_cli.model.verdict import Verdict
@@ -184,12 +185,22 @@ class Trial:
         if self.plan.no_dropout or not reading.masks_come_first(report, recorded, runs):
             if not reading.could_be_noise(report):
                 return self._finished(report, runs)
-            narrow = reading.narrowest(runs, recorded)
+            narrow = self._precision(runs, recorded)
             report = self._compare(runs, self._controls(suffix, self.plan, runs[0], narrow))
         if not self.plan.no_dropout and reading.masks_come_first(report, recorded, runs):
             return None
         report = self._finished(report, runs)
         return self._with_float32(suffix, report) if narrow else report
+
+    def _precision(self, runs: tuple[Run, Run], recorded: tuple[ProbeSet, ProbeSet]) -> str | None:
+        """The coarsest 16-bit dtype of either run, whose rounding the controls imitate."""
+        ours, theirs = map(reading.narrow_dtypes, runs, recorded)
+        dtype = next((dtype for dtype in reading.NARROW if dtype in ours | theirs), None)
+        if dtype is not None and dtype not in ours & theirs:
+            role = "baseline" if dtype in ours else "candidate"
+            reason = f"only the {role} computes in {dtype}, and its rounding was allowed for"
+            self._not_checked.append(NotChecked("precision", reason))
+        return dtype
 
     def _finished(self, report: Report, runs: tuple[Run, Run]) -> Report:
         seen = runs[0].seen
@@ -236,6 +247,7 @@ class Trial:
             return report
         parts = [check for check in wide.checks if check.name in ("curves", "probes")]
         check = replace(joined(parts[::-1]), name=FLOAT32, curves=[])
+        check = replace(check, findings=[_without(found, "size") for found in check.findings])
         self._notes.append(f"the check `{FLOAT32}` is the first step of both runs, in float32")
         report = extended(report, check)
         finer = wide.first_divergence
@@ -264,6 +276,12 @@ class Trial:
 
 def _blocked(finding: Finding) -> Report:
     return assemble([conclude("commands", [finding], compared=0)])
+
+
+def _without(found: Finding, label: str) -> Finding:
+    return replace(
+        found, details={key: text for key, text in found.details.items() if key != label}
+    )
 
 
 def _output(run: Run | RunFailed) -> dict[str, str]:
@@ -297,8 +315,7 @@ def _advised(report: Report, probe: str | None, step: int | None) -> Report:
             advice = _ASSUME
         else:
             return found
-        details = {label: text for label, text in found.details.items() if label != "passes"}
-        return replace(found, details=details | {"next": advice})
+        return _without(replace(found, details=found.details | {"next": advice}), "passes")
 
     checks = [replace(c, findings=list(map(advised, c.findings))) for c in report.checks]
     first = report.first_divergence

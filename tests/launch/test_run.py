@@ -74,6 +74,13 @@ def test_the_float32_step_finds_what_bfloat16_noise_hides(trial, precision):
     assert not [note for check in sound.checks for note in check.notes if "spread" in note]
 
 
+def test_a_change_of_precision_is_allowed_for_and_said(trial, tmp_path):
+    report = trial("", "bf16", out=tmp_path, max_steps=1)
+
+    assert (report.verdict, report.check("float32").verdict) == ("PASS", "PASS")
+    assert "only the candidate computes in bfloat16" in unchecked(report)["precision"]
+
+
 def test_a_kernel_that_insists_on_16_bits_leaves_float32_unchecked(trial):
     report = trial("bf16", "bf16 eager insists")
 

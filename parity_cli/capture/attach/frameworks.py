@@ -1,5 +1,6 @@
 """Where a framework runs the loop, it tells what it knows."""
 
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -59,7 +60,9 @@ def deepspeed(session: Session, loop: Loop, module: ModuleType) -> None:
     for name, wrapper in {"__init__": create, "backward": backward, "step": step}.items():
         wrap(module.DeepSpeedEngine, name, wrapper)
     if session.plan.float32:
-        wrap(module.DeepSpeedConfig, "_initialize_params", configure)
+        wrap(
+            sys.modules["deepspeed.runtime.config"].DeepSpeedConfig, "_initialize_params", configure
+        )
 
 
 def pipeline(session: Session, module: ModuleType) -> None:
