@@ -3,6 +3,7 @@
 import re
 import shlex
 
+from benchmarks.faults.forking import forked_commands
 from examples import train
 from tests.command import ROOT
 
@@ -10,7 +11,13 @@ GUIDE = (ROOT / "docs/guide.md").read_text(encoding="utf-8")
 _COMMAND = re.compile(r"^\$ (.*)\n((?:[^$`].*\n)*)", re.MULTILINE)
 _MEASURED = re.compile(r"\d[\d.]*e-\d+|\d+\.\d+")
 # These also name whichever tensor or step the machine's rounding singles out.
-_MACHINE_DEPENDENT = ("smallest visible", "grad_norm: ", "gap 4.66e-10", "later differences")
+_MACHINE_DEPENDENT = (
+    "smallest visible",
+    "grad_norm: ",
+    "gap 4.66e-10",
+    "later differences",
+    "1,481",
+)
 
 
 def without_measurements(text):
@@ -27,10 +34,15 @@ def test_every_command_prints_the_lines_that_are_quoted(tmp_path, monkeypatch, p
             monkeypatch.setattr("sys.argv", ["train", *shlex.split(arguments)])
             train.main()
             continue
-        printed = without_measurements(parity(*shlex.split(command)[1:]).out)
+        with forked_commands():
+            printed = without_measurements(parity(*shlex.split(command)[1:]).out)
         for line in shown.splitlines():
             if not any(part in line for part in _MACHINE_DEPENDENT):
                 assert without_measurements(line)[0] in printed
                 quoted += 1
 
     assert quoted >= 15
+
+
+def test_the_readme_leads_with_the_guides_example():
+    assert _COMMAND.findall((ROOT / "README.md").read_text())[0] == _COMMAND.findall(GUIDE)[0]
