@@ -193,14 +193,16 @@ def _weighted_ratios(blocks: _Sums, grid: Grid) -> Iterator[tuple[Array, str, st
     # A block that its quantiser shrank has a short reach, which magnifies its errors.
     shrunk = np.clip(1 + blocks.along / np.maximum(blocks.size, 1e-20), 0.2, 1) if grid.refit else 1
     across = np.sqrt(blocks.across) * shrunk
-    yield across / (2.2 * typical * np.sqrt(blocks.elements) + grid.clip), "block", "error"
+    # The further a quantiser moves values on the whole, the more its blocks and rows vary.
+    of_block, of_row = max(2.2, 1.2 * grid.spread), max(1.4, 0.7 * grid.spread)
+    yield across / (of_block * typical * np.sqrt(blocks.elements) + grid.clip), "block", "error"
     free = _CHANCE * np.clip(across / np.sqrt(blocks.elements), _RMS, 1.5 * typical)
     shrink, grow = (0.85, 0.5) if grid.refit else (0.0, 0.0)
     yield blocks.stretch(free, grid.clip, shrink, grow), "block", "scale"
 
     rows = _Sums(*(sums.sum(axis=1, keepdims=True) for sums in blocks))
     across = np.sqrt((across**2).sum(axis=1, keepdims=True))
-    yield across / (1.4 * typical * np.sqrt(rows.elements) + grid.clip), "row", "error"
+    yield across / (of_row * typical * np.sqrt(rows.elements) + grid.clip), "row", "error"
     shrink, grow = (0.15, 0.05) if grid.refit else (0.0, 0.0)
     yield rows.stretch(_CHANCE * typical, grid.clip, shrink, grow), "row", "scale"
 

@@ -73,7 +73,10 @@ def _norm_factors(layer: str, norm: str, ours: Tensors, theirs: Tensors) -> Arra
 def _scale_between(writer: str, reader: str, ours: Tensors, theirs: Tensors) -> None:
     """The rows of one projection against the columns of the next."""
     before, after = ours[f"{writer}.weight"], theirs[f"{writer}.weight"]
-    if _shared_shape(f"{reader}.weight", ours, theirs)[1:] != before.shape[:1]:
+    shape = _shared_shape(f"{reader}.weight", ours, theirs)
+    if shape[1:] != before.shape[:1]:
+        if len(shape) == 2:  # grouped heads leave it unscaled, but it was clipped like the rest
+            _scale(ours, f"{reader}.weight")
         return
     factors = np.ones(before.shape[0], np.float32)
     for start in range(0, len(factors), _ROWS_AT_ONCE):
