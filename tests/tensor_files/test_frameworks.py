@@ -165,6 +165,7 @@ def test_replicas_that_differ_fail_whatever_the_limit(copy, case, name, weights_
         ("moe-ep2-plain", "mp_rank_00_001"),
         ("dense-tp2-flat", "__1_*"),
         ("dense-tp2-flat", "common.pt"),
+        ("dense-tp2-flat", "[._]*"),
         ("hf-rows", "shard-00002-*"),
         ("hf-columns", "*-model-00002-*"),
         ("orbax", "ocdbt.process_0"),

@@ -17,8 +17,8 @@ def gather(folder: Location, entries: Sequence[str]) -> dict[str, list[str]]:
     if any((folder / name / RANK_FILE).is_file() for name in ranks):
         return {".": ranks}
     own = list(filter(_DISTRIBUTED.fullmatch, entries))
-    has_shards = any(name != "common.pt" for name in own)
-    return {".": own} if has_shards and ("common.pt" in own or _is_described(folder)) else {}
+    is_megatron = ("common.pt" in own and len(own) > 1) or _is_described(folder)
+    return {".": own} if own and is_megatron else {}
 
 
 def _is_described(folder: Location) -> bool:
