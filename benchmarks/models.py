@@ -116,7 +116,8 @@ def resnet():
     model = hf.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
     images = torch.randn(2, 3, 96, 96, generator=torch.Generator().manual_seed(0))
     verdict("ResNet-50, folded", compare_models(model, others.folded(model), images))
-    candidate, path = twin(model), "resnet.encoder.stages.2.layers.1.layer.1.normalization"
+    # Deeper variances are in the hundreds, and there this epsilon changes less than the limit.
+    candidate, path = twin(model), "resnet.embedder.embedder.normalization"
     candidate.get_submodule(path).eps = 1e-3
     verdict("ResNet-50, another epsilon", compare_models(model, candidate, images), [path])
 
