@@ -30,7 +30,7 @@ def trial(tmp_path, monkeypatch):
     [
         ("trainer", "Hugging Face Trainer", "model.layers.1.self_attn.o_proj"),
         ("lightning", "Lightning", "net.model.layers.1.self_attn.o_proj"),
-        ("accelerate", "clip_grad_norm_", "model.layers.1.self_attn.o_proj"),
+        ("accelerate", "clipping: clip_grad", "model.layers.1.self_attn.o_proj"),
         ("deepspeed", "DeepSpeed", "model.layers.1.self_attn.o_proj"),
     ],
 )

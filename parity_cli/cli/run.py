@@ -43,7 +43,7 @@ def _run(
     """
     from parity_cli.launch.trial import run
 
-    options = given(flags) | {"max_steps": max_steps, "announce": announce}
+    options: dict[str, Any] = given(flags) | {"max_steps": max_steps, "announce": announce}
     return deliver(lambda: run(baseline, candidate, **options), flags)
 
 

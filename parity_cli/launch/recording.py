@@ -147,8 +147,8 @@ def launch(
             ending = execute(
                 command, plan, environment=environment, log=output, timeout=timeout, on_news=on_news
             )
-        except (FileNotFoundError, PermissionError) as error:
-            problem = f"cannot be started: {error.strerror}"
+        except (FileNotFoundError, PermissionError) as refusal:
+            problem = f"cannot be started: {refusal.strerror}"
             raise _failure(command, problem, "check the program's name", "command_failed") from None
     recording = sorted((each for each in ending.seen if each.rank is not None), key=_rank)
     first = recording[0] if recording else Seen()

@@ -69,7 +69,11 @@ def run(
     folder = folder_for(out, baseline, reuse=reuse)
     bench = Bench(folder, reuse=reuse, timeout=timeout, announce=announce or (lambda line: None))
     report = Trial(baseline, candidate, bench, plan, judging, same_start=same_start).report()
-    own = {"max_steps": max_steps, "seed": seed or None, "accumulation": accumulation}
+    own: dict[str, Any] = {
+        "max_steps": max_steps,
+        "seed": seed or None,
+        "accumulation": accumulation,
+    }
     own |= {"no_dropout": no_dropout, "same_start": same_start, "model": plan.models}
     words = [*map(spelt, (baseline, candidate)), *_flags(own | plan.options)]
     return replace(report, command=Options(**judging).command_line("run", *words))
@@ -217,7 +221,7 @@ class Trial:
     def _compare(self, runs: tuple[Run, Run], controls: Sequence[Run] = (), **more: Any) -> Report:
         options = self.judging | more
         if controls:
-            own = {name: options[name] for name in ("policy", "ignore") if name in options}
+            own = {name: value for name, value in options.items() if name in ("policy", "ignore")}
             try:
                 options["noise"] = self.bench.noise(runs[0], list(controls), own)
             except EvidenceError as error:
@@ -263,7 +267,7 @@ class Trial:
         for role, each in zip(("baseline", "candidate"), runs, strict=True):
             if operator := each.seen.narrow_result:
                 return f"the {role} still computes in 16 bits, first in {operator}"
-        checks = {"skip": [*Options(**self.judging).skip, "configs"]}
+        checks: dict[str, Any] = {"skip": [*Options(**self.judging).skip, "configs"]}
         report = self._compare(runs, **checks)
         first = report.first_divergence
         if first is not None and (first.probe == probes.WEIGHT_BEFORE or first.stage is Stage.DATA):

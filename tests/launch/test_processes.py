@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 
 import parity_cli
-from benchmarks.faults.forking import forked_commands
 from tests.command import run_process
-from tests.launch.commands import LOOP, place, torchrun
+from tests.launch.commands import LOOP
 
 
 def test_it_changes_no_number_and_keeps_the_users_sitecustomize(tmp_path):
@@ -26,22 +25,6 @@ def test_it_changes_no_number_and_keeps_the_users_sitecustomize(tmp_path):
     assert alone.stdout.startswith("mine\nloss ")
     assert (recorded.code, recorded.out) == (0, alone.stdout)
     assert parity_cli.compare(tmp_path / "run", tmp_path / "run").check("curves").compared == 3
-
-
-@pytest.mark.parametrize(("layout", "fault"), [("ddp", "flip"), ("fsdp", "other-start")])
-def test_ranks_under_torchrun_match_one_process(tmp_path, layout, fault):
-    options = {"max_steps": 2, "out": tmp_path, "reuse": True, "same_start": layout == "fsdp"}
-    with forked_commands():
-        parity_cli.run(LOOP, f"{LOOP} eager", **options)
-
-    report = parity_cli.run(LOOP, torchrun(f"{LOOP} {layout} {fault}"), **options)
-
-    assert f"2 of 2 ranks, by {layout.upper()}" in " ".join(report.notes)
-    assert "Traceback" not in (tmp_path / "candidate.log").read_text()
-    if fault == "flip":
-        assert place(report) == ("FAIL", 2, "backward", "head.weight")
-    else:
-        assert report.verdict == "PASS", report.findings
 
 
 def test_a_python_without_parity_is_told_how_to_get_it(parity, tmp_path):

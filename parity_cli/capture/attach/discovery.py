@@ -73,7 +73,7 @@ def owners_of(trained: set[int], called: nn.Module | None) -> list[nn.Module]:
         if owned[root] - covered:
             chosen.append(root)
             covered |= owned[root]
-    return sorted(chosen, key=lambda root: called not in root.modules())
+    return sorted(chosen, key=lambda root: called not in [*root.modules()])
 
 
 def _script_variables() -> Iterator[tuple[str, object]]:

@@ -57,8 +57,9 @@ def deepspeed(session: Session, loop: Loop, module: ModuleType) -> None:
     def configure(configure: Run, config: Any, settings: dict[str, Any]) -> None:
         configure(config, {key: value for key, value in settings.items() if key not in _NARROWING})
 
-    for name, wrapper in {"__init__": create, "backward": backward, "step": step}.items():
-        wrap(module.DeepSpeedEngine, name, wrapper)
+    wrap(module.DeepSpeedEngine, "__init__", create)
+    wrap(module.DeepSpeedEngine, "backward", backward)
+    wrap(module.DeepSpeedEngine, "step", step)
     if session.plan.float32:
         wrap(
             sys.modules["deepspeed.runtime.config"].DeepSpeedConfig, "_initialize_params", configure

@@ -18,7 +18,7 @@ from torch.utils.data import get_worker_info
 from parity_cli.capture.attach import discovery
 from parity_cli.capture.attach.calls import Calls
 from parity_cli.capture.attach.discovery import held_by, owned_by
-from parity_cli.capture.attach.patching import Run, wrap
+from parity_cli.capture.attach.patching import Run, untraced, wrap
 from parity_cli.capture.attach.session import Session, at_exit
 from parity_cli.capture.attach.subject import Subject, choose
 from parity_cli.capture.modules import tensors_in
@@ -44,6 +44,7 @@ class Loop:
         self._session = session
         self._calls = Calls(self._on_call)
         self._optimizers: WeakValueDictionary[int, Optimizer] = WeakValueDictionary()
+        self._has_had_optimizer = False
         self._subject: Subject | None = None
         self._entry: Any = None  # the module or function whose calls are the forward passes
         self._step = _Step()
@@ -55,8 +56,8 @@ class Loop:
     def watch(self) -> None:
         for method in ("__init__", "__setstate__"):
             wrap(Optimizer, method, self._on_new_optimizer)
-        register_optimizer_step_pre_hook(torch._disable_dynamo(partial(self._before_optimizer)))
-        register_optimizer_step_post_hook(torch._disable_dynamo(partial(self._after_optimizer)))
+        register_optimizer_step_pre_hook(untraced(partial(self._before_optimizer)))
+        register_optimizer_step_post_hook(untraced(partial(self._after_optimizer)))
         wrap(torch.autograd, "backward", self._on_backward, traceable=False)
         wrap(torch.amp.GradScaler, "scale", self._on_scale, traceable=False)
         wrap(torch.amp.GradScaler, "step", self._on_scaler_step, traceable=False)
@@ -87,7 +88,7 @@ class Loop:
 
     def _on_new_optimizer(self, create: Run, optimizer: Any, *args: Any, **kwargs: Any) -> None:
         create(optimizer, *args, **kwargs)
-        self._optimizers[id(optimizer)] = optimizer
+        self._optimizers[id(optimizer)], self._has_had_optimizer = optimizer, True
         if self._may_begin:
             import_compiler()
             self._calls.search(True)
@@ -223,10 +224,10 @@ class Loop:
         if self._step.backward_passes >= _PATIENCE:
             self._session.refuse(problem, advice)
         if self._step.backward_passes == 1:
-            at_exit(lambda: self._optimizers or self._give_up(problem, advice))
+            at_exit(partial(self._give_up, problem, advice))
 
     def _give_up(self, problem: str, advice: str) -> None:
-        if self._may_begin:
+        if self._may_begin and not self._has_had_optimizer:
             self._session.tell(problem=problem, next_step=advice)
 
     def _on_scale(self, scale: Run, scaler: Any, outputs: Any) -> Any:

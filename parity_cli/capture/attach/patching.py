@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-import torch
+from torch._compile import _disable_dynamo
 
 Run = Callable[..., Any]
 
@@ -17,8 +17,12 @@ def wrap(owner: object, name: str, wrapper: Run, *, traceable: bool = True) -> N
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
-    # Unlike torch.compiler.disable, this imports the compiler only when it is called.
-    replace(owner, name, wrapped if traceable else torch._disable_dynamo(wrapped))
+    replace(owner, name, wrapped if traceable else untraced(wrapped))
+
+
+def untraced(function: Run) -> Run:
+    """Unlike torch.compiler.disable, it imports the compiler only when it is called."""
+    return _disable_dynamo(function)
 
 
 def replace(owner: object, name: str, function: Any) -> None:

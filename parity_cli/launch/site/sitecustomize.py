@@ -3,6 +3,8 @@
 It may be any Python, with or without parity, so this needs the standard library alone.
 """
 
+from __future__ import annotations
+
 import fcntl
 import importlib.machinery
 import importlib.util
@@ -10,27 +12,29 @@ import json
 import os
 import random
 import sys
+from collections.abc import Callable
+from typing import Any
 
 
 class Imports:
     """Calls a function once a module has been imported, and imports nothing itself."""
 
-    def __init__(self):
-        self._waiting = {}
-        self._finding = set()
+    def __init__(self) -> None:
+        self._waiting: dict[str, list[Callable[[Any], object]]] = {}
+        self._finding: set[str] = set()
 
-    def after(self, name, function):
+    def after(self, name: str, function: Callable[[Any], object]) -> None:
         if name in sys.modules:
             function(sys.modules[name])
         else:
             self._waiting.setdefault(name, []).append(function)
 
-    def find_spec(self, name, path=None, target=None):
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in self._waiting or name in self._finding:
             return None
         self._finding.add(name)
         try:
-            spec = importlib.util.find_spec(name)
+            spec: Any = importlib.util.find_spec(name)
         finally:
             self._finding.discard(name)
         if spec is not None and spec.loader is not None:
@@ -39,20 +43,20 @@ class Imports:
 
 
 class _Loader:
-    def __init__(self, loader, waiting):
+    def __init__(self, loader: Any, waiting: dict[str, list[Callable[[Any], object]]]) -> None:
         self._loader, self._waiting = loader, waiting
 
-    def __getattr__(self, name):
+    def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
-    def exec_module(self, module):
+    def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         for function in self._waiting.pop(module.__spec__.name, ()):
             function(module)
 
 
-def _attach(plan, imports):
+def _attach(plan: dict[str, Any], imports: Imports) -> None:
     own = os.path.join(plan["mailbox"], str(os.getpid()))
     if not os.path.isdir(plan["mailbox"]):  # it has outlived the command
         return
@@ -73,7 +77,7 @@ def _attach(plan, imports):
     attach(plan, imports.after)
 
 
-def _prepare(plan):
+def _prepare(plan: dict[str, Any]) -> None:
     imports = Imports()
     sys.meta_path.insert(0, imports)
     imports.after("torch", lambda torch: _attach(plan, imports))
@@ -84,11 +88,11 @@ def _prepare(plan):
         imports.after("torch", lambda torch: torch.manual_seed(seed))
 
 
-def _run_the_one_that_this_hides():
+def _run_the_one_that_this_hides() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
-    if spec is not None:
+    if spec is not None and spec.loader is not None:
         sys.modules["sitecustomize"] = module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
 

@@ -1,0 +1,19 @@
+"""`parity run` on ranks that torchrun starts."""
+
+import pytest
+
+import parity_cli
+from tests.launch.commands import LOOP, place, torchrun
+
+
+@pytest.mark.parametrize(("layout", "fault"), [("ddp", "flip"), ("fsdp", "other-start")])
+def test_ranks_under_torchrun_match_one_process(tmp_path, layout, fault):
+    options = {"max_steps": 2, "out": tmp_path, "same_start": layout == "fsdp"}
+    report = parity_cli.run(LOOP, torchrun(f"{LOOP} {layout} {fault}"), **options)
+
+    assert f"2 of 2 ranks, by {layout.upper()}" in " ".join(report.notes)
+    assert "Traceback" not in (tmp_path / "candidate.log").read_text()
+    if fault == "flip":
+        assert place(report) == ("FAIL", 2, "backward", "head.weight")
+    else:
+        assert report.verdict == "PASS", report.findings
