@@ -51,8 +51,8 @@ def assert_close_in_16_bits(baseline, candidate):
         ours, theirs = ([row[field] for row in metrics(side)] for side in (baseline, candidate))
         assert theirs == pytest.approx(ours, rel=0.02)
     stages = ["main_grad_before_clip", "main_grad_after_clip", "main_after_optimizer"]
-    check = probes(baseline, candidate, rtol=0.1, allow_cast=True)
-    assert {row.verdict for row in check.tensors if row.probe in stages} == {"PASS"}
+    check = probes(baseline, candidate, allow_cast=True)
+    assert max(row.rel_l2 for row in check.tensors if row.probe in stages) < 0.05
     assert {row["dtype"] for row in rows(candidate, stage="update")} == {"torch.float32"}
 
 

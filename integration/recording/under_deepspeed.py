@@ -21,9 +21,10 @@ OFFLOAD = {"offload_optimizer": {"device": "cpu", "pin_memory": False}}
 
 # name -> ZeRO's settings, other settings, options of `train`
 SCENARIOS = {
+    # Before any ZeRO-3, which replaces `functional.linear` for good and so reorders reductions.
+    "zero2_again": ({"stage": 2}, {}, {"hand": "client"}),
     **{f"zero{stage}": ({"stage": stage}, {}, {}) for stage in range(4)},
     **{f"zero{stage}_fault": ({"stage": stage}, {}, {"fault": True}) for stage in range(4)},
-    "zero2_again": ({"stage": 2}, {}, {"hand": "client"}),
     "zero3_again": ({"stage": 3}, {}, {"hand": "client"}),
     "zero2_round_robin": ({"stage": 2, "round_robin_gradients": True}, {}, {"micro_batches": 2}),
     "zero2_offload": ({"stage": 2, **OFFLOAD}, {}, {}),

@@ -82,7 +82,7 @@ class ActivationProbes:
         # Hooks stay for the whole run: compiled code would be compiled anew for each new hook.
         before = self._handles
         self._handles = {
-            key: before.pop(key, None) or self._hook(*key)
+            key: before.pop(key, []) or self._hook(*key)
             for key in dict.fromkeys(wanted)
             if takes_hooks(key[1])
         }

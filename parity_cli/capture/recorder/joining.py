@@ -131,11 +131,11 @@ def _put_together(peers: list[list[Call]]) -> list[Call] | None:
     if len({tuple((call.key, call.shape) for call in calls) for calls in parts.values()}) > 1:
         return None
     wholes = []
-    for calls in zip(*parts.values(), strict=True):
-        survey = total([call.survey for call in {call.part: call for call in calls}.values()])
-        if calls[0].part is not None and survey.elements != math.prod(calls[0].shape):
+    for pieces in zip(*parts.values(), strict=True):
+        survey = total([call.survey for call in {call.part: call for call in pieces}.values()])
+        if pieces[0].part is not None and survey.elements != math.prod(pieces[0].shape):
             return None
-        wholes.append(replace(calls[0], survey=survey))
+        wholes.append(replace(pieces[0], survey=survey))
     return wholes
 
 

@@ -82,7 +82,7 @@ class Placer:
             # Other partial placements have state, which a reduction of ours would use up.
             kinds = {type(p).__name__ for p in tensor.placements if p.is_partial()}  # type: ignore[attr-defined]
             tensor = summed(tensor) if kinds == {"Partial"} else tensor
-            region = region_under(tensor._spec)  # type: ignore[attr-defined]
+            region = region_under(tensor._spec)  # type: ignore[union-attr]
         held = local(tensor)
         axis, values = self._on_this_rank(window).cut(held)
         if axis is None:

@@ -42,7 +42,7 @@ def chunk(span: range, position: int, count: int) -> range:
 
 
 def _positions(spans: Spans, step: int = 1) -> Indices:
-    parts = [np.arange(span.start, span.stop, step, np.int64) for span in spans]
+    parts = [np.arange(span.start, span.stop, step, dtype=np.int64) for span in spans]
     return np.concatenate(parts or [np.zeros(0, np.int64)])
 
 
@@ -108,7 +108,8 @@ class Region(NamedTuple):
     def diagonal(self) -> Indices:
         """Which of the held elements are t[i, i, ...]."""
         shape, rest = self.shape, math.prod(self.shape[2:])
-        _, rows, columns = np.intersect1d(*map(_positions, self.spans[:2]), return_indices=True)
+        down, across = map(_positions, self.spans[:2])
+        _, rows, columns = np.intersect1d(down, across, return_indices=True)
         found: Indices = ((rows * shape[1] + columns)[:, None] * rest + np.arange(rest)).ravel()
         if self.flat is None:
             return found

@@ -1,5 +1,8 @@
 """The Triton kernels. They compute what `numerics.survey.scan` does, and in a fixed order."""
 
+# Triton reads the annotations, so there are none but its own.
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+
 import triton
 import triton.language as tl
 

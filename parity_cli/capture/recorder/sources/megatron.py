@@ -95,7 +95,7 @@ class MegatronSource(ParameterSource):
         return watched
 
     def link(self, watched: list[Watched]) -> None:
-        masters = {id(tensor): rest for tensor, *rest in self._masters()}
+        masters = {id(tensor): (master, stretch) for tensor, master, stretch in self._masters()}
         for found in watched:
             if id(found.tensor) in masters:
                 found.main, stretch = masters[id(found.tensor)]
