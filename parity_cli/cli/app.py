@@ -22,6 +22,7 @@ from parity_cli.cli import (
     schema,
     snapshot,
 )
+from parity_cli.cli.jobs import CommandsByJob
 from parity_cli.model.verdict import EXIT_USAGE
 from parity_cli.model.version import VERSION
 
@@ -52,11 +53,12 @@ def _root(
 def build_app() -> typer.Typer:
     app = typer.Typer(
         name="parity",
+        cls=CommandsByJob,
         no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-        epilog="Example: parity compare runs/baseline runs/candidate",
+        epilog='Example: parity run "python train.py" "python train.py --compile"',
     )
     app.callback()(_root)
     for module in (
