@@ -290,6 +290,6 @@ def test_credentials_in_a_url_are_compared_but_never_shown(tmp_path, wrap):
 
 
 def test_the_manual_lists_every_well_known_key():
-    listed = (ROOT / "docs/configs.md").read_text()
+    listed = (ROOT / "docs/config-keys.md").read_text()
     patterns = {glob for globs in KEY_GROUPS.values() for glob in globs.split()}
     assert {glob for glob in patterns if f"`{glob}`" not in listed} == set()

@@ -41,5 +41,12 @@ def test_links_lead_somewhere_and_policies_load(page):
             parse_policy(document.get("tool", {}).get("parity", document), page.name)
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_find_their_heading(page):
+    for target, section in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.M)
+        assert section in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
 def test_the_readme_leads_to_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in README] == []
