@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -84,17 +84,22 @@ def read_json(file: Location, kind: type[Row]) -> Row:
 
 
 def read_rows(
-    file: Location, kind: type[Row], problems: list[EvidenceError], prose: list[int] | None = None
+    file: Location,
+    kind: type[Row],
+    problems: list[EvidenceError],
+    prose: list[int] | None = None,
+    rewrite: Callable[[bytes], bytes] = bytes,
 ) -> Iterator[tuple[Sequence[int], list[Row]]]:
     """Yield (line numbers, rows) block by block. Damage is appended to `problems`.
 
     Given `prose`, the numbers of lines that are no part of any record go there instead.
+    `rewrite` changes each block of lines before it is parsed.
     """
     decoder: Any = _FreeFormRows() if kind == dict[str, Any] else msgspec.json.Decoder(kind)
     first_line = 1
     damaged = 0
     try:
-        for block in line_blocks(file, _ROW_BLOCK_BYTES):
+        for block in map(rewrite, line_blocks(file, _ROW_BLOCK_BYTES)):
             # `replace` searches with memchr, several times faster than `count`.
             line_count = len(block) - len(block.replace(b"\n", b""))
             try:

@@ -45,13 +45,15 @@ class RunFinder:
         if len(sources) == 1 and not (strays or self.pattern):
             return False
         try:
-            one = read_curves(folder, pattern=self.pattern)
+            one = read_curves(folder, pattern=self.pattern, wanted=())
         except EvidenceError as error:
             return error.code == "ambiguous" or bool(strays) or not sources
         from parity_cli.readers.curves.same_run import losses_differ  # NumPy is slow to import
 
         try:
-            return any(losses_differ(one, read_curves(s, pattern=self.pattern)) for s in strays)
+            return any(
+                losses_differ(one, read_curves(s, pattern=self.pattern, wanted=())) for s in strays
+            )
         except EvidenceError:  # a case, or several more
             return True
 
@@ -97,7 +99,7 @@ class RunFinder:
         if not self.pattern:
             return has_curves(file)
         try:
-            return bool(read_curves(file, pattern=self.pattern).curves)
+            return bool(read_curves(file, pattern=self.pattern, wanted=()).curves)
         except EvidenceError as error:
             return error.code != "unknown_format"
 

@@ -99,7 +99,7 @@ def _read_run(
         raise next(iter(recording_damage(location)), missing)
     from parity_cli.readers.curves import find_curves, read_curves
 
-    scalars = read_curves(location, run=run, pattern=pattern)
+    scalars = read_curves(location, run=run, pattern=pattern, wanted=wanted)
     # A search may end at case evidence, deeper down or gzipped, whose hashes must still count.
     for source in find_curves(location) if location.is_dir() else ():
         if str(source.location) == scalars.label and _has_case_rows(source.location):

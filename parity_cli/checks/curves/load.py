@@ -114,11 +114,19 @@ def inputs_part_at(job: Job) -> int | None:
 
 
 def load_run(
-    side: Side, options: Options, role: str, metrics: tuple[str, ...] | None = ()
+    side: Side,
+    options: Options,
+    role: str,
+    metrics: tuple[str, ...] | None = (),
+    *,
+    renamed: bool = False,
 ) -> RunCurves:
     """One side's curves, as the baseline or the candidate. None for `metrics` reads them all."""
     wanted = None
-    if metrics is not None and side.load(case_metrics) is not None:
+    if metrics is not None and side.load(case_metrics) is None:
+        # One reading serves every check. Any key may be renamed into a wanted one.
+        metrics = None if renamed else tuple(dict.fromkeys((*options.metric, *metrics)))
+    if metrics is not None:
         wanted = tuple(name for metric in metrics for name in (metric, *metric.split("=", 1)))
     return side.load(read_run, _run_name(options, role), options.pattern, wanted)
 
@@ -205,8 +213,8 @@ def _readable(job: Job, role: str, metrics: tuple[str, ...]) -> RunCurves:
     side = job.baseline if role == "baseline" else job.candidate
     try:
         ruled = ruled_names(job.terms)
-        wanted = None if any("*" in glob for glob in ruled) else (*metrics, *ruled)
-        return load_run(side, job.options, role, wanted)
+        wanted = None if any(set(glob) & set("*?[") for glob in ruled) else (*metrics, *ruled)
+        return load_run(side, job.options, role, wanted, renamed=bool(job.terms.naming.renames))
     except EvidenceError as error:
         return RunCurves(CurveSet(str(side.location), "unreadable", {}, problems=[error]))
 

@@ -120,7 +120,10 @@ def _logged_counts(steps: Steps, evidence: Evidence) -> Iterator[tuple[str, Valu
     """The tokens of each of these steps, by every scalar that may count them or their total."""
     job = evidence.job
     for role, side in zip(SIDES, job.sides, strict=True):
-        for key, curve in load_run(side, job.options, role, None).scalars.curves.items():
+        listed = load_run(side, job.options, role)
+        keys = (key for key in listed.scalars.curves if _COUNT.search(key))
+        wanted = None if listed.rows else tuple(keys)
+        for key, curve in load_run(side, job.options, role, wanted).scalars.curves.items():
             logged = curve.steps + job.terms.timeline.offset_of(role)
             if not _COUNT.search(key) or _NO_COUNT.search(key) or not np.isin(steps, logged).all():
                 continue

@@ -15,6 +15,7 @@ from parity_cli.model.wording import count, some
 from parity_cli.readers.curves.names import LOG_CALLS, RUN_SEPARATOR
 from parity_cli.readers.curves.precision import EXACT, has_decimals, shortest_decimals
 from parity_cli.readers.curves.roles import NAMED_ROLES, Known, assign_roles
+from parity_cli.readers.curves.wanted import Wanted
 from parity_cli.readers.damage import RESTORE
 from parity_cli.readers.json_text import MAX_DAMAGED_LINES
 from parity_cli.readers.passes import as_pass, pass_rows, worth_keeping
@@ -53,6 +54,7 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     known: Known = field(default_factory=dict)
     whole: bool = False  # it holds all that the run logged, as an export need not
+    wanted: Wanted = None
 
     def damage(self, problem: str, line: int | None = None, file: object = None) -> None:
         self.problems.append(EvidenceError(file or self.source, problem, RESTORE, line=line))

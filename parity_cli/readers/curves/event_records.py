@@ -16,6 +16,7 @@ from parity_cli.model.source import Location
 from parity_cli.readers import limits
 from parity_cli.readers.curves.assembly import Reading
 from parity_cli.readers.curves.event_scalars import Bytes, Integers, Points, read_scalars
+from parity_cli.readers.curves.wanted import WIDE, is_needed
 from parity_cli.readers.text import raw_blocks
 
 _HEADER, _FOOTER = 12, 4
@@ -28,10 +29,20 @@ def scalars_of(file: Location, reading: Reading) -> dict[str, Points]:
     series: dict[str, list[Points]] = defaultdict(list)
     try:
         for points in _Records(file, reading).points():
-            series[points.tag].append(points)
+            wide = reading.wanted is not None and len(series) > WIDE
+            listed = wide and not is_needed(points.tag, reading.wanted or ())
+            series[points.tag].append(_outermost(points) if listed else points)
     except EvidenceError as error:
         reading.problems.append(error)
     return {tag: _in_file_order(series.pop(tag)) for tag in list(series)}
+
+
+def _outermost(points: Points) -> Points:
+    """Of a scalar that is only listed: enough to tell where it starts and ends, and no value."""
+    steps = points.steps
+    rows = sorted({0, int(steps.argmin()), int(steps.argmax()), len(steps) - 1})
+    values = np.full(len(rows), np.nan)
+    return points._replace(events=points.events[rows], steps=steps[rows], values=values)
 
 
 def masked(checksum: _Checksum) -> _Checksum:

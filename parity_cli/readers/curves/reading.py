@@ -17,23 +17,28 @@ from parity_cli.readers.curves.names import RUN_SEPARATOR
 from parity_cli.readers.curves.registry import FORMATS, format_of
 from parity_cli.readers.curves.same_run import losses_differ
 from parity_cli.readers.curves.tabular import Tabular
+from parity_cli.readers.curves.wanted import Wanted
 
 _RANK = re.compile(r"rank[-_]?(\d{1,9})")
 
 
-def read_chosen_run(location: Location, run: str | None, pattern: str | None) -> CurveSet:
+def read_chosen_run(
+    location: Location, run: str | None, pattern: str | None, wanted: Wanted = None
+) -> CurveSet:
     regex = None if pattern is None else console.compile_pattern(pattern)
     if not location.is_dir():
-        return _read_file(location, run, regex)
+        return _read_file(location, run, regex, wanted)
     if regex and (matched := _read_matching_log(location, run, regex)):
         return matched
     sources = find_curves(location)
     if not sources:
         raise _nothing_found(location)
-    return _read_preferred(location, sources, run)
+    return _read_preferred(location, sources, run, wanted)
 
 
-def _read_file(file: Location, run: str | None, regex: re.Pattern[str] | None = None) -> CurveSet:
+def _read_file(
+    file: Location, run: str | None, regex: re.Pattern[str] | None = None, wanted: Wanted = None
+) -> CurveSet:
     sample = Sample(file)
     if regex and not sample.binary and (matched := _by_pattern(file, run, regex)):
         return matched
@@ -49,7 +54,7 @@ def _read_file(file: Location, run: str | None, regex: re.Pattern[str] | None = 
         if file.size() and not sample.binary and (figures := read_any_figures(log)):
             return figures
         raise _unknown_format(sample)
-    found = known.read(Tabular(file, known.name, run))
+    found = known.read(Tabular(file, known.name, run, wanted=wanted))
     return _noted(found, f"no line matches --pattern; read as {found.format}") if regex else found
 
 
@@ -74,21 +79,23 @@ def _read_matching_log(
     return replace(logs[chosen[0]], run=chosen[0] if named else None) if chosen else None
 
 
-def _read_preferred(folder: Location, sources: list[Source], run: str | None) -> CurveSet:
+def _read_preferred(
+    folder: Location, sources: list[Source], run: str | None, wanted: Wanted
+) -> CurveSet:
     """The first kind of source wins. Several of that kind, or of other runs, need --run."""
     every, asked = sources, run
-    if run is not None and (wanted := matching_runs([source.name for source in every], run)):
-        sources, run = [source for source in sources if source.name in wanted], None
+    if run is not None and (named := matching_runs([source.name for source in every], run)):
+        sources, run = [source for source in sources if source.name in named], None
     preferred = [source for source in sources if source.preference == sources[0].preference]
     if len(preferred) > 1 and run is None and sources[0].kind is Kind.OTHER_FILE:
         merits = list(map(_merit, preferred))
         preferred = [s for s, merit in zip(preferred, merits, strict=True) if merit == max(merits)]
     if asked is None and (by_rank := _by_rank(preferred)):
-        return _read_ranks(folder, by_rank)
+        return _read_ranks(folder, by_rank, wanted)
     if len(preferred) > 1:
         raise several_runs(folder, [source.name for source in preferred], run)
     source = preferred[0]
-    found = _read_source(source, run)
+    found = _read_source(source, run, wanted)
     if asked is not None and run is None:
         found = replace(found, run=source.name)
     elif run is not None and found.run is None and source.folder != folder:
@@ -110,8 +117,8 @@ def _by_rank(sources: list[Source]) -> dict[str, Source]:
     return ranks if alike and len(ranks) == len(sources) > 1 else {}
 
 
-def _read_ranks(folder: Location, sources: dict[str, Source]) -> CurveSet:
-    ranks = {rank: _read_source(source, None) for rank, source in sources.items()}
+def _read_ranks(folder: Location, sources: dict[str, Source], wanted: Wanted) -> CurveSet:
+    ranks = {rank: _read_source(source, None, wanted) for rank, source in sources.items()}
     if any(own.runs or own.input_hashes for own in ranks.values()):
         raise several_runs(folder, [source.name for source in sources.values()])
     curves = {
@@ -133,7 +140,7 @@ def _is_another_run(other: Source, source: Source, found: CurveSet) -> bool:
     if other.folder == source.folder:
         return False
     try:
-        return losses_differ(found, _read_source(other, None))
+        return losses_differ(found, _read_source(other, None, ()))
     except EvidenceError:  # it is named in a note, and has no part in the verdict
         return False
 
@@ -147,16 +154,16 @@ def _is_worth_naming(other: Source, found: CurveSet) -> bool:
 def _merit(source: Source) -> tuple[bool, bool]:
     """Whether it may hold a loss, and in a form that need not be inferred."""
     try:
-        found = _read_source(source, None)
+        found = _read_source(source, None, ())
     except EvidenceError as error:
         return error.code != "no_curves", True
     return bool(found.keys_for(LOSS)), found.format != console.FORMAT.name
 
 
-def _read_source(source: Source, run: str | None) -> CurveSet:
+def _read_source(source: Source, run: str | None, wanted: Wanted) -> CurveSet:
     if source.format and source.location.is_dir():
-        return source.format.read(Tabular(source.location, source.format.name, run))
-    return _read_file(source.location, run)
+        return source.format.read(Tabular(source.location, source.format.name, run, wanted=wanted))
+    return _read_file(source.location, run, wanted=wanted)
 
 
 def _noted(found: CurveSet, note: str) -> CurveSet:

@@ -104,6 +104,10 @@ def _same(first: Curve, second: Curve) -> bool:
     )
 
 
+def names_performance(name: str) -> bool:
+    return bool(_performance({name: name}))
+
+
 def _performance(named: Mapping[str, str]) -> dict[str, tuple[str, float]]:
     found: dict[str, tuple[str, float]] = {}
     for role, pattern in _PERFORMANCE_NAMES.items():

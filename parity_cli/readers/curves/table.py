@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -49,6 +49,7 @@ class Column:
     empties: list[Rows] = field(default_factory=list)  # in a wide table, kept for roles only
     unreadable: int = 0
     first_unreadable: tuple[int, str] = (0, "")  # its row and text
+    unread: bool = False  # only its rows are known, and its values are zeros
 
     def add(self, rows: Rows, cells: Sequence[Any]) -> None:
         if "" in cells:
@@ -131,9 +132,20 @@ class Table:
         self._add_nested("", self._new_rows(len(records), lines), records, 0)
 
     def add_columns(self, cells: Mapping[str, Sequence[Any]], lines: Sequence[int] | None) -> None:
-        """Columns of equal length."""
+        """Columns of equal length, or with no cells where `add_unread` follows."""
         length = len(next(iter(cells.values()), ()))
         self._add_alike("", self._new_rows(length, lines), dict(cells), 0)
+
+    def add_unread(self, numbered: Mapping[str, list[Rows]]) -> None:
+        """The rows whose numbers were passed over. Columns that are filled alike share them."""
+        shared: dict[object, Rows] = {}
+        for key, parts in numbered.items():
+            column = self.columns[key]
+            read = column.points()[0]
+            if (way := (read.tobytes(), *map(id, parts))) not in shared:
+                shared[way] = np.sort(np.concatenate([read, *parts]))
+            column.parts = [(shared[way], np.broadcast_to(0.0, len(shared[way])))]
+            column.unread = True
 
     def _new_rows(self, length: int, lines: Sequence[int] | None) -> Rows:
         self._lines.append([None] * length if lines is None else lines)
@@ -162,6 +174,8 @@ class Table:
 
     def _add_column(self, key: str, rows: Rows, cells: Sequence[Any], depth: int) -> None:
         if not len(cells):
+            if len(rows):
+                self.columns.setdefault(key, Column())  # it keeps its place
             return
         if key.lower() == INPUT_HASH:
             self.input_hashes.update(zip(rows.tolist(), cells, strict=True))
@@ -207,6 +221,12 @@ class Table:
                 own = own if key in steps else prefix + own
                 self._add_column(own, rows[chosen], [column[index] for index in chosen], 0)
         return True
+
+
+def has_labels(keys: Iterable[str]) -> bool:
+    """Whether a row's cells may say under which keys its numbers go."""
+    plain = set(map(names.plain, keys))
+    return bool(plain & _PHASE_NAMES or ("value" in plain and plain & _TAG_NAMES))
 
 
 def _are_ids(cells: Sequence[Any]) -> bool:

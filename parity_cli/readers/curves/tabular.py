@@ -19,6 +19,7 @@ from parity_cli.readers.curves.assembly import Reading, make_curve, matching_run
 from parity_cli.readers.curves.nulls import Sparsity, due_steps
 from parity_cli.readers.curves.precision import EXACT, infer_precision
 from parity_cli.readers.curves.table import INPUT_HASH, RANK, Rows, Table
+from parity_cli.readers.curves.wanted import only_listed
 
 _BOOKKEEPING = ("_runtime", "_timestamp")
 _UNLABELLED = "unlabelled"
@@ -55,6 +56,7 @@ class Tabular(Reading):
             self._run_of[rows] = number
         self._lacks: dict[str, tuple[Rows, Rows]] = {}
         self._flaws: dict[str, EvidenceError] = {}
+        self._listed: dict[bytes, Curve] = {}  # by their rows
 
     def _counts_steps(self, key: str) -> bool:
         if not (self.epochs_as_steps and names.may_count_steps(key)):
@@ -140,6 +142,16 @@ class Tabular(Reading):
         return spread
 
     def _curve(self, key: str, rows: Rows, values: Values) -> Curve:
+        if not self.table.columns[key].unread:
+            return self._read_curve(key, rows, values)
+        if (curve := self._listed.get(way := rows.tobytes())) is None:
+            notes = len(self.notes)
+            curve = only_listed(self._read_curve(key, rows, values))
+            if key not in self._flaws and notes == len(self.notes):
+                self._listed[way] = curve
+        return replace(curve, key=key)
+
+    def _read_curve(self, key: str, rows: Rows, values: Values) -> Curve:
         if not len(rows):
             return make_curve(key, [], [])
         printed = self.table.columns[key].printing.precision(self.fixed_format)

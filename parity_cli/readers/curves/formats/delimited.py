@@ -1,10 +1,13 @@
 """CSV, TSV and Markdown tables: Lightning's sparse rows, W&B exports, spreadsheets."""
 
+from __future__ import annotations
+
 import csv
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.source import Location
@@ -21,6 +24,11 @@ from parity_cli.readers.curves.header import (
 )
 from parity_cli.readers.curves.lines import CUT_SHORT, RECENT_LINES, looks_cut, opening, text_blocks
 
+if TYPE_CHECKING:
+    from _csv import Reader
+
+    from parity_cli.readers.curves.wide_rows import Skimmed, WideCsv
+
 _ROWS_AT_ONCE = 20_000
 _RULED = (*BARS, None)
 _GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*")
@@ -28,7 +36,7 @@ _GROUPED_BY_DOTS = re.compile(r"\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?\s*")
 _COMMA_NUMBER = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
 _TENSORBOARD_DOWNLOAD = re.compile(r"tag-(.+?)\.csv", re.IGNORECASE)
 
-Row = tuple[int, list[str]]
+Row = tuple[int, "list[str] | Skimmed"]
 
 
 def _holds(sample: Sample) -> bool:
@@ -49,10 +57,14 @@ def _read(reading: Tabular) -> CurveSet:
     if header.titles:
         reading.notes.append(f"the header is on line {header.line}; what is above it was not read")
     keys = _keys(header, file)
-    rows = _rows(file, header, reading)
+    wide = _wide(header, keys, reading)
+    rows = _rows(file, header, reading, wide)
     decimal_comma = None
     while batch := list(islice(rows, _ROWS_AT_ONCE)):
-        columns = list(zip(*(cells for _, cells in batch), strict=False))
+        if wide:
+            columns = wide.columns([cells for _, cells in batch], table.row_count)
+        else:
+            columns = list(zip(*(_in_full(cells, header) for _, cells in batch), strict=False))
         if decimal_comma is None:
             decimal_comma = _has_decimal_commas(columns)
         cells = {
@@ -62,10 +74,21 @@ def _read(reading: Tabular) -> CurveSet:
         }
         _check_twins(header, columns, reading)
         table.add_columns(cells, [line for line, _ in batch])
+    if wide:
+        wide.finish(table)
     if _is_wandb_export(header):
         reading.empty_may_be_nan = False  # a row is there for any run's step
         return reading.finish_runs(_runs_of_export(keys[1:], reading.curves()))
     return reading.curve_set()
+
+
+def _wide(header: Header, keys: list[str], reading: Tabular) -> WideCsv | None:
+    from parity_cli.readers.curves.wide_rows import WideCsv
+
+    if header.delimiter is None or header.delimiter in BARS or keys != header.names:
+        return None
+    first_row = opening(reading.source).split("\n")[header.line + header.gap]
+    return WideCsv.of(keys, header.delimiter, first_row, reading.wanted)
 
 
 def _check_twins(header: Header, columns: Sequence[Sequence[str]], reading: Tabular) -> None:
@@ -108,7 +131,7 @@ def _runs_of_export(keys: list[str], curves: list[Curve]) -> dict[str, list[Curv
     return runs
 
 
-def _rows(file: Location, header: Header, reading: Tabular) -> Iterator[Row]:
+def _rows(file: Location, header: Header, reading: Tabular, wide: WideCsv | None) -> Iterator[Row]:
     """The rows below the header that are whole."""
     ended = True
 
@@ -124,9 +147,15 @@ def _rows(file: Location, header: Header, reading: Tabular) -> Iterator[Row]:
     width = len(header.names)
     last_cells: deque[str] = deque(maxlen=RECENT_LINES)
     prose: list[int] = []
-    last_row: list[str] = []
+    last_row: list[str] | Skimmed = []
     last_line = header.line
-    for line, cells in _split(lines(), header, reading):
+    for line, cells in _split(lines(), header, reading, wide):
+        if not isinstance(cells, list):
+            last_cells.append(cells.cells[-1])
+            last_line, last_row = line, cells
+            yield line, cells._replace(line="")
+            continue
+        last_row = _in_full(last_row, header)
         if not "".join(cells).strip() or cells[0].startswith("#") or header.is_repeated_by(cells):
             continue
         if header.delimiter in _RULED and is_rule(cells):
@@ -162,7 +191,9 @@ def _is_prose(cells: list[str], row: list[str]) -> bool:
     return first[0].isdigit() != above[0].isdigit() or " " in first or len(row) == 1
 
 
-def _split(lines: Iterator[str], header: Header, reading: Tabular) -> Iterator[Row]:
+def _split(
+    lines: Iterator[str], header: Header, reading: Tabular, wide: WideCsv | None
+) -> Iterator[Row]:
     below = islice(lines, header.line, None)
     if header.delimiter is None:
         yield from enumerate(map(str.split, below), header.line + 1)
@@ -171,7 +202,10 @@ def _split(lines: Iterator[str], header: Header, reading: Tabular) -> Iterator[R
         rows = (cells_between_bars(line, header.delimiter) for line in below)
         yield from enumerate(rows, header.line + 1)
         return
-    reader = csv.reader(below, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    if wide:
+        yield from _skim(below, header, reading, wide)
+        return
+    reader = _reader(below, header)
     while True:
         try:
             for cells in reader:
@@ -179,6 +213,29 @@ def _split(lines: Iterator[str], header: Header, reading: Tabular) -> Iterator[R
             return
         except csv.Error as error:
             reading.damage(f"not valid CSV: {error}", header.line + reader.line_num)
+
+
+def _skim(lines: Iterator[str], header: Header, reading: Tabular, wide: WideCsv) -> Iterator[Row]:
+    number = header.line
+    for line in lines:
+        if skimmed := wide.skim(line):
+            yield (number := number + 1), skimmed
+            continue
+        reader = _reader(chain([line], lines), header)  # a quoted cell may take further lines
+        try:
+            cells = next(reader)
+            yield number + reader.line_num, cells
+        except csv.Error as error:
+            reading.damage(f"not valid CSV: {error}", number + reader.line_num)
+        number += reader.line_num
+
+
+def _reader(lines: Iterable[str], header: Header) -> Reader:
+    return csv.reader(lines, delimiter=header.delimiter or ",", skipinitialspace=True, strict=True)
+
+
+def _in_full(row: list[str] | Skimmed, header: Header) -> list[str]:
+    return row if isinstance(row, list) else next(_reader([row.line], header))
 
 
 def _has_decimal_commas(columns: Sequence[Sequence[str]]) -> bool:

@@ -27,11 +27,16 @@ def _holds(sample: Sample) -> bool:
 
 
 def _read(reading: Tabular) -> CurveSet:
+    from parity_cli.readers.curves.wide_rows import WideJson
+
+    wide = WideJson(reading.wanted)
     prose: list[int] = []
     last = 0
-    for lines, records in read_rows(reading.source, dict[str, Any], reading.problems, prose):
+    blocks = read_rows(reading.source, dict[str, Any], reading.problems, prose, wide.narrowed)
+    for lines, records in blocks:
         reading.table.add_records(records, lines)
         last = lines[-1] if lines else last
+    wide.finish(reading.table)
     reading.pass_over(prose, last, "not valid JSON")
     keys = reading.table.columns.keys()
     if {"data_time", "time", "iter"} <= keys:

@@ -1,0 +1,140 @@
+/* Passes over the numbers of a wide row without converting them. A row that is in any way
+   unusual is declined, and left to the general readers. */
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdint.h>
+#include <string.h>
+
+enum { LONGEST_INTEGER = 300 }; /* digits: beyond the floats, it would not be a number */
+
+/* Python ends its strings with a NUL, at which every scan here stops. */
+typedef const char *Text;
+
+static inline int is_digit(char c) { return (unsigned char)(c - '0') < 10; }
+
+static inline Text past_digits(Text at, Text end) {
+#if PY_LITTLE_ENDIAN
+    for (uint64_t word; end - at >= 8; at += 8) {
+        memcpy(&word, at, 8);
+        word ^= UINT64_C(0x3030303030303030);
+        word = (word | (word + UINT64_C(0x0606060606060606))) & UINT64_C(0xF0F0F0F0F0F0F0F0);
+        if (word) return at + __builtin_ctzll(word) / 8;
+    }
+#endif
+    while (is_digit(*at)) at++;
+    return at;
+}
+
+static inline Text past(Text at, Text end, Text word, Py_ssize_t size) {
+    return end - at >= size && !memcmp(at, word, size) ? at + size : NULL;
+}
+#define PAST(word) past(at, end, word, sizeof word - 1)
+
+/* A finite number as JSON spells it, or NULL. */
+static inline Text past_number(Text at, Text end) {
+    at += *at == '-';
+    Text next = is_digit(*at) && at[1] == '.' ? at + 1 : past_digits(at, end);
+    if (next == at || next - at > LONGEST_INTEGER || (next - at > 1 && *at == '0')) return NULL;
+    if (*next == '.') {
+        at = next + 1;
+        if ((next = past_digits(at, end)) == at) return NULL;
+    }
+    if ((*next | 0x20) == 'e') {
+        at = next + 1 + (next[1] == '-' || next[1] == '+');
+        if ((next = past_digits(at, end)) == at) return NULL;
+    }
+    return next;
+}
+
+static inline Text past_json_number(Text at, Text end) {
+    Text next = past_number(at, end);
+    if (next || (next = PAST("NaN")) || (next = PAST("Infinity"))) return next;
+    return PAST("-Infinity");
+}
+
+static Text past_json_scalar(Text at, Text end) {
+    if (*at == '"') {
+        for (at++; *at != '"'; at++)
+            if (*at < ' ' || *at > '~' || *at == '\\') return NULL;
+        return at + 1;
+    }
+    Text next = past_json_number(at, end);
+    if (next || (next = PAST("null")) || (next = PAST("true"))) return next;
+    return PAST("false");
+}
+
+static inline Text past_csv_number(Text at, Text end) {
+    Text next = past_number(at, end);
+    if (next || (next = PAST("nan")) || (next = PAST("inf"))) return next;
+    return (next = PAST("-inf")) ? next : past_json_number(at, end);
+}
+
+static int append(PyObject *list, PyObject *item) {
+    int failed = !item || PyList_Append(list, item);
+    Py_XDECREF(item);
+    return failed;
+}
+
+static PyObject *declined(PyObject *cells) {
+    Py_DECREF(cells);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *of_json(PyObject *module, PyObject *args) {
+    PyObject *line, *joints, *cells;
+    Text kept;
+    Py_ssize_t width;
+    if (!PyArg_ParseTuple(args, "SO!y#", &line, &PyTuple_Type, &joints, &kept, &width)) return NULL;
+    if (PyTuple_GET_SIZE(joints) != width + 1)
+        return PyErr_Format(PyExc_ValueError, "every cell lies between two joints");
+    if (!(cells = PyList_New(0))) return NULL;
+    Text at = PyBytes_AS_STRING(line), end = at + PyBytes_GET_SIZE(line);
+    for (Py_ssize_t index = 0;; index++) {
+        PyObject *joint = PyTuple_GET_ITEM(joints, index);
+        if (!PyBytes_Check(joint)) return declined(cells);
+        Text cell = past(at, end, PyBytes_AS_STRING(joint), PyBytes_GET_SIZE(joint));
+        if (!cell) return declined(cells);
+        if (index == width) return cell == end ? cells : declined(cells);
+        at = kept[index] ? past_json_scalar(cell, end) : past_json_number(cell, end);
+        if (!at || (kept[index] && append(cells, PyBytes_FromStringAndSize(cell, at - cell))))
+            return declined(cells);
+    }
+}
+
+static PyObject *of_csv(PyObject *module, PyObject *args) {
+    PyObject *line, *cells, *flags;
+    Text kept, at;
+    Py_ssize_t width, size;
+    int delimiter;
+    if (!PyArg_ParseTuple(args, "UCy#", &line, &delimiter, &kept, &width)) return NULL;
+    if (!PyUnicode_IS_ASCII(line)) Py_RETURN_NONE;
+    if (!(at = PyUnicode_AsUTF8AndSize(line, &size)) || !(cells = PyList_New(0))) return NULL;
+    if (append(cells, flags = PyBytes_FromStringAndSize(NULL, width))) return declined(cells);
+    char *filled = PyBytes_AS_STRING(flags);
+    Text end = at + size;
+    for (Py_ssize_t index = 0; index < width; index++) {
+        while (*at == ' ') at++;
+        Text cell = at;
+        char closer = index + 1 < width ? (char)delimiter : '\n';
+        if (kept[index]) {
+            while (*at >= ' ' && *at != closer && *at != '"' && *at != ',') at++;
+            if (append(cells, PyUnicode_FromStringAndSize(cell, at - cell))) return declined(cells);
+        } else if (*at != closer && !(at = past_csv_number(at, end))) {
+            return declined(cells);
+        }
+        filled[index] = !kept[index] && at > cell;
+        if (at == end || *at++ != closer) return declined(cells);
+    }
+    return at == end ? cells : declined(cells);
+}
+
+static PyMethodDef methods[] = {
+    {"of_json", of_json, METH_VARARGS, NULL},
+    {"of_csv", of_csv, METH_VARARGS, NULL},
+    {NULL},
+};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_cells", NULL, 0, methods};
+
+PyMODINIT_FUNC PyInit__cells(void) { return PyModuleDef_Init(&definition); }
