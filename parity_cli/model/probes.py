@@ -1,7 +1,9 @@
 """Probes: what a run recorded about its tensors at each step and stage."""
 
 from array import array
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -108,9 +110,57 @@ class Probe(Struct, frozen=True, gc=False):
     order: int | None = None  # in which the step made it
 
 
+ProbeRows = dict[ProbeKey, tuple[Probe, ...]]  # lowest rank first
+_Orders = dict[tuple[str, str], int | None]  # by stage and name
+
+
+class RowsByStep(Mapping[ProbeKey, tuple[Probe, ...]]):
+    """Rows that are read when their step is asked for. Of most steps it keeps only the keys."""
+
+    def __init__(self, steps: list[int], read: Callable[[int], ProbeRows]) -> None:
+        self.steps = steps
+        self._read = read
+        self._orders: dict[int, _Orders | None] = dict.fromkeys(steps)
+        self._latest: _Orders = {}
+        self.at = lru_cache(maxsize=2)(self._at)
+
+    def _at(self, step: int) -> ProbeRows:
+        if step not in self._orders:
+            return {}
+        rows = self._read(step)
+        if self._orders[step] is None:
+            orders = {key[1:]: own[0].order for key, own in rows.items()}
+            if orders != self._latest or list(orders) != list(self._latest):  # steps share one
+                self._latest = orders
+            self._orders[step] = self._latest
+        return rows
+
+    def orders(self, step: int) -> _Orders:
+        if self._orders.get(step, {}) is None:
+            self.at(step)
+        return self._orders.get(step) or {}
+
+    def __getitem__(self, key: ProbeKey) -> tuple[Probe, ...]:
+        if key not in self:
+            raise KeyError(key)
+        return self.at(key[0])[key]
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, tuple) and key[1:] in self.orders(key[0])
+
+    def __iter__(self) -> Iterator[ProbeKey]:
+        return ((step, *rest) for step in self.steps for rest in self.orders(step))
+
+    def __len__(self) -> int:
+        return sum(len(self.orders(step)) for step in self.steps)
+
+    def __bool__(self) -> bool:
+        return bool(self.steps)
+
+
 class ProbeSet(Struct, frozen=True, kw_only=True):
     label: str
-    probes: dict[ProbeKey, tuple[Probe, ...]]  # lowest rank first
+    probes: ProbeRows | RowsByStep
     ranks: frozenset[int] = frozenset()  # those that have a row
     replaced: int = 0  # rows that a later row of the same rank and key replaced
     problems: list[EvidenceError] = []
@@ -119,7 +169,19 @@ class ProbeSet(Struct, frozen=True, kw_only=True):
 
     @property
     def steps(self) -> set[int]:
+        if isinstance(self.probes, RowsByStep):
+            return set(self.probes.steps)
         return {step for step, _, _ in self.probes}
+
+    def at(self, step: int) -> ProbeRows:
+        if isinstance(self.probes, RowsByStep):
+            return self.probes.at(step)
+        return {key: rows for key, rows in self.probes.items() if key[0] == step}
+
+    def order_of(self, key: ProbeKey) -> int | None:
+        if isinstance(self.probes, RowsByStep):
+            return self.probes.orders(key[0]).get(key[1:])
+        return self.probes[key][0].order if key in self.probes else None
 
     def summary(self, step: int, stage: str, name: str) -> Summary | None:
         """The lowest rank's."""
@@ -144,6 +206,6 @@ def place_of(key: ProbeKey, *runs: ProbeSet) -> Place:
     """The first of `runs` that knows the probe's order within its step tells it."""
     step, stage, name = key
     row = (step, stage, name.rpartition(".")[0]) if stage == OPTIMIZER_STATE else key
-    orders = (run.probes[row][0].order for run in runs if row in run.probes)
+    orders = (run.order_of(row) for run in runs)
     order = next((order for order in orders if order is not None), _ORDER.get(stage))
     return Place(step=step, stage=PROBE_STAGES.get(stage), name=name, probe=stage, order=order)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from parity_cli.readers.text import decode, line_blocks, read_text
 Row = TypeVar("Row")
 MAX_DAMAGED_LINES = 20
 # Small enough to stay in cache, and for the allocator to reuse without asking the system.
-_ROW_BLOCK_BYTES = 1 << 18
+ROW_BLOCK_BYTES = 1 << 18
 # orjson takes twelve times the text in memory, and crashes where that runs out.
 _ORJSON_BYTES = 1 << 20
 _DIGITS = bytes(ord("0" if n in b"0123456789" else "." if n in b"." else " ") for n in range(256))
@@ -84,24 +84,35 @@ def read_json(file: Location, kind: type[Row]) -> Row:
 
 
 def read_rows(
-    file: Location,
-    kind: type[Row],
-    problems: list[EvidenceError],
-    prose: list[int] | None = None,
-    rewrite: Callable[[bytes], bytes] = bytes,
+    file: Location, kind: type[Row], problems: list[EvidenceError], prose: list[int] | None = None
 ) -> Iterator[tuple[Sequence[int], list[Row]]]:
     """Yield (line numbers, rows) block by block. Damage is appended to `problems`.
 
     Given `prose`, the numbers of lines that are no part of any record go there instead.
-    `rewrite` changes each block of lines before it is parsed.
     """
+    return parse_rows(line_blocks(file, ROW_BLOCK_BYTES), file, kind, problems, prose)
+
+
+def count_lines(block: bytes) -> int:
+    # `replace` searches with memchr, several times faster than `count`.
+    return len(block) - len(block.replace(b"\n", b""))
+
+
+def parse_rows(
+    blocks: Iterable[bytes],
+    file: Location,
+    kind: type[Row],
+    problems: list[EvidenceError],
+    prose: list[int] | None = None,
+    line: int = 1,
+) -> Iterator[tuple[Sequence[int], list[Row]]]:
+    """As `read_rows`, for blocks of whole lines that start at `line` of the file."""
     decoder: Any = _FreeFormRows() if kind == dict[str, Any] else msgspec.json.Decoder(kind)
-    first_line = 1
+    first_line = line
     damaged = 0
     try:
-        for block in map(rewrite, line_blocks(file, _ROW_BLOCK_BYTES)):
-            # `replace` searches with memchr, several times faster than `count`.
-            line_count = len(block) - len(block.replace(b"\n", b""))
+        for block in blocks:
+            line_count = count_lines(block)
             try:
                 rows = decoder.decode_lines(block)
             except _NOT_PLAIN:
@@ -111,14 +122,14 @@ def read_rows(
                 first_line += line_count
                 continue
             numbers, rows = [], []
-            for number, line in enumerate(block.splitlines(), first_line):
+            for number, text in enumerate(block.splitlines(), first_line):
                 first_line = number + 1
                 try:
-                    if (row := _read_line(line, decoder, kind, file, number)) is not None:
+                    if (row := _read_line(text, decoder, kind, file, number)) is not None:
                         numbers.append(number)
                         rows.append(row)
                 except EvidenceError as error:
-                    if prose is not None and not _PART_OF_RECORD.search(line):
+                    if prose is not None and not _PART_OF_RECORD.search(text):
                         prose.append(number)
                         continue
                     damaged += 1

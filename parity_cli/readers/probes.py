@@ -2,8 +2,9 @@
 
 import math
 import re
-import struct
+import sys
 from array import array
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import zip_longest
@@ -19,6 +20,7 @@ from parity_cli.model.probes import (
     Form,
     Probe,
     ProbeKey,
+    ProbeRows,
     ProbeSet,
     Recorded,
     Summary,
@@ -32,7 +34,7 @@ from parity_cli.readers.recording import read_recording, recording_damage
 
 _FILE_NAME = r"rank(.*)\.jsonl(?:\.gz)?"
 _MAX_ELEMENTS = 2**100  # keeps arithmetic on a damaged shape within a float
-_SKETCH = struct.Struct(f"<{SKETCH_LENGTH}d")
+_SKETCH_BYTES = 8 * SKETCH_LENGTH
 Step = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 
 
@@ -40,6 +42,9 @@ class ReplicaRecord(Struct, gc=False):
     replicas_equal: bool | None = None
     ranks: tuple[int, ...] = ()
     rel_l2: float | None = None
+
+
+_NO_REPLICA = ReplicaRecord()
 
 
 class SummaryRecord(Struct, kw_only=True, gc=False):
@@ -82,6 +87,9 @@ class ProbeRecord(SummaryRecord, kw_only=True, gc=False):
     optimizer_state: dict[str, SummaryRecord] | None = None
 
 
+Blocks = Iterable[tuple[Sequence[int], list[ProbeRecord]]]  # lines, and their rows
+
+
 def probe_files(side: Location) -> list[Location]:
     """The files of the side's own probe folder, or failing that of any folder below it."""
     if not side.is_dir():
@@ -91,15 +99,16 @@ def probe_files(side: Location) -> list[Location]:
     return own or find_below(side, PROBE_FOLDER, _FILE_NAME)
 
 
-def read_probes(side: Location) -> ProbeSet:
-    problems: list[EvidenceError] = []
-    probes: dict[ProbeKey, tuple[Probe, ...]] = {}
+def gather(
+    files: Iterable[tuple[Location, Blocks]], problems: list[EvidenceError]
+) -> tuple[ProbeRows, set[int], int]:
+    """The rows of all ranks by key, those ranks, and the number of rows that were replaced."""
+    probes: ProbeRows = {}
     further_ranks: dict[ProbeKey, list[Probe]] = {}
     replaced = 0
     ranks: set[int] = set()
-    files = probe_files(side)
-    for file in files:
-        by_rank, repeats = _read_file(file, problems)
+    for file, blocks in files:
+        by_rank, repeats = _read_file(file, blocks, problems)
         replaced += repeats
         ranks.update(by_rank)
         for rows in by_rank.values():
@@ -111,6 +120,14 @@ def read_probes(side: Location) -> ProbeSet:
                     further_ranks.setdefault(key, []).extend(probe)
     for key, further in further_ranks.items():
         probes[key] = tuple(sorted([*probes[key], *further], key=lambda probe: probe.rank))
+    return probes, ranks, replaced
+
+
+def read_probes(side: Location) -> ProbeSet:
+    problems: list[EvidenceError] = []
+    files = probe_files(side)
+    parsed = ((file, read_rows(file, ProbeRecord, problems)) for file in files)
+    probes, ranks, replaced = gather(parsed, problems)
     if not probes and not problems:
         problem = "holds no probe rows" if files else f"has no {PROBE_FOLDER}/rank*.jsonl"
         next_step = "record the run again with probes, or restore the file"
@@ -133,16 +150,16 @@ def read_probes(side: Location) -> ProbeSet:
 
 
 def _read_file(
-    file: Location, problems: list[EvidenceError]
-) -> tuple[dict[int, dict[ProbeKey, tuple[Probe, ...]]], int]:
+    file: Location, blocks: Blocks, problems: list[EvidenceError]
+) -> tuple[dict[int, ProbeRows], int]:
     """Each rank's last row of each key, and the number of earlier rows that these replaced."""
     label = str(file)
     named = re.match(r"rank(\d{1,9})\.", file.name)
     file_rank = int(named[1]) if named else 0
-    by_rank: dict[int, dict[ProbeKey, tuple[Probe, ...]]] = {}
+    by_rank: dict[int, ProbeRows] = {}
     total = 0
     rerun_at: dict[int, int | None] = {}  # by rank: the step of its last row, if that is a repeat
-    for lines, records in read_rows(file, ProbeRecord, problems):
+    for lines, records in blocks:
         total += len(records)
         for line, record in zip(lines, records, strict=True):
             states = record.optimizer_state
@@ -199,10 +216,14 @@ def _summary(record: SummaryRecord) -> Summary:
 
 def _recorded(record: SummaryRecord) -> Recorded:
     sketch = None
-    if record.sketch is not None and len(record.sketch) == _SKETCH.size:
-        buckets = _SKETCH.unpack(record.sketch)
-        sketch = array("d", buckets) if math.isfinite(sum(buckets)) else None
-    replica = record.replica or ReplicaRecord()
+    if record.sketch is not None and len(record.sketch) == _SKETCH_BYTES:
+        sketch = array("d", record.sketch)
+        if sys.byteorder == "big":
+            sketch.byteswap()
+        exponents = record.sketch[7::8]  # the sum is finite unless one of them is at its highest
+        if (0x7F in exponents or 0xFF in exponents) and not math.isfinite(sum(sketch)):
+            sketch = None
+    replica = record.replica or _NO_REPLICA
     return Recorded(
         checksum=record.checksum,
         sketch=sketch,

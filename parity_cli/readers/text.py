@@ -3,7 +3,7 @@
 import codecs
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from json import detect_encoding
@@ -77,12 +77,16 @@ def utf8_blocks(file: Location, size: int = BLOCK_BYTES) -> Iterator[bytes]:
 
 def line_blocks(file: Location, size: int = BLOCK_BYTES) -> Iterator[bytes]:
     """Blocks of whole lines. Only the last block may lack a final line end."""
+    return whole_lines(utf8_blocks(file, size), file)
+
+
+def whole_lines(blocks: Iterable[bytes], file: Location) -> Iterator[bytes]:
     pending: list[bytes] = []
-    for block in utf8_blocks(file, size):
+    for block in blocks:
         # A CR at the very end may be the first half of a CRLF.
         end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
         if end:
-            yield b"".join([*pending, block[:end]])
+            yield b"".join([*pending, memoryview(block)[:end]])
             pending = []
         pending.append(block[end:])
         limits.LINE_BYTES.enforce(sum(map(len, pending)), file)

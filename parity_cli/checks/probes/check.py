@@ -2,7 +2,7 @@
 
 from parity_cli.checks.probes.masks import on_dropout
 from parity_cli.checks.probes.measure import Gap, measure, only_reordered
-from parity_cli.checks.probes.pairing import judge_unpaired, rank_pairs
+from parity_cli.checks.probes.pairing import in_parts, judge_unpaired, rank_pairs
 from parity_cli.checks.probes.result import result_of
 from parity_cli.checks.probes.tally import REPLICAS_DIFFER, Pair, Tally
 from parity_cli.checks.wording import one_sided_code
@@ -13,6 +13,7 @@ from parity_cli.model.probes import (
     BUFFER_STAGES,
     Probe,
     ProbeKey,
+    ProbeRows,
     ProbeSet,
     Recorded,
 )
@@ -39,14 +40,28 @@ def compare_probes(baseline: ProbeSet, candidate: ProbeSet, terms: Terms) -> Che
             tally.left_out.append(remark)
         else:
             tally.findings.append(remark)
+    same_ranks = terms.topology == "same" and baseline.ranks == candidate.ranks
+    only_baseline: set[ProbeKey] = set()
+    only_candidate: set[ProbeKey] = set()
+    for ours, theirs in in_parts(baseline, candidate):
+        _judge_shared(ours, theirs, tally, same_ranks=same_ranks)
+        if ours.keys() != theirs.keys():
+            only_baseline |= ours.keys() - theirs.keys()
+            only_candidate |= theirs.keys() - ours.keys()
     if factors := [f"{factor:g}" for factor in sorted(set(candidate.divided_by.values()))]:
         tally.notes.append(
             f"the candidate's activation gradients were divided by {some(factors)}, "
             "which comes from its layout or loss scale and does not reach the optimizer"
         )
-    same_ranks = terms.topology == "same" and baseline.ranks == candidate.ranks
-    for key, ours in baseline.probes.items():
-        theirs = candidate.probes.get(key)
+    judge_unpaired(baseline, candidate, only_baseline, only_candidate, tally)
+    return result_of(tally)
+
+
+def _judge_shared(
+    baseline: ProbeRows, candidate: ProbeRows, tally: Tally, *, same_ranks: bool
+) -> None:
+    for key, ours in baseline.items():
+        theirs = candidate.get(key)
         if theirs is None or tally.ignores(*key[1:]):
             continue
         if len(ours) == len(theirs) == 1:
@@ -60,8 +75,6 @@ def compare_probes(baseline: ProbeSet, candidate: ProbeSet, terms: Terms) -> Che
                 tally.block(key, fewer[0], "missing_rank", problem, _RECORD_AGAIN)
             for pair in rank_pairs(ours, theirs):
                 _judge_rows(key, *pair, tally)
-    judge_unpaired(baseline, candidate, terms, tally)
-    return result_of(tally)
 
 
 def _judge_rows(key: ProbeKey, ours: Probe, theirs: Probe, tally: Tally) -> None:

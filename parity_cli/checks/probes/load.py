@@ -1,6 +1,8 @@
 """The `probes` check."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +11,19 @@ from msgspec import structs
 from parity_cli.checks.job import Job, Outcome, Side
 from parity_cli.checks.probes.check import compare_probes
 from parity_cli.checks.probes.scales import on_baseline_scale
-from parity_cli.model.probes import ACTIVATION_STAGES, ProbeEvidence, ProbeKey, ProbeSet, module_of
+from parity_cli.model.probes import (
+    ACTIVATION_STAGES,
+    ProbeEvidence,
+    ProbeKey,
+    ProbeRows,
+    ProbeSet,
+    RowsByStep,
+    module_of,
+)
 from parity_cli.model.steps import StepRange
 from parity_cli.readers.case import PROBE_FOLDER
 from parity_cli.readers.matrix import MANIFEST
+from parity_cli.readers.probe_steps import Irregular, read_by_step
 from parity_cli.readers.probes import probe_files, read_probes
 from parity_cli.terms.coverage import Extent
 from parity_cli.terms.naming import Naming
@@ -30,8 +41,18 @@ def presence(job: Job) -> tuple[bool, bool]:
 
 
 def run(job: Job) -> Outcome:
+    with suppress(Irregular):
+        ours = job.baseline.load(read_by_step) if job.terms.naming.map is None else None
+        if ours and (theirs := job.candidate.load(read_by_step)):
+            if job.terms.noise is not None:  # it keeps what it is shown, so there is no second try
+                for found in (ours, theirs):
+                    _read_through(found, found.steps)
+            return _compare(ours, theirs, job)
+    return _compare(job.baseline.load(read_probes), job.candidate.load(read_probes), job)
+
+
+def _compare(ours: ProbeSet, theirs: ProbeSet, job: Job) -> Outcome:
     timeline = job.terms.timeline
-    ours, theirs = (side.load(read_probes) for side in job.sides)
     spelling, notes = _spelling(ours, theirs, job.terms.naming)
     baseline = _viewed(ours, timeline.span, 0, {})
     candidate = _viewed(theirs, timeline.span, timeline.offset, spelling)
@@ -51,6 +72,12 @@ def run(job: Job) -> Outcome:
         rows = extents(job)  # probes may be sparse, so the metrics tell how far a case ran
         found = replace(found[0], steps=rows[0].steps), replace(found[1], steps=rows[1].steps)
     return Outcome(result, ProbeEvidence(baseline, candidate), found=found)
+
+
+def _read_through(found: ProbeSet, steps: Iterable[int]) -> None:
+    """For the damage that those steps may hold."""
+    for step in sorted(steps):
+        found.at(step)
 
 
 def _spelling(
@@ -79,11 +106,20 @@ def _viewed(found: ProbeSet, span: StepRange, offset: int, spelling: dict[str, s
             return key[2]
         return re.sub(r"\.(?=[:#]|\Z)", "", new, count=1) if key[1] in ACTIVATION_STAGES else new
 
-    probes = {
-        (key[0] + offset, key[1], name_of(key)): rows
-        for key, rows in found.probes.items()
-        if key[0] + offset in span
-    }
+    def viewed(own: ProbeRows) -> ProbeRows:
+        return {
+            (key[0] + offset, key[1], name_of(key)): rows
+            for key, rows in own.items()
+            if key[0] + offset in span
+        }
+
+    probes: ProbeRows | RowsByStep
+    if isinstance(found.probes, dict):
+        probes = viewed(found.probes)
+    else:
+        _read_through(found, [step for step in found.probes.steps if step + offset not in span])
+        steps = [step + offset for step in found.probes.steps if step + offset in span]
+        probes = RowsByStep(steps, lambda step: viewed(found.at(step - offset)))
     if (recording := found.recording) is not None:
         first, last = recording.first_step, recording.last_step
         last = None if last is None else last + offset

@@ -19,10 +19,13 @@ from parity_cli.model.wording import some
 MASKS_DIFFER = "masks_differ"
 
 
-def unlike_draws(baseline: ProbeSet, candidate: ProbeSet) -> Iterator[ProbeKey]:
+def unlike_draws(
+    baseline: ProbeSet, candidate: ProbeSet, at: int | None = None
+) -> Iterator[ProbeKey]:
     """Where other random numbers would first show: the outputs for which both runs had just drawn
     some, or else the loss, if no later output can be compared."""
-    outputs = (key for key in baseline.probes if key[1] == ACTIVATION)  # in execution order
+    rows = baseline.probes if at is None else baseline.at(at)
+    outputs = (key for key in rows if key[1] == ACTIVATION)  # in execution order
     for step, keys in groupby(outputs, key=lambda key: key[0]):
         before, unlike = (0, 0), False
         for key in keys:
@@ -47,7 +50,7 @@ def unless_masks_differ(outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
     # The loss may agree by chance, and leave it to the gradients.
     later = first.stage in (Stage.LOSS, Stage.BACKWARD, Stage.REDUCTION)
     place = (first.step, "", LOSS) if later else (first.step, first.probe, first.name)
-    if place not in unlike_draws(runs.baseline, runs.candidate):
+    if place not in unlike_draws(runs.baseline, runs.candidate, first.step):
         return outcomes
     obstacle = blocked(
         MASKS_DIFFER,

@@ -5,11 +5,18 @@ from itertools import groupby
 
 from parity_cli.checks.probes.tally import Tally
 from parity_cli.checks.wording import GET_OVERLAP, one_sided_code
-from parity_cli.model.probes import ACTIVATION_STAGES, Probe, ProbeKey, ProbeSet, Summary, module_of
+from parity_cli.model.probes import (
+    ACTIVATION_STAGES,
+    Probe,
+    ProbeKey,
+    ProbeRows,
+    ProbeSet,
+    Summary,
+    module_of,
+)
 from parity_cli.model.recording import Recording
 from parity_cli.model.wording import count, some
 from parity_cli.terms.rules import matches
-from parity_cli.terms.terms import Terms
 from parity_cli.terms.timeline import Timeline
 
 
@@ -27,9 +34,23 @@ def rank_pairs(ours: tuple[Probe, ...], theirs: tuple[Probe, ...]) -> Iterator[t
     yield from ((probe, theirs[0]) for probe in ours if id(probe) not in paired)
 
 
-def judge_unpaired(baseline: ProbeSet, candidate: ProbeSet, terms: Terms, tally: Tally) -> None:
-    only_baseline = baseline.probes.keys() - candidate.probes.keys()
-    only_candidate = candidate.probes.keys() - baseline.probes.keys()
+def in_parts(baseline: ProbeSet, candidate: ProbeSet) -> Iterator[tuple[ProbeRows, ProbeRows]]:
+    """All rows of both runs: at once where they are in memory, and else step by step."""
+    if isinstance(baseline.probes, dict) and isinstance(candidate.probes, dict):
+        yield baseline.probes, candidate.probes
+        return
+    for step in sorted(baseline.steps | candidate.steps):
+        yield baseline.at(step), candidate.at(step)
+
+
+def judge_unpaired(
+    baseline: ProbeSet,
+    candidate: ProbeSet,
+    only_baseline: set[ProbeKey],
+    only_candidate: set[ProbeKey],
+    tally: Tally,
+) -> None:
+    terms = tally.terms
     if terms.resume and candidate.probes:
         resumed = candidate.steps
         if min(resumed) > max(baseline.steps, default=min(resumed)):
@@ -94,7 +115,7 @@ def _lacking_activations(
     keys: list[ProbeKey], holder: ProbeSet, role: str, lacker: ProbeSet, tally: Tally
 ) -> None:
     """Fused or compiled code hides some modules at every step. Other holes are lost evidence."""
-    shared = holder.probes.keys() & lacker.probes.keys() if keys else set()
+    shared = [key for key in holder.probes if key in lacker.probes] if keys else []
     stages_at, names = {key[:2] for key in shared}, {key[1:] for key in shared}
     # A recording that holds all the rows it counts lost none. It may not know of a compiled caller.
     compiled = bool(lacker.recording and (lacker.recording.compiled or lacker.recording.probe_rows))

@@ -190,8 +190,8 @@ def _error_map(tracks: list[Track]) -> list[ErrorCell]:
     worst: dict[str, dict[int, tuple[float, float]]] = {}
     for track in (track for track in tracks if track.compared):
         cells = worst.setdefault(track.worst.pair.parameter, {})
-        for step, reading in track.columns.items():
-            error = (reading.over_limit, reading.gap.relative)
+        for step, figures in track.columns.items():
+            error = figures[:2]
             cells[step] = max(error, cells.get(step, error))
     shown = set(heapq.nlargest(_MAP_ROWS, worst, key=lambda name: max(worst[name].values())))
     return [

@@ -16,8 +16,10 @@ from parity_cli.model.probes import (
     ACTIVATION_GRAD,
     GRAD_BEFORE_CLIP,
     ProbeKey,
+    ProbeRows,
     ProbeSet,
     Recorded,
+    RowsByStep,
     Summary,
 )
 
@@ -28,6 +30,8 @@ def on_baseline_scale(baseline: ProbeSet, candidate: ProbeSet) -> ProbeSet:
     """The candidate, with activation gradients that can be held against the baseline's."""
     if baseline.recording is None or candidate.recording is None:
         return candidate
+    if isinstance(candidate.probes, RowsByStep):
+        return _step_by_step(baseline, candidate)
     ranks = candidate.recording.data_parallel_size / baseline.recording.data_parallel_size
     gradients: dict[int, list[float]] = {}
     factors: dict[int, float] = {}
@@ -41,11 +45,31 @@ def on_baseline_scale(baseline: ProbeSet, candidate: ProbeSet) -> ProbeSet:
             if abs(math.log(carried)) < abs(math.log(carried / rest)):
                 factors[step] *= rest
     factors = {step: factor for step, factor in factors.items() if factor != 1}
+    if not factors:
+        return candidate
     probes = dict(candidate.probes)
     for key, (row, *others) in candidate.probes.items():
         if key[1] == ACTIVATION_GRAD and key[0] in factors and isinstance(row.content, Summary):
             probes[key] = (replace(row, content=_divided(row.content, factors[key[0]])), *others)
     return replace(candidate, probes=probes, divided_by=factors)
+
+
+def _step_by_step(baseline: ProbeSet, candidate: ProbeSet) -> ProbeSet:
+    """A step's factor is known once its rows have been read."""
+    factors: dict[int, float] = {}
+
+    def scaled(step: int) -> ProbeRows:
+        rows = candidate.at(step)
+        if not any(key[1] == ACTIVATION_GRAD for key in rows):
+            return rows
+        found = on_baseline_scale(
+            *(replace(run, probes=run.at(step)) for run in (baseline, candidate))
+        )
+        factors.update(found.divided_by)
+        return found.at(step)
+
+    rows = RowsByStep(sorted(candidate.steps), scaled)
+    return replace(candidate, probes=rows, divided_by=factors)
 
 
 def _norm_ratios(

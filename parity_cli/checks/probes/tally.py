@@ -29,6 +29,8 @@ MAP_COLUMNS = 50
 REPLICAS_DIFFER = "replicas_differ"
 _SAMPLES = {"values": None, "sketch": SKETCH_LENGTH, "summary": 1}
 
+Figures = tuple[float, float, int]  # a gap as a multiple of its limit, its relative size, its step
+
 
 class Pair(Struct, frozen=True, gc=False):
     """One tensor of both runs. The name in `key` ends in the state's, for an optimizer state."""
@@ -69,6 +71,10 @@ class Reading(Struct, frozen=True, gc=False):
     ruling: Ruling | None = None  # where measured noise set the limit
 
     @property
+    def figures(self) -> Figures:
+        return self.over_limit, self.gap.relative, self.pair.key[0]
+
+    @property
     def slope(self) -> float | None:
         return slope_of(self.gap, self.pair.baseline, self.pair.candidate)
 
@@ -83,15 +89,16 @@ class Track:
     failed: int = 0
     first_failure: Reading | None = None
     agreed_steps: list[int] = field(default_factory=list)
-    columns: dict[int, Reading] = field(default_factory=dict)  # the worst of each run of steps
+    columns: dict[int, Figures] = field(default_factory=dict)  # the worst of each run of steps
     bounds_applied: bool = False  # as opposed to measured noise
 
     def add(self, reading: Reading, column: int) -> None:
         self.compared += 1
         known = self.columns.get(column)
-        if known is None or _is_worse(reading, known):
-            self.columns[column] = reading
-            if _is_worse(reading, self.worst):
+        figures = reading.figures
+        if known is None or _is_worse(figures, known):
+            self.columns[column] = figures
+            if _is_worse(figures, self.worst.figures):
                 self.worst = reading
 
 
@@ -208,10 +215,10 @@ class Tally:
         self.left_out.append(NotChecked(name, reason))
 
 
-def _is_worse(reading: Reading, known: Reading) -> bool:
+def _is_worse(figures: Figures, known: Figures) -> bool:
     """Ties go to the larger gap, then to the earlier step, whatever the order of the rows."""
-    if reading.over_limit != known.over_limit:
-        return reading.over_limit > known.over_limit
-    if reading.over_limit and reading.gap.relative != known.gap.relative:
-        return reading.gap.relative > known.gap.relative
-    return reading.pair.key[0] < known.pair.key[0]
+    if figures[0] != known[0]:
+        return figures[0] > known[0]
+    if figures[0] and figures[1] != known[1]:
+        return figures[1] > known[1]
+    return figures[2] < known[2]

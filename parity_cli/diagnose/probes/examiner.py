@@ -151,11 +151,12 @@ def _row_of(place: Place, rows: list[_Row]) -> _Row | None:
 def _rows_at(step: int, baseline: ProbeSet, candidate: ProbeSet) -> list[_Row]:
     """In order of time. Of several ranks' rows, one that differs stands for all."""
     rows = []
-    for key, probes in baseline.probes.items():
-        if key[0] != step or key not in candidate.probes:
+    others = candidate.at(step)
+    for key, probes in baseline.at(step).items():
+        if key not in others:
             continue
         ours = probes[0].content
-        contents = [probe.content for probe in candidate.probes[key]]
+        contents = [probe.content for probe in others[key]]
         theirs = next((content for content in contents if content != ours), contents[0])
         if isinstance(ours, dict) and isinstance(theirs, dict):
             named = {f"{key[2]}.{s}": (ours[s], theirs[s]) for s in ours if s in theirs}

@@ -7,7 +7,7 @@ is read in full, as all are where the extension was not built.
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -121,7 +121,10 @@ class WideJson:
         self._attempts = 0 if _cells is None or wanted is None else _MOST_FORMS
         self._forms: list[_Form] = []
 
-    def narrowed(self, block: bytes) -> bytes:
+    def narrowed(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        return map(self._block, blocks)
+
+    def _block(self, block: bytes) -> bytes:
         if not (self._forms or self._attempts):
             return block
         if block.count(b"\n", 0, _SAMPLE_BYTES) * WIDE * _SHORTEST_CELL > _SAMPLE_BYTES:

@@ -8,7 +8,8 @@ from parity_cli.model.curves import CurveSet
 from parity_cli.model.run_curves import ALLOCATED, STEP_TIME
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.format import CurveFormat, Sample, Tabular, plain_name
-from parity_cli.readers.json_text import read_rows
+from parity_cli.readers.json_text import ROW_BLOCK_BYTES, parse_rows
+from parity_cli.readers.text import line_blocks
 
 
 def _holds(sample: Sample) -> bool:
@@ -32,8 +33,10 @@ def _read(reading: Tabular) -> CurveSet:
     wide = WideJson(reading.wanted)
     prose: list[int] = []
     last = 0
-    blocks = read_rows(reading.source, dict[str, Any], reading.problems, prose, wide.narrowed)
-    for lines, records in blocks:
+    blocks = wide.narrowed(line_blocks(reading.source, ROW_BLOCK_BYTES))
+    for lines, records in parse_rows(
+        blocks, reading.source, dict[str, Any], reading.problems, prose
+    ):
         reading.table.add_records(records, lines)
         last = lines[-1] if lines else last
     wide.finish(reading.table)
