@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import struct
 import tempfile
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from benchmarks.curves import BARE_PARSE
 from benchmarks.harness import PARITY, PYTHON, measure, show
-from tests.formats.encoding import event, simple
+from tests.formats.encoding import record, simple, sized, varint
 
 KEYS = ["loss", "grad_norm", "lr", *(f"layer_{n}/rms" for n in range(497))]
 PANDAS = """
@@ -42,9 +43,14 @@ def write_jsonl(file, steps, drift):
 
 
 def write_events(file, steps, drift):
-    """One event holds all the scalars of a step."""
-    for step, ours, others in rows(steps, drift, lambda *pairs: b"".join(map(simple, *pairs))):
-        file.write(event(step, ours + others))
+    """One event for each scalar, as PyTorch's SummaryWriter writes them."""
+
+    def spell(keys, row):
+        return [sized(5, sized(1, value)) for value in map(simple, keys, row)]
+
+    for step, ours, others in rows(steps, drift, spell):
+        start = b"\x09" + struct.pack("<d", 1.7e9 + step) + b"\x10" + varint(step)
+        file.writelines([record(start + summary) for summary in ours + others])
 
 
 FORMATS = {

@@ -37,7 +37,7 @@ class _Span(NamedTuple):
 
 
 def read_by_step(side: Location) -> ProbeSet | None:
-    """None for short, remote or plainly irregular files. Any step may raise Irregular when it is first read."""
+    """None for short, remote or plainly irregular files. Reading a step may raise Irregular."""
     files = probe_files(side)
     try:
         if not isinstance(side, LocalLocation) or sum(file.size() for file in files) < LONG_BYTES:

@@ -46,5 +46,5 @@ def test_the_report_is_the_same(tmp_path, monkeypatch, edit):
         monkeypatch.delattr(load, "read_probes")
     for options, expected in zip(choices, whole, strict=True):
         report = compare(*sides, **options)
-        assert (report.checks, report.divergence) == (expected.checks, expected.divergence)
+        assert report == expected
     assert whole[0].verdict == verdict

@@ -154,6 +154,9 @@ def _points(rows: Bytes, events: Integers, layout: _Layout) -> Iterator[Points]:
 
 
 def _by_tag(tags: Bytes) -> Iterator[tuple[str, NDArray[np.intp]]]:
+    if tags.tobytes() == (first := tags[0].tobytes()) * len(tags):
+        yield first.decode(errors="backslashreplace"), np.arange(len(tags))
+        return
     order = np.lexsort(tags.T)
     ordered = tags[order]
     changes = np.flatnonzero((ordered[1:] != ordered[:-1]).any(axis=1)) + 1

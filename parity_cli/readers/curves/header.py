@@ -3,10 +3,11 @@
 import csv
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from parity_cli.readers.curves import names
 
-NUMBER = re.compile(r"[-+]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
+NUMBER = re.compile(r"[-+]?(?:[.,]?\d[\d.,]*+(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 BARS = ("|", "│")
 _RULE = re.compile(r"[\s:+]*[-=\u2500-\u257f]{2}[-=\u2500-\u257f\s:+]*|(\s*:?-:?\s*)+")
 _EMPHASIS = re.compile(r"(\*\*?|`|__)(.+)\1")
@@ -35,9 +36,7 @@ def find_header(text: str, *, any_names: bool = False) -> Header | None:
 
     With `any_names`, failing that, the first row of any names that has.
     """
-    lines = text.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED]
-    headers = [header for delimiter in _DELIMITERS for header in _headers(lines, delimiter)]
-    headers.sort(key=lambda h: (len(h.names) < 2, h.gap, h.line, -len(h.names)))
+    headers = _likeliest_first(tuple(text.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED]))
     for header in headers:
         steps = names.step_keys(header.names)
         named = header.delimiter is not None and any(map(names.names_a_role, header.names))
@@ -45,6 +44,12 @@ def find_header(text: str, *, any_names: bool = False) -> Header | None:
             return header
     wide = (header for header in headers if header.delimiter and len(header.names) > 1)
     return next(wide, None) if any_names else None
+
+
+@lru_cache(maxsize=2)  # finding, recognising and reading a file each ask
+def _likeliest_first(lines: tuple[str, ...]) -> list[Header]:
+    headers = (header for delimiter in _DELIMITERS for header in _headers(lines, delimiter))
+    return sorted(headers, key=lambda h: (len(h.names) < 2, h.gap, h.line, -len(h.names)))
 
 
 def is_rule(cells: list[str]) -> bool:
@@ -57,7 +62,7 @@ def cells_between_bars(line: str, bar: str) -> list[str]:
     return [marked[2] if (marked := _EMPHASIS.fullmatch(cell)) else cell for cell in cells]
 
 
-def _headers(lines: list[str], delimiter: str | None) -> list[Header]:
+def _headers(lines: tuple[str, ...], delimiter: str | None) -> list[Header]:
     split = ((number, _cells(line, delimiter)) for number, line in enumerate(lines, 1))
     rows = [(number, cells) for number, cells in split if any(cells) and not is_rule(cells)]
     headers = []
@@ -66,6 +71,8 @@ def _headers(lines: list[str], delimiter: str | None) -> list[Header]:
             cells = cells[:-1]
         if cells[0].startswith("#"):  # as NumPy writes a header
             cells = [name for name in (cells[0].lstrip("# "), *cells[1:]) if name or delimiter]
+        if any(map(NUMBER.fullmatch, cells)):
+            continue
         below = (row for _, row in rows[index + 1 : index + 1 + _ROWS_TO_NUMBERS])
         heads = [bool(cells) and _heads(cells, row, delimiter) for row in below]
         if any(heads):
@@ -74,7 +81,7 @@ def _headers(lines: list[str], delimiter: str | None) -> list[Header]:
 
 
 def _heads(cells: list[str], below: list[str], delimiter: str | None) -> bool:
-    if len(below) < len(cells) or any(below[len(cells) :]) or any(map(NUMBER.fullmatch, cells)):
+    if len(below) < len(cells) or any(below[len(cells) :]):
         return False
     if re.search(" = |: ", cells[0]) or any(re.search(r"[:=]\s*[-+]?\d", c) for c in cells[1:]):
         # A line of a log or of a config, unless it names W&B's runs after their settings.
@@ -88,6 +95,8 @@ def _cells(line: str, delimiter: str | None) -> list[str]:
         return line.split()
     if delimiter in BARS:
         return cells_between_bars(line, delimiter)
+    if delimiter not in line and '"' not in line and "\r" not in line:
+        return [line.strip()] if line else []
     try:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:

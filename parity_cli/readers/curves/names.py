@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 # Words that only say where a value was logged.
@@ -85,15 +85,18 @@ def words(key: str) -> tuple[str, ...]:
     return tuple(word.lower() for word in _WORD.findall(key))
 
 
+@lru_cache(maxsize=4096)
 def plain(key: str) -> str:
     return " ".join(words(key))
 
 
+@lru_cache(maxsize=4096)
 def core(key: str) -> str:
     """The name without the words that only say where it was logged."""
     return " ".join(word for word in words(key) if word not in _SETTING)
 
 
+@lru_cache(maxsize=1 << 14)
 def role_rank(role: str, key: str) -> int | None:
     """How plainly `key` names the role: 0 is best, None is not at all."""
     # torchtitan's average is over the ranks of one step.
@@ -133,5 +136,10 @@ def _step_rank(key: str) -> int | None:
     return rank
 
 
-def _first_match(patterns: Iterable[str], name: str) -> int | None:
-    return next((rank for rank, p in enumerate(patterns) if re.fullmatch(p, name)), None)
+def _first_match(patterns: tuple[str, ...], name: str) -> int | None:
+    return next((rank for rank, p in enumerate(_compiled(patterns)) if p.fullmatch(name)), None)
+
+
+@cache
+def _compiled(patterns: tuple[str, ...]) -> list[re.Pattern[str]]:
+    return list(map(re.compile, patterns))

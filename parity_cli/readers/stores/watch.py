@@ -12,6 +12,8 @@ from parity_cli.model.errors import EvidenceError
 
 CHANGED = "changed"
 
+_WORTH_AN_IMPORT = 1 << 17  # bytes
+
 
 class Stamp(NamedTuple):
     size: int
@@ -29,7 +31,7 @@ class Reading:
 
     def took(self, offset: int, content: bytes | memoryview) -> None:
         if not self.lent:
-            self.ranges.add((offset, len(content), zlib.crc32(content)))
+            self.ranges.add((offset, len(content), _checksum(content)))
 
     def still_holds(self, now: Stamp, read: Callable[[int, int], bytes]) -> bool:
         then = self.stamp
@@ -37,7 +39,15 @@ class Reading:
             return True
         if self.lent or now.identity != then.identity or now.size <= then.size:
             return False
-        return all(zlib.crc32(read(at, length)) == crc for at, length, crc in sorted(self.ranges))
+        return all(_checksum(read(at, length)) == crc for at, length, crc in sorted(self.ranges))
+
+
+def _checksum(content: bytes | memoryview) -> int:
+    if len(content) < _WORTH_AN_IMPORT:
+        return zlib.crc32(content)
+    import google_crc32c  # several times as fast
+
+    return int(google_crc32c.value(bytes(content)))
 
 
 def changed(file: object) -> EvidenceError:
