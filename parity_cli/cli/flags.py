@@ -39,6 +39,10 @@ BOUNDS = [
     _flag("rtol", float, "Each value needs abs(c - b) <= atol + rtol * abs(b).", "X"),
     _flag("atol", float, "See --rtol. Either flag overrides the policy.", "X"),
 ]
+MODULE_BOUNDS = [
+    _flag("rtol", float, "Bound the relative L2 error, in place of the default limit.", "X"),
+    _flag("atol", float, "Bound the largest gap, in place of the default limit.", "X"),
+]
 IGNORE = [_flag("ignore", _MANY, "Leave out names that match. Repeatable.", "GLOB")]
 RELATION = [
     _flag("topology", Literal["same", "cross"], "The tolerance tier. Default: from the configs."),
@@ -70,7 +74,7 @@ STEPS = [
     _flag("step_offset", int, "Add N to the candidate's steps.", "N"),
 ]
 TENSORS = [
-    _flag("values", bool, "Also compare the values of a case's nested checkpoints."),
+    _flag("values", bool, "Also compare nested checkpoints, such as checkpoint-500/."),
     _flag("weights_only", bool, "Compare only the parameters and buffers of checkpoints."),
     _flag(
         "preset",

@@ -36,7 +36,9 @@ CopyWeights = Annotated[
 ForwardOnly = Annotated[bool, typer.Option("--forward-only", help="Compare no gradients.")]
 
 
-@shared.takes(shared.POLICY, shared.BOUNDS, shared.IGNORE, _NAMING, shared.REPORTS, shared.VERBOSE)
+@shared.takes(
+    shared.POLICY, shared.MODULE_BOUNDS, shared.IGNORE, _NAMING, shared.REPORTS, shared.VERBOSE
+)
 def _compare_models(
     baseline: Baseline,
     candidate: Candidate,
