@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "kernel.h"
 
@@ -126,9 +127,13 @@ static PyObject *element(Element found) {
                          found.score);
 }
 
-static PyObject *run(Loop *loop, const Scan *scan) {
+static Totals no_totals(void) {
     const Element none = {.index = -1};
-    Totals t = {.first = none, .first_unmatched = none, .worst = none, .furthest = none};
+    return (Totals){.first = none, .first_unmatched = none, .worst = none, .furthest = none};
+}
+
+static PyObject *run(Loop *loop, const Scan *scan) {
+    Totals t = no_totals();
     bool finished;
     start_guard();
     Py_BEGIN_ALLOW_THREADS
@@ -165,6 +170,79 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return result;
 }
 
+enum { FIGURES = 12, ROW = FIGURES + 4 * 4 };
+
+/* What `run` returns, but for the largest values. An element that was not found has index -1. */
+static void write_row(const Totals *t, char *out) {
+    Moments m = t->moments;
+    double row[ROW] = {(double)t->differing, (double)t->outside, (double)t->non_finite,
+                       (double)t->unmatched, t->gap_sum, t->gap_squares, t->max_rel,
+                       m.mean_b, m.mean_c, m.bb, m.cc, m.bc};
+    const Element found[] = {t->first, t->first_unmatched, t->worst, t->furthest};
+    for (int i = 0; i < 4; i++) {
+        double *at = row + FIGURES + 4 * i;
+        at[0] = (double)found[i].index, at[1] = found[i].baseline;
+        at[2] = found[i].candidate, at[3] = found[i].score;
+    }
+    memcpy(out, row, sizeof row);
+}
+
+static bool scan_each(Loop *loop, const Scan *scan, const int files[2], const Py_buffer *scratch[2],
+                      const char *offsets, Py_ssize_t pairs, char *rows) {
+    for (Py_ssize_t pair = 0; pair < pairs; pair++) {
+        int64_t at[2];
+        memcpy(at, offsets + (size_t)pair * sizeof at, sizeof at);
+        for (int side = 0; side < 2; side++) {
+            Py_ssize_t length = scratch[side]->len;
+            if (pread(files[side], scratch[side]->buf, (size_t)length, at[side]) != length)
+                return false;
+        }
+        Totals totals = no_totals();
+        loop(scan, &totals);
+        write_row(&totals, rows + (size_t)pair * ROW * sizeof(double));
+    }
+    return true;
+}
+
+static PyObject *scan_files(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Argument b, c;
+    Scan request;
+    Py_buffer offsets;
+    long long count;
+    int variant, equal_nan, files[2];
+    if (!PyArg_ParseTuple(arguments, "iLw*iy*w*iy*ddpiiy*", &variant, &count, &b.data, &b.kind,
+                          &b.table, &c.data, &c.kind, &c.table, &request.atol, &request.rtol,
+                          &equal_nan, &files[0], &files[1], &offsets))
+        return NULL;
+    request.count = count;
+    request.equal_nan = equal_nan;
+    Py_ssize_t pairs = offsets.len / (Py_ssize_t)(2 * sizeof(int64_t));
+    bool valid = variant >= 0 && variant < variant_count &&
+                 describe(&b, count, &request.baseline) && describe(&c, count, &request.candidate);
+    PyObject *rows =
+        valid ? PyBytes_FromStringAndSize(NULL, pairs * ROW * (Py_ssize_t)sizeof(double))
+              : PyErr_Format(PyExc_ValueError, "the arrays do not fit their description");
+    if (rows) {
+        const Py_buffer *scratch[] = {&b.data, &c.data};
+        char *out = PyBytes_AsString(rows);
+        bool whole;
+        fenv_t caller;
+        Py_BEGIN_ALLOW_THREADS
+        fegetenv(&caller);
+        fesetenv(FE_DFL_ENV);
+        whole = scan_each(variants[variant].loop, &request, files, scratch, offsets.buf, pairs, out);
+        fesetenv(&caller);
+        Py_END_ALLOW_THREADS
+        if (!whole) {
+            Py_CLEAR(rows);
+            PyErr_SetString(PyExc_OSError, "a range could not be read whole");
+        }
+    }
+    Py_buffer *held[] = {&b.data, &b.table, &c.data, &c.table, &offsets};
+    for (int i = 0; i < 5; i++) PyBuffer_Release(held[i]);
+    return rows;
+}
+
 static PyObject *list_variants(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
     PyObject *names = PyTuple_New(variant_count);
     for (int i = 0; names && i < variant_count; i++) {
@@ -176,6 +254,8 @@ static PyObject *list_variants(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
 
 static PyMethodDef methods[] = {
     {"scan", scan, METH_VARARGS, "Measure two arrays. Raises OSError if a mapped page is lost."},
+    {"scan_files", scan_files, METH_VARARGS,
+     "Read each pair of offsets into the two arrays, and measure them: a row of float64 for each."},
     {"variants", list_variants, METH_NOARGS,
      "The instruction sets that this CPU runs, slowest first."},
     {NULL, NULL, 0, NULL},

@@ -23,3 +23,20 @@ def scan(
     tuple[float, float],
     tuple[_Element, _Element, _Element, _Element],
 ]: ...
+def scan_files(
+    variant: int,
+    count: int,
+    baseline: bytearray,
+    baseline_kind: int,
+    baseline_table: bytes,
+    candidate: bytearray,
+    candidate_kind: int,
+    candidate_table: bytes,
+    atol: float,
+    rtol: float,
+    equal_nan: bool,
+    baseline_file: int,
+    candidate_file: int,
+    offsets: Any,
+    /,
+) -> bytes: ...

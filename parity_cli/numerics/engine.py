@@ -3,20 +3,23 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import reduce
 from queue import SimpleQueue
+from typing import TypeVar
 
 from parity_cli.model.errors import EvidenceError
-from parity_cli.numerics import tiling
+from parity_cli.numerics import small, tiling
 from parity_cli.numerics.measurement import Index
 from parity_cli.numerics.request import Measured, Request
 from parity_cli.numerics.task import Result, measure_tiles
 from parity_cli.numerics.tiling import Tile, is_sequential, request_bytes, tiles
 
 Results = Generator[tuple[Tile, Result], None, None]
+Job = TypeVar("Job")
+Done = TypeVar("Done")
 
 # Each thread holds two tiles, so this bounds the memory. --threads overrides it.
 _MOST_CORES = 8
@@ -24,6 +27,7 @@ _BATCH_TILES = 512
 # Under this much for each pair the time goes to Python, and threads only contend for it.
 _THREADED_PAIR_BYTES = 128 << 10
 CLUSTER_BATCH_BYTES = 512 << 20
+_NOTHING = Measured()
 _CLUSTER_BATCHES = 256  # small inputs are still spread over this many tasks
 
 
@@ -39,11 +43,18 @@ class Workers:
 def measure_pairs(requests: Sequence[Request], workers: Workers | None = None) -> list[Result]:
     """One result for each request: its measurement, or why its bytes could not be read."""
     workers = workers or Workers()
-    total, done = sum(map(request_bytes, requests)), 0
-    merged: list[Result] = [Measured()] * len(requests)
+    merged: list[Result] = [_NOTHING] * len(requests)
+    total, done = sum(map(request_bytes, requests)) if workers.progress else 0, 0
+    with closing(_measure_small(requests, workers)) as runs:
+        for run, measured in runs:
+            for number, whole in zip(run, measured, strict=True):
+                merged[number] = whole
+            if workers.progress:
+                workers.progress(done := done + len(run) * request_bytes(requests[run[0]]), total)
+    left = {at: requests[at] for at, result in enumerate(merged) if result is _NOTHING}
     parts: dict[int, list[tuple[Index, Result]]] = defaultdict(list)
     failed: set[int] = set()
-    with closing(_run(requests, workers, total, failed)) as results:
+    with closing(_run(left, workers, failed)) as results:
         for tile, result in results:
             if tile.corner:
                 parts[tile.number].append((tile.corner, result))
@@ -67,34 +78,54 @@ def _merge(results: list[Result]) -> Result:
     return reduce(Measured.merge, measured)
 
 
-def _run(requests: Sequence[Request], workers: Workers, total: int, failed: set[int]) -> Results:
+def _measure_small(
+    requests: Sequence[Request], workers: Workers
+) -> Generator[tuple[small.Run, list[Measured]], None, None]:
+    def measure(run: small.Run) -> Iterator[tuple[small.Run, list[Measured]]]:
+        if measured := small.measure_run([requests[number] for number in run]):
+            yield run, measured
+
+    runs = [] if workers.scheduler else list(small.runs_among(requests))
+    if (threads := min(workers.threads or _cores(), len(runs))) > 1:
+        return _on_threads(measure, iter(runs), threads)
+    return (done for run in runs for done in measure(run))
+
+
+def _measure_batch(batch: list[Tile]) -> Iterator[tuple[Tile, Result]]:
+    return zip(batch, measure_tiles(batch), strict=True)
+
+
+def _run(requests: dict[int, Request], workers: Workers, failed: set[int]) -> Results:
+    total = sum(map(request_bytes, requests.values()))
     if workers.scheduler and total:
         from parity_cli.numerics.cluster import measure_on_cluster
 
         size = max(4 * tiling.TILE_BYTES, min(CLUSTER_BATCH_BYTES, total // _CLUSTER_BATCHES))
         return measure_on_cluster(workers.scheduler, _batches(requests, failed, size))
     batches = _batches(requests, failed, tiling.TILE_BYTES)
-    threads = workers.threads or _default_threads(requests, total)
+    threads = workers.threads or _default_threads(list(requests.values()), total)
     if threads == 1 or total <= tiling.TILE_BYTES:
-        return (pair for batch in batches for pair in zip(batch, measure_tiles(batch), strict=True))
-    return _measure_on_threads(batches, threads)
+        return (pair for batch in batches for pair in _measure_batch(batch))
+    return _on_threads(_measure_batch, batches, threads)
+
+
+def _cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return min(len(affinity(0)) if affinity else os.cpu_count() or 1, _MOST_CORES)
 
 
 def _default_threads(requests: Sequence[Request], total: int) -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    if total < _THREADED_PAIR_BYTES * len(requests):
-        cores = 1
+    cores = 1 if total < _THREADED_PAIR_BYTES * len(requests) else _cores()
     sides = (side for request in requests for side in (request.baseline, request.candidate))
     in_flight = {side.pieces[0].source.concurrency for side in sides if side.pieces}
-    return max([min(cores, _MOST_CORES), *in_flight])
+    return max([cores, *in_flight])
 
 
-def _batches(requests: Sequence[Request], failed: set[int], size: int) -> Iterator[list[Tile]]:
+def _batches(requests: dict[int, Request], failed: set[int], size: int) -> Iterator[list[Tile]]:
     """Runs of tiles of about `size` bytes. A compressed tensor stays within one."""
     batch: list[Tile] = []
     held = 0
-    for number, request in enumerate(requests):
+    for number, request in requests.items():
         divisible = True
         for position, tile in enumerate(tiles(number, request)):
             if position == 1:
@@ -110,8 +141,10 @@ def _batches(requests: Sequence[Request], failed: set[int], size: int) -> Iterat
         yield batch
 
 
-def _measure_on_threads(batches: Iterator[list[Tile]], count: int) -> Results:
-    finished: SimpleQueue[list[tuple[Tile, Result]] | BaseException | None] = SimpleQueue()
+def _on_threads(
+    measure: Callable[[Job], Iterable[Done]], batches: Iterator[Job], count: int
+) -> Generator[Done, None, None]:
+    finished: SimpleQueue[list[Done] | BaseException | None] = SimpleQueue()
     turn, stopped = threading.Lock(), threading.Event()
 
     def work() -> None:
@@ -122,8 +155,8 @@ def _measure_on_threads(batches: Iterator[list[Tile]], count: int) -> Results:
                 if batch is None:
                     break
                 measured = []
-                for tile, result in zip(batch, measure_tiles(batch), strict=True):
-                    measured.append((tile, result))
+                for result in measure(batch):
+                    measured.append(result)
                     if stopped.is_set():
                         return
                 finished.put(measured)

@@ -1,8 +1,9 @@
 """Measuring two flat arrays: in C where it is built and knows the dtypes, else in NumPy."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from parity_cli.model.tensors import is_integer
 from parity_cli.numerics import backend, twin
 from parity_cli.numerics.dtypes import Array, byte_values, item_bytes
-from parity_cli.numerics.measurement import Closeness, Element, Locate, Measurement, Moments
+from parity_cli.numerics.measurement import Closeness, Element, Index, Locate, Measurement, Moments
 
 _KINDS = {"bfloat16": 0, "float16": 1, "float32": 2, "float64": 3}
 _TABLE = 4
@@ -111,3 +112,64 @@ def _measure_in_c(
         worst=worst,
         furthest=furthest,
     )
+
+
+def measure_in_files(
+    files: tuple[int, int],
+    offsets: Array,
+    shape: Index,
+    dtypes: tuple[str, str],
+    closeness: Closeness,
+) -> Iterator[Measurement]:
+    """Pairs of one shape in two open files, in one call. `offsets` has two int64 for each.
+
+    For dtypes that C `reads_in_place`, with the results of `measure`. Raises OSError.
+    """
+    from parity_cli.numerics._kernel import scan_files
+
+    elements = math.prod(shape)
+    scratch_b, scratch_c = (bytearray(elements * item_bytes(dtype)) for dtype in dtypes)
+    kind_b, kind_c = map(_kind, dtypes)
+    assert kind_b is not None
+    assert kind_c is not None
+    b, c = (scratch_b, *kind_b), (scratch_c, *kind_c)
+    bounds = closeness.atol, closeness.rtol, closeness.equal_nan
+    rows = scan_files(len(backend.VARIANTS) - 1, elements, *b, *c, *bounds, *files, offsets)
+    columns = np.frombuffer(rows).reshape(len(offsets), -1).T
+    differing, outside, non_finite, unmatched = columns[:4].astype(np.int64)
+    gap_sum, gap_squares, max_rel, mean_b, mean_c, bb, cc, bc = columns[4:12]
+    with np.errstate(all="ignore"):
+        spread_b, spread_c = np.sqrt(np.maximum([bb, cc], 0.0))
+        correlation = np.where((spread_b != 0) & (spread_c != 0), bc / spread_b / spread_c, 0.0)
+    return map(
+        Measurement,
+        repeat(elements),
+        (differing + unmatched).tolist(),
+        (outside + unmatched).tolist(),
+        non_finite.tolist(),
+        unmatched.tolist(),
+        (elements - non_finite).tolist() if non_finite.any() else repeat(elements),
+        gap_sum.tolist(),
+        np.sqrt(gap_squares).tolist(),
+        max_rel.tolist(),
+        map(Moments, mean_b.tolist(), spread_b.tolist()),
+        map(Moments, mean_c.tolist(), spread_c.tolist()),
+        correlation.tolist(),
+        *(_elements(found, shape, dtypes) for found in np.split(columns[12:], 4)),
+    )
+
+
+def _elements(columns: Array, shape: Index, dtypes: tuple[str, str]) -> Iterator[Element | None]:
+    found = columns[0] >= 0
+    if not found.any():
+        return repeat(None)
+    positions, b, c, scores = columns[:, found]
+    axes = np.unravel_index(positions.astype(np.int64), shape) if shape else ()
+    elements = map(
+        Element,
+        zip(*(axis.tolist() for axis in axes), strict=True) if shape else repeat(()),
+        b.astype(_number_type(dtypes[0])).tolist(),
+        c.astype(_number_type(dtypes[1])).tolist(),
+        scores.tolist(),
+    )
+    return elements if found.all() else (next(elements) if one else None for one in found.tolist())

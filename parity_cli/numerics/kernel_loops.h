@@ -98,6 +98,23 @@ TARGET INLINE double VARIANT(largest)(Doubles lanes, double largest) {
     return largest;
 }
 
+/* Where the highest of `lanes` beats the record, the first element to score it takes its place.
+ * The score is the gap over `atol + rtol * |b|`. */
+TARGET INLINE void VARIANT(set_record)(Element *record, Doubles lanes, double atol, double rtol,
+                                       int64_t start, int count, const double *bs,
+                                       const double *cs) {
+    double top = VARIANT(largest)(lanes, 0);
+    if (top <= record->score) return;
+    for (int lane = 0; lane < WIDE_LANES; lane++) {
+        if (lanes[lane] != top) continue;
+        for (int i = lane; i < count; i += WIDE_LANES) {
+            if (fabs(cs[i] - bs[i]) / (atol + rtol * fabs(bs[i])) != top) continue;
+            *record = (Element){start + i, bs[i], cs[i], top};
+            count = i;
+        }
+    }
+}
+
 /* Counts, gaps and records. The arrays are finite, and padded with zeros to whole vectors. */
 TARGET INLINE void VARIANT(exact_gaps)(const Scan *scan, Totals *totals, int64_t start, int count,
                                        const double *bs, const double *cs) {
@@ -128,17 +145,12 @@ TARGET INLINE void VARIANT(exact_gaps)(const Scan *scan, Totals *totals, int64_t
     totals->max_rel = VARIANT(largest)(relative, totals->max_rel);
     totals->largest_b = VARIANT(largest)(largest_b, totals->largest_b);
     totals->largest_c = VARIANT(largest)(largest_c, totals->largest_c);
-    if (VARIANT(largest)(worst, 0) <= totals->worst.score &&
-        VARIANT(largest)(furthest, 0) <= totals->furthest.score &&
-        (!totals->outside || totals->first.index >= 0))
-        return;
-    for (int i = 0; i < count; i++) {
-        double gap = fabs(cs[i] - bs[i]), allowed = scan->atol + scan->rtol * fabs(bs[i]);
-        Element here = {start + i, bs[i], cs[i], gap};
-        if (totals->first.index < 0 && gap > allowed) totals->first = here;
-        if (gap > totals->worst.score) totals->worst = here;
-        if (tolerant && (here.score = gap / allowed) > totals->furthest.score)
-            totals->furthest = here;
+    VARIANT(set_record)(&totals->worst, worst, 1, 0, start, count, bs, cs);
+    VARIANT(set_record)(&totals->furthest, furthest, scan->atol, scan->rtol, start, count, bs, cs);
+    for (int i = 0; totals->outside && totals->first.index < 0 && i < count; i++) {
+        double gap = fabs(cs[i] - bs[i]);
+        if (gap > scan->atol + scan->rtol * fabs(bs[i]))
+            totals->first = (Element){start + i, bs[i], cs[i], gap};
     }
 }
 

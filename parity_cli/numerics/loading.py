@@ -1,6 +1,7 @@
 """Reading the elements of a stored tensor into memory."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,7 @@ from parity_cli.numerics.views import (
 Read = Callable[[ByteSource, int, int], bytes | memoryview]
 
 _LARGEST_READ = 32 << 20
+_JOINED_BYTES = 1 << 20  # joining holds a tensor twice
 # Skipping fewer bytes than this costs more than reading them.
 _LOCAL_GAP, _REMOTE_GAP = 16 << 10, 1 << 20
 
@@ -37,6 +39,12 @@ def load(tensor: StoredTensor, read: Read = read_directly) -> Array:
     if len(pieces) == 1 and is_plain(only := pieces[0]):
         content = read(only.source, only.offset, tensor.elements * item_bytes(tensor.dtype))
         return np.frombuffer(content, storage(tensor.dtype)).reshape(tensor.shape)
+    if len(pieces) > 1 and _follow_in_order(pieces, tensor.shape):
+        step = math.prod(tensor.shape[1:]) * item_bytes(tensor.dtype)
+        if step * tensor.shape[0] <= _JOINED_BYTES:
+            parts = [read(piece.source, piece.offset, piece.shape[0] * step) for piece in pieces]
+            content = memoryview(bytearray().join(parts))
+            return np.frombuffer(content, storage(tensor.dtype)).reshape(tensor.shape)
     loaded = np.empty(tensor.shape, storage(tensor.dtype))
     for piece in pieces:
         box = tuple(slice(at, at + n) for at, n in zip(piece.corner, piece.shape, strict=True))
@@ -45,6 +53,16 @@ def load(tensor: StoredTensor, read: Read = read_directly) -> Array:
             _fill(target, replace(piece, corner=(0,) * target.ndim), read)
             _apply_flags(target, piece, tensor.dtype)
     return loaded
+
+
+def _follow_in_order(pieces: Sequence[Piece], shape: Index) -> bool:
+    """Whether each holds the next whole rows, as they are."""
+    row, rest = 0, shape[1:]
+    for piece in pieces if shape else ():
+        if piece.corner[0] != row or piece.shape[1:] != rest or not is_plain(piece):
+            return False
+        row += piece.shape[0]
+    return shape[:1] == (row,)
 
 
 def _fill(target: Array, piece: Piece, read: Read) -> None:

@@ -12,6 +12,10 @@ Number = int | float | complex
 Index = tuple[int, ...]
 Locate = Callable[[int], Index]  # from a position in a flat part to an index of the whole tensor
 
+_TINIEST = math.ulp(0.0)
+_UNDEFINED = (math.nan,) * 6
+_OF_EQUALS = (0.0, 0.0, 0.0, 1.0, 1.0, 1.0)
+
 
 class Element(Struct, frozen=True, gc=False):
     """One position of both tensors, and the figure that singled it out."""
@@ -37,7 +41,7 @@ class Moments(Struct, frozen=True, gc=False):
         return (other.origin - self.origin) + (other.offset - self.offset)
 
 
-class Measurement(Struct, frozen=True, kw_only=True, gc=False):
+class Measurement(Struct, frozen=True, gc=False):
     """With b the baseline and c the candidate. Sums leave out positions that are not finite.
 
     A figure is NaN where there are no elements, or some are `unmatched`.
@@ -60,16 +64,37 @@ class Measurement(Struct, frozen=True, kw_only=True, gc=False):
     worst: Element | None = None  # scored by abs(c - b)
     furthest: Element | None = None  # scored by that gap over the allowed one, if any is allowed
 
-    def _defined(self, figure: float) -> float:
-        return figure if self.elements and not self.unmatched else math.nan
+    def figures(self) -> tuple[float, float, float, float, float, float]:
+        """max_abs, mean_abs, rel_l2, pcc, cosine and slope. They share most of their work."""
+        if self.unmatched or not self.elements:
+            return _UNDEFINED
+        if not self.differing:
+            return _OF_EQUALS
+        ours, theirs, root = self.baseline, self.candidate, math.sqrt(self.terms)
+        mean_b, mean_c = ours.origin + ours.offset, theirs.origin + theirs.offset
+        b, c = math.hypot(ours.spread, root * mean_b), math.hypot(theirs.spread, root * mean_c)
+        cosine = 0.0
+        if b and c:
+            centred = self.correlation * (ours.spread / b) * (theirs.spread / c)
+            cosine = _clamp(centred + self.terms * (mean_b / b) * (mean_c / c))
+        return (
+            self.worst.score if self.worst else 0.0,
+            self.gap_sum / (self.elements - self.non_finite or 1),
+            (self.gap_norm / b or _TINIEST) if b else math.inf,
+            _clamp(self.correlation),
+            cosine,
+            cosine * (c / b) if b else math.nan,
+        )
 
     @property
     def max_abs(self) -> float:
-        return self._defined(self.worst.score if self.worst else 0.0)
+        if self.unmatched or not self.elements:
+            return math.nan
+        return self.worst.score if self.worst else 0.0
 
     @property
     def mean_abs(self) -> float:
-        return self._defined(self.gap_sum / max(self.elements - self.non_finite, 1))
+        return self.figures()[1]
 
     @property
     def baseline_norm(self) -> float:
@@ -81,36 +106,21 @@ class Measurement(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def rel_l2(self) -> float:
-        if not self.differing:
-            return self._defined(0.0)
-        norm = self.baseline_norm
-        return self._defined(max(self.gap_norm / norm, math.ulp(0.0)) if norm else math.inf)
+        return self.figures()[2]
 
     @property
     def pcc(self) -> float:
         """Exactly 1 for equal tensors; otherwise 0 where a side is constant."""
-        return self._defined(_clamp(self.correlation) if self.differing else 1.0)
+        return self.figures()[3]
 
     @property
     def cosine(self) -> float:
-        if not self.differing:
-            return self._defined(1.0)
-        return self._cosine(self.baseline_norm, self.candidate_norm)
-
-    def _cosine(self, b: float, c: float) -> float:
-        if not (b and c):
-            return self._defined(0.0)
-        centred = self.correlation * (self.baseline.spread / b) * (self.candidate.spread / c)
-        means = self.terms * (self.baseline.mean / b) * (self.candidate.mean / c)
-        return self._defined(_clamp(centred + means))
+        return self.figures()[4]
 
     @property
     def slope(self) -> float:
         """<c, b> / <b, b>: the factor that best turns the baseline into the candidate."""
-        if not self.differing:
-            return self._defined(1.0)
-        b, c = self.baseline_norm, self.candidate_norm
-        return self._cosine(b, c) * (c / b) if b else math.nan
+        return self.figures()[5]
 
     @property
     def label_agreement(self) -> float:
@@ -141,7 +151,7 @@ class Measurement(Struct, frozen=True, kw_only=True, gc=False):
 
 
 def _clamp(value: float) -> float:
-    return math.copysign(1.0, value) if abs(value) > 1 else value
+    return 1.0 if value > 1.0 else -1.0 if value < -1.0 else value
 
 
 def _earlier(*found: Element | None) -> Element | None:

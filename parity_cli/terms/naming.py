@@ -27,6 +27,8 @@ class Naming:
         self, baseline: Collection[str], candidate: Collection[str]
     ) -> tuple[Names, Names, list[str]]:
         """Each side's names once they are renamed and unwrapped, and notes on what changed."""
+        if not self.renames:
+            return _unwrap_unpaired(_renamed(baseline, ()), _renamed(candidate, ()))
         attempts = self._attempts(baseline, candidate)
         renamed = max(attempts, key=_paired) if len(attempts) > 1 else attempts[0]
         ours, theirs, notes = _unwrap_unpaired(*map(_inverted, renamed))
@@ -108,6 +110,9 @@ def _unwrap_unpaired(baseline: Names, candidate: Names) -> tuple[Names, Names, l
         ("candidate", candidate, baseline),
     ):
         bare = {name: unwrapped(name) for name in names if name not in other}
+        if not any(map(str.__ne__, bare, bare.values())):
+            sides.append(names)
+            continue
         uses = Counter([*bare.values(), *names])
         bare = {name: new for name, new in bare.items() if uses[new] == 1}
         sides.append({bare.get(name, name): own for name, own in names.items()})

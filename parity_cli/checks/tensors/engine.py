@@ -1,13 +1,12 @@
 """The one path by which whole tensors are compared, be they files or arrays in memory."""
 
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
 from typing import Any
 
 from parity_cli.checks.job import Outcome
 from parity_cli.checks.tensors.change import ChangeEvidence, bases_of
 from parity_cli.checks.tensors.evidence import SetPair, TensorEvidence
-from parity_cli.checks.tensors.limits import LimitOf, request_for, standard_of
+from parity_cli.checks.tensors.limits import LimitOf, requests_for, standards_of
 from parity_cli.checks.tensors.meaning import as_weights, read_base
 from parity_cli.checks.tensors.pairing import Pairing, pair_sets
 from parity_cli.checks.tensors.replicas import differing_replicas
@@ -76,16 +75,11 @@ def compare_sets(
             lambda rule: bool(rule.check or (alone and rule.needs_full_tensors)),
         )
     bases = bases_of(pairing, base, required=alone or check == "checkpoints") if base else []
-    held = [
-        (pair, standard_of(pair, limits, limit_of, its_base))
-        for pair, its_base in zip_longest(pairing.pairs, bases)
+    standards = standards_of(pairing.pairs, limits, limit_of, bases)
+    measured = iter(measure_pairs(list(requests_for(pairing.pairs, standards)), workers))
+    results = [
+        next(measured) if pair.baseline.shape == pair.candidate.shape else None
+        for pair in pairing.pairs
     ]
-    requests = {
-        at: request_for(pair, standard)
-        for at, (pair, standard) in enumerate(held)
-        if pair.baseline.shape == pair.candidate.shape
-    }
-    results = dict(zip(requests, measure_pairs(list(requests.values()), workers), strict=True))
-    outcomes = [(pair, standard, results.get(at)) for at, (pair, standard) in enumerate(held)]
-    result, pairs = conclude_tensors(check, pairing, outcomes, terms)
+    result, pairs = conclude_tensors(check, pairing, standards, results, terms)
     return Outcome(result, (ChangeEvidence if base else TensorEvidence)(list(sets), pairs))

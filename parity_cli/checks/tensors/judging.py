@@ -1,9 +1,9 @@
 """The verdict on one measured pair."""
 
 import math
+from collections.abc import Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from parity_cli.checks.tensors.change import Share, share_of_change
 from parity_cli.checks.tensors.evidence import Pair
@@ -18,7 +18,11 @@ from parity_cli.terms.noise import Ruling, TensorGap
 from parity_cli.terms.tensors import MetricBound, TensorLimit
 from parity_cli.terms.terms import Terms
 
+PASS = Verdict.PASS  # a member of an enum is slow to look up for every tensor
 _ALWAYS_LISTED = ("max_abs", "mean_abs", "rel_l2", "pcc", "cosine")
+_NOT_MEASURED = (None,) * 6
+_OF_NO_ELEMENTS = (0.0, 0.0, 0.0, None, None, None)
+_NO_METRICS: dict[str, float] = {}
 
 
 class Judgement(Struct, frozen=True, kw_only=True, gc=False):
@@ -43,7 +47,7 @@ def judge(
     if pair.baseline.dtype != pair.candidate.dtype and not standard.allow_cast:
         return _failed("dtype_mismatch")
     limit, whole = standard.limit, measured.whole
-    if seen_by(limit, measured).unmatched:
+    if whole.unmatched and seen_by(limit, measured).unmatched:
         return _failed("non_finite")
     if not limit.judges:
         return Judgement(verdict=None)
@@ -68,7 +72,7 @@ def judge(
         broken, over_limit = _against_limit(limit, bounded)
         agrees = not broken and not (limit.elements and bounded.whole.outside)
     if agrees:
-        return Judgement(verdict=Verdict.PASS, over_limit=over_limit, ruling=ruling, share=share)
+        return Judgement(verdict=PASS, over_limit=over_limit, ruling=ruling, share=share)
     from_inputs = terms.after_inputs_part(pair.place.step)
     return Judgement(
         verdict=Verdict.BLOCKED if from_inputs else Verdict.FAIL,
@@ -146,48 +150,43 @@ def tensor_row(
 ) -> TensorRow:
     baseline, place = pair.baseline, pair.place
     dtype, candidate_dtype = stored_type(baseline), stored_type(pair.candidate)
-    row = TensorRow(
+    whole = worst = None
+    figures: Sequence[float | None] = _NOT_MEASURED
+    metrics = _NO_METRICS
+    if measured:
+        if measured.change and not judgement.ruling:
+            measured = as_bounded(limit, measured)
+        whole = measured.whole
+        worst = whole.first_unmatched or whole.worst
+        figures = whole.figures() if whole.elements else _OF_NO_ELEMENTS
+        if limit.bounds and whole.elements:
+            further = (b.metric for b in limit.guarded_bounds if b.metric not in _ALWAYS_LISTED)
+            metrics = {name: measured.metric(name) for name in further}
+    max_abs, mean_abs, rel_l2, pcc, cosine, slope = figures
+    by_element = limit.elements is not None and judgement.ruling is None
+    return TensorRow(
         step=place.step,
         stage=place.stage,
         name=place.name,
         order=place.order,
-        file=pair.sets.file or None,
         verdict=judgement.verdict,
+        file=pair.sets.file or None,
         shape=baseline.shape,
         dtype=dtype,
         candidate_dtype=None if candidate_dtype == dtype else candidate_dtype,
-        elements=baseline.elements,
-        over_limit=judgement.over_limit,
-        max_abs=None,
-        rel_l2=None,
-        pcc=None,
-    )
-    return _with_figures(row, limit, measured, judgement) if measured else row
-
-
-def _with_figures(
-    row: TensorRow, limit: TensorLimit, measured: Measured, judgement: Judgement
-) -> TensorRow:
-    measured = measured if judgement.ruling else as_bounded(limit, measured)
-    whole = measured.whole
-    if not whole.elements:
-        return replace(row, differing=0, non_finite=0, max_abs=0.0, mean_abs=0.0, rel_l2=0.0)
-    by_element = limit.elements is not None and judgement.ruling is None
-    worst = whole.first_unmatched or whole.worst
-    further = [b.metric for b in limit.guarded_bounds] if limit.bounds else ()
-    return replace(
-        row,
-        differing=whole.differing,
-        out_of_tolerance=whole.outside if by_element else None,
-        non_finite=whole.non_finite,
-        max_abs=whole.max_abs,
-        mean_abs=whole.mean_abs,
-        rel_l2=whole.rel_l2,
-        pcc=whole.pcc,
-        cosine=whole.cosine,
-        slope=whole.slope,
+        elements=whole.elements if whole else baseline.elements,
+        differing=whole.differing if whole else None,
+        out_of_tolerance=whole.outside if whole and whole.elements and by_element else None,
+        non_finite=whole.non_finite if whole else None,
+        max_abs=max_abs,
+        mean_abs=mean_abs,
+        rel_l2=rel_l2,
+        pcc=pcc,
+        cosine=cosine,
+        slope=slope,
         worst_index=worst.index if worst else None,
         worst_baseline=plain(worst.baseline) if worst else None,
         worst_candidate=plain(worst.candidate) if worst else None,
-        metrics={name: measured.metric(name) for name in further if name not in _ALWAYS_LISTED},
+        metrics=metrics,
+        over_limit=judgement.over_limit,
     )

@@ -1,8 +1,9 @@
 """Fitting a limit to each pair, and what must be measured to judge by it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from msgspec import structs
 
@@ -34,7 +35,30 @@ _EMPTY_AGREE = each_element(Tolerance(source="empty tensors"))
 _MOST_CLASSES = 1 << 24  # a row of logits is held in memory whole
 
 
-def standard_of(
+def standards_of(
+    pairs: Sequence[Pair],
+    limits: Limits,
+    limit_of: LimitOf | None,
+    bases: Sequence[StoredTensor | None],
+) -> list[Standard]:
+    terms = limits.terms
+    by_type = terms.base is None and terms.tensors.preset != "storage"
+    if limit_of or terms.policy.rules or not by_type:
+        return [_standard_of(pair, limits, limit_of, b) for pair, b in zip_longest(pairs, bases)]
+    # Then only the name of a single number has a say.
+    known: dict[object, Standard] = {}
+    standards = []
+    for pair in pairs:
+        kind = pair.baseline.dtype, pair.candidate.dtype, pair.baseline.shape
+        if (standard := known.get(kind)) is None:
+            standard = _standard_of(pair, limits, None)
+            if pair.baseline.elements != 1:
+                known[kind] = standard
+        standards.append(standard)
+    return standards
+
+
+def _standard_of(
     pair: Pair, limits: Limits, limit_of: LimitOf | None, base: StoredTensor | None = None
 ) -> Standard:
     """The limit on the pair's name, as far as it suits what the pair holds."""
@@ -77,6 +101,20 @@ def _for_counts(limit: TensorLimit, takes_atol: bool) -> TensorLimit:
     if takes_atol and (limit.elements.atol or 0) >= 1:
         return replace(limit, elements=replace(limit.elements, rtol=None))
     return replace(limit, elements=_COUNTS_ARE_EXACT.elements)
+
+
+def requests_for(pairs: Sequence[Pair], standards: Sequence[Standard]) -> Iterator[Request]:
+    """One for each pair of equal shapes."""
+    plain, closeness = None, Closeness()
+    for pair, standard in zip(pairs, standards, strict=True):
+        if pair.baseline.shape != pair.candidate.shape:
+            continue
+        if standard is plain:
+            yield Request(pair.baseline, pair.candidate, closeness)
+            continue
+        yield (request := request_for(pair, standard))
+        if not (standard.limit.bounds or standard.limit.rounding or standard.base):
+            plain, closeness = standard, request.closeness
 
 
 def request_for(pair: Pair, standard: Standard) -> Request:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 from parity_cli.model.names import ACT, ACT_GRAD, GRAD, in_natural_order
 from parity_cli.model.place import Place, Stage
@@ -27,20 +27,25 @@ _USUAL_ORDER = [
     r"loss",
 ]
 _UNUSUAL = _USUAL_ORDER.index(None)
-_LAST = (len(_USUAL_ORDER), ())
+_LAST = bytes([len(_USUAL_ORDER)])
 
 
 @lru_cache(maxsize=4096)
-def _part_key(part: str) -> tuple[int, tuple[str | int, ...]]:
-    if part.isascii() and part.isdigit() and len(part) <= 18:
-        return _UNUSUAL, ("", int(part), "")
+def _part_key(part: str) -> bytes:
+    """The part's usual rank, then its natural order. Bytes sort much faster than tuples."""
     ranks = (r for r, usual in enumerate(_USUAL_ORDER) if usual and re.fullmatch(usual, part))
-    return max(ranks, default=_UNUSUAL), in_natural_order(part)
+    runs = (
+        b"\1" + run.to_bytes(8)
+        if isinstance(run, int)
+        else run.encode(errors="surrogatepass").replace(b"\0", b"\0\xff") + b"\0"
+        for run in in_natural_order(part)
+    )
+    return bytes([_UNUSUAL if part.isdigit() else max(ranks, default=_UNUSUAL), *b"".join(runs), 0])
 
 
-def _usual_key(path: str) -> list[tuple[int, tuple[str | int, ...]]]:
+def _usual_key(path: str) -> bytes:
     """A module's output follows those of its children."""
-    return [*map(_part_key, path.split(".")), _LAST]
+    return b"".join(map(_part_key, path.split("."))) + _LAST
 
 
 def _forward_order(paths: list[str], ordered: bool) -> list[str]:
@@ -73,17 +78,16 @@ def _backward_order(names: Sequence[str], ordered: bool) -> list[str]:
 
 
 def _stages(names: Sequence[str], ordered: bool, default: Stage | None) -> dict[str, Stage | None]:
-    staged = any(name.startswith(_PREFIXES) for name in names)
     stages: dict[str, Stage | None] = {}
     # In a file that keeps its order, what precedes the backward pass is of the forward pass.
-    unprefixed = Stage.FORWARD if staged and ordered and default is None else default
+    unprefixed = Stage.FORWARD if ordered and default is None else default
     for name in names:
         if name.startswith(ACT):
             stages[name] = Stage.FORWARD
         elif name.startswith(_PREFIXES):
             stages[name], unprefixed = Stage.BACKWARD, default
         else:
-            stages[name] = Stage.LOSS if staged and _LOSS.fullmatch(name) else unprefixed
+            stages[name] = Stage.LOSS if _LOSS.fullmatch(name) else unprefixed
     return stages
 
 
@@ -91,6 +95,11 @@ def place_names(
     names: Sequence[str], *, ordered: bool, step: int | None, default: Stage | None
 ) -> dict[str, Place]:
     """Each name's place. `default` is the stage of a name that tells none."""
+    if not any(map(str.startswith, names, repeat(_PREFIXES))):
+        return {
+            name: Place(step=step, stage=default, name=name, order=order)
+            for order, name in enumerate(names if ordered else sorted(names, key=_usual_key))
+        }
     stages = _stages(names, ordered, default)
     others = [name for name in names if stages[name] is not Stage.BACKWARD]
     if not ordered:

@@ -3,7 +3,7 @@
 import re
 import reprlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from parity_cli.terms.maps.choosing import Mapped
     from parity_cli.terms.maps.links import Link
 
+_ABSENT = object()
 # Lightning and Megatron record where they saved, which two runs cannot have in common.
 _OUTPUT_PATH = re.compile(
     r"callbacks\.\w*Checkpoint.*\.(dirpath|\w+_model_path|best_k_models\..*)"
@@ -66,18 +67,22 @@ class _Side:
 
     def __post_init__(self) -> None:
         self.damaged = bool(self.content.problems)
-        stored = _stored(self.content)
-        self.leaves = {name: stored[own] for name, own in self.own.items()}
+        self.leaves = stored = _stored(self.content)
+        if not list(stored) == list(self.own) == list(self.own.values()):
+            self.leaves = {name: stored[own] for name, own in self.own.items()}
 
     def tied_to(self, name: str) -> str | None:
         """The tensor that the file kept in place of this one."""
         return self.content.aliases.get(self.own.get(name, ""))
 
+    def tied_among(self, names: Iterable[str]) -> list[str]:
+        return list(filter(self.tied_to, names)) if self.content.aliases else []
+
 
 def _stored(content: TensorSet) -> Leaves:
     leaves: Leaves = {**content.tensors, **content.values, **content.unreadable}
     tied = {name: leaves[kept] for name, kept in content.aliases.items() if kept in leaves}
-    return leaves | tied | leaves
+    return leaves | tied | leaves if tied else leaves
 
 
 def located(place: Place, file: str) -> dict[str, Any]:
@@ -100,10 +105,7 @@ def pair_sets(sets: SetPair, terms: Terms, *, disjoint_fails: bool) -> Pairing:
         default=Stage.CHECKPOINT if sets.saved_state else None,
     )
     unpaired = _set_aside_unreadable(baseline, candidate, pairing)
-    for name, leaf in baseline.leaves.items():
-        if name in candidate.leaves:
-            own = baseline.own.get(name, name), candidate.own.get(name, name)
-            _pair_leaves(leaf, candidate.leaves[name], places[name], own, sets, pairing)
+    _pair_leaves(baseline, candidate, places, sets, pairing)
     misshapen = any(pair.baseline.shape != pair.candidate.shape for pair in pairing.pairs)
     advice, partners = "", {}
     if (unpaired or misshapen) and terms.naming.map is None:
@@ -224,9 +226,9 @@ def _resolve_ties(side: _Side, other: _Side, pairing: Pairing) -> None:
     """safetensors keeps one of several tied names, and does not always record the others."""
     lone = [name for name in side.leaves if name not in other.leaves]
     reason = f"tied to another tensor in the {side.role}, and not in the {other.role} at all"
-    _leave_out([side], list(filter(side.tied_to, lone)), reason, pairing)
+    _leave_out([side], side.tied_among(lone), reason, pairing)
     tied = []
-    for name in list(filter(side.tied_to, side.leaves)):
+    for name in side.tied_among(side.leaves):
         if side.tied_to(name) == other.tied_to(name):  # the kept tensors stand for both
             del side.leaves[name], other.leaves[name]
         else:
@@ -263,7 +265,8 @@ def _set_aside_unreadable(baseline: _Side, candidate: _Side, pairing: Pairing) -
 
     for side in (baseline, candidate) if lost else ():
         side.leaves = {name: leaf for name, leaf in side.leaves.items() if not is_lost(name)}
-    return list(baseline.leaves.keys() ^ candidate.leaves.keys())
+    ours, theirs = baseline.leaves.keys(), candidate.leaves.keys()
+    return [] if ours == theirs else list(ours ^ theirs)
 
 
 def not_read(error: EvidenceError, names: list[str]) -> Finding:
@@ -282,26 +285,32 @@ def _shown(leaf: object) -> str:
 
 
 def _pair_leaves(
-    b: object, c: object, place: Place, own: tuple[str, str], sets: SetPair, pairing: Pairing
+    baseline: _Side, candidate: _Side, places: dict[str, Place], sets: SetPair, pairing: Pairing
 ) -> None:
-    is_number = isinstance(b, float) and isinstance(c, float)
-    if is_number:
-        b, c = from_array(b), from_array(c)
-    if isinstance(b, StoredTensor) and isinstance(c, StoredTensor):
-        pairing.pairs.append(
-            Pair(
-                name=place.name or "",
-                place=place,
-                baseline=b,
-                candidate=c,
-                baseline_name=own[0],
-                candidate_name=own[1],
-                sets=sets,
-                is_number=is_number,
-                link=pairing.links.get(place.name or ""),
-            )
+    for name, b in baseline.leaves.items():
+        if (c := candidate.leaves.get(name, _ABSENT)) is _ABSENT:
+            continue
+        is_number = isinstance(b, float) and isinstance(c, float)
+        if is_number:
+            b, c = from_array(b), from_array(c)
+        if not (isinstance(b, StoredTensor) and isinstance(c, StoredTensor)):
+            _compare_values(b, c, places[name], sets, pairing)
+            continue
+        pair = Pair(
+            name=name,
+            place=places[name],
+            baseline=b,
+            candidate=c,
+            baseline_name=baseline.own.get(name, name),
+            candidate_name=candidate.own.get(name, name),
+            sets=sets,
+            is_number=is_number,
+            link=pairing.links.get(name),
         )
-        return
+        pairing.pairs.append(pair)
+
+
+def _compare_values(b: object, c: object, place: Place, sets: SetPair, pairing: Pairing) -> None:
     pairing.values += 1
     if b != c or isinstance(b, bool) != isinstance(c, bool):
         message = f"{place.name} is {_shown(b)} in the baseline and {_shown(c)} in the candidate"

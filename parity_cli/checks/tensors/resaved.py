@@ -19,9 +19,11 @@ _RETIRED = (
 
 def retired_buffers(sets: SetPair, baseline: Leaves, candidate: Leaves) -> list[str]:
     """Of two model folders, where one has none of that kind. A single lost one still counts."""
+    if baseline.keys() == candidate.keys():
+        return []
     lone = baseline.keys() ^ candidate.keys()
     names: list[str] = []
-    for pattern, axes in _RETIRED if lone else ():
+    for pattern, axes in _RETIRED:
         ours, theirs = (
             [
                 name
@@ -38,7 +40,7 @@ def retired_buffers(sets: SetPair, baseline: Leaves, candidate: Leaves) -> list[
 
 def with_base_model_prefix(sets: SetPair, own: Names, other: Names) -> tuple[Names, list[str]]:
     """Some models on the hub store their trunk alone, without the attribute that holds it."""
-    lone = own.keys() - other.keys()
+    lone = {name for name in own if name not in other}
     for prefix in _BASE_MODEL if 2 * len(lone) >= len(own) else ():  # a tied head has no prefix
         found = sum(prefix + name in other for name in lone)
         is_trunk = 2 * found > len(lone) and not any(name.startswith(prefix) for name in own)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from parity_cli.checks.tensors.evidence import ComparedPair, Pair
-from parity_cli.checks.tensors.judging import Judgement, as_bounded, judge, tensor_row
+from parity_cli.checks.tensors.judging import PASS, Judgement, as_bounded, judge, tensor_row
 from parity_cli.checks.tensors.limits import holds_counts, is_setting
 from parity_cli.checks.tensors.pairing import Pairing, not_read
 from parity_cli.checks.tensors.storage import WEIGHTED, ranking, ranking_note, weighted_files
@@ -36,13 +36,18 @@ class _Judged(Struct, gc=False):
 def conclude_tensors(
     check: str,
     pairing: Pairing,
-    outcomes: Sequence[tuple[Pair, Standard, EngineResult]],
+    standards: Sequence[Standard],
+    results: Sequence[EngineResult],
     terms: Terms,
 ) -> tuple[CheckResult, list[ComparedPair]]:
+    """`standards` and `results` have one item for each of the pairing's pairs."""
     judged: list[_Judged] = []
     unread: dict[str, list[tuple[EvidenceError, str]]] = defaultdict(list)
-    weighted = weighted_files((pair, held.limit, result) for pair, held, result in outcomes)
-    for pair, standard, outcome in sorted(outcomes, key=lambda item: item[0].place.moment):
+    pairs = pairing.pairs
+    limits = (standard.limit for standard in standards)
+    weighted = weighted_files(zip(pairs, limits, results, strict=True))
+    for at in sorted(range(len(pairs)), key=lambda at: pairs[at].place.moment):
+        pair, standard, outcome = pairs[at], standards[at], results[at]
         if isinstance(outcome, EvidenceError):
             unread[outcome.file].append((outcome, pair.name))
             judged.append(_Judged(pair, standard, None, Judgement(verdict=Verdict.BLOCKED)))
@@ -58,8 +63,9 @@ def conclude_tensors(
         )
         for j in judged
     ]
-    settled = [j for j in judged if j.judgement.code or j.judgement.verdict is Verdict.PASS]
-    ungated = [j.pair.name for j in judged if not j.standard.limit.judges and not j.judgement.code]
+    settled = [j for j in judged if j.judgement.code or j.judgement.verdict is PASS]
+    unjudged = (j for j in judged if j.judgement.verdict is not PASS and not j.judgement.code)
+    ungated = [j.pair.name for j in unjudged if not j.standard.limit.judges]
     not_checked = [NotChecked(some(ungated), NO_GATE)] if ungated else []
     values = pairing.values + sum(j.pair.is_number for j in settled)
     notes = [*dict.fromkeys(pairing.notes), *_notes(settled), *[WEIGHTED] * bool(weighted)]
@@ -140,7 +146,7 @@ def _limits(settled: list[_Judged]) -> list[str]:
 
 
 def _notes(settled: list[_Judged]) -> list[str]:
-    agreed = [j for j in settled if j.judgement.verdict is Verdict.PASS]
+    agreed = [j for j in settled if j.judgement.verdict is PASS]
     cast = [j.pair.name for j in agreed if j.pair.baseline.dtype != j.pair.candidate.dtype]
     special = [j.pair.name for j in agreed if j.measured and j.measured.whole.non_finite]
     notes = [f"{count(len(cast), 'tensor')} agree across dtypes"] if len(cast) > 1 else []

@@ -1,7 +1,7 @@
 """Gathering what a reader finds into a TensorSet."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,6 +62,20 @@ class Contents:
         count = len(self.tensors) + len(self.values) + len(self.unreadable)
         limits.TENSOR_COUNT.enforce(count, self.location)
 
+    def add_all(self, entries: Mapping[str, Any]) -> None:
+        """Tensors under new, plain names are added at once."""
+        held = (self.tensors, self.values, self.unreadable)
+        if (
+            set(map(type, entries.values())) == {StoredTensor}
+            and "".join(entries).isascii()
+            and all(entries.keys().isdisjoint(names.keys()) for names in held)
+        ):
+            self.tensors.update(entries)
+            limits.TENSOR_COUNT.enforce(sum(map(len, held)), self.location)
+            return
+        for name, entry in entries.items():
+            self.add(name, entry)
+
     @contextmanager
     def guarding(self, name: str) -> Iterator[None]:
         """Damage found inside costs this name alone."""
@@ -72,8 +86,7 @@ class Contents:
 
     def include(self, part: TensorSet) -> None:
         for entries in (part.tensors, part.values, part.unreadable):
-            for name, entry in entries.items():
-                self.add(name, entry)
+            self.add_all(entries)
         self.problems += part.problems
         self.aliases |= part.aliases
         self.metadata |= part.metadata

@@ -1,8 +1,11 @@
 """Checkpoints written by `torch.distributed.checkpoint`, whatever their chunking."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -13,9 +16,10 @@ from parity_cli.readers.damage import ended_early
 from parity_cli.readers.tensors.archive import MAGIC, Archive
 from parity_cli.readers.tensors.compressed import Zstandard
 from parity_cli.readers.tensors.contents import LONE_NAME, Contents
+from parity_cli.readers.tensors.dcp_frames import Frame, frame_of
 from parity_cli.readers.tensors.dcp_metadata import Chunk, Entry, read_metadata, tile_exactly
-from parity_cli.readers.tensors.pieces import damaged, element_count, unsupported
-from parity_cli.readers.tensors.ranges import Window, attempt_each
+from parity_cli.readers.tensors.pieces import Shape, damaged, element_count, unsupported
+from parity_cli.readers.tensors.ranges import ReadAhead, Window, attempt_each
 from parity_cli.readers.tensors.safetensors import read as read_safetensors
 from parity_cli.readers.tensors.shard_index import listed_file
 from parity_cli.readers.tensors.torch_save import Saved, open_zip
@@ -38,9 +42,12 @@ def read_group(location: Location, members: Sequence[str], _: object) -> TensorS
     entries = _entries(folder, contents)
     reader = _ChunkReader(folder)
     wanted = [(name, entry, chunk) for name, entry in entries.items() for chunk in entry.chunks]
-    results = iter(attempt_each(lambda item: reader.read(*item), wanted, folder))
+    known = reader.read_alike(wanted) if folder.concurrency == 1 else [None] * len(wanted)
+    others = [item for item, piece in zip(wanted, known, strict=True) if piece is None]
+    read = iter(attempt_each(lambda item: reader.read(*item), others, folder))
+    results = (piece or next(read) for piece in known)
     for name, entry in entries.items():
-        parts = [next(results) for _ in entry.chunks]
+        parts = list(islice(results, len(entry.chunks)))
         errors = [part for part in parts if isinstance(part, EvidenceError)]
         with contents.guarding(name):
             if errors:
@@ -69,9 +76,10 @@ def _layout(entries: dict[str, Entry]) -> dict[str, object]:
 
 def _entries(folder: Location, contents: Contents) -> dict[str, Entry]:
     """One list of items. A save without collectives leaves one for each rank, to be joined."""
+    names = {child.name for child in folder.children()}
+    shards = sum(name.endswith(".distcp") for name in names)
     if (folder / _METADATA).is_file():
-        return read_metadata(folder / _METADATA)
-    names = [child.name for child in folder.children()]
+        return read_metadata(folder / _METADATA, shards)
     ranks = {match[1] for name in names if (match := re.match(r"__(\d+)[_.]", name))}
     lists = [folder / f"__{rank}{_METADATA}" for rank in sorted(ranks, key=int)]
     if not any(file.name in names for file in lists):
@@ -82,15 +90,19 @@ def _entries(folder: Location, contents: Contents) -> dict[str, Entry]:
             code="missing",
         )
     entries: dict[str, Entry] = {}
+    held: dict[str, set[tuple[Shape, Shape]]] = {}
     for rank, file in enumerate(lists):
-        for name, entry in read_metadata(file).items():
+        for name, entry in read_metadata(file, shards).items():
             joined = entries.setdefault(name, entry._replace(chunks=[]))
-            boxes = {chunk[:2] for chunk in joined.chunks}
+            if name not in held:
+                held[name] = {chunk[:2] for chunk in joined.chunks}
+            boxes = held[name]
             if joined[:2] != entry[:2] or any(chunk[:2] in boxes for chunk in entry.chunks):
                 # Copies may differ, as generator states do, so none may stand for another.
                 entries[f"{name} (rank {rank})"] = entry
             else:
                 joined.chunks.extend(entry.chunks)
+                boxes.update(chunk[:2] for chunk in entry.chunks)
     contents.notes.append(f"{folder}: saved without collectives, so each rank's copies are named")
     return entries
 
@@ -117,6 +129,7 @@ class _ChunkReader:
     def __init__(self, folder: Location) -> None:
         self._folder = folder
         self.lost_files: dict[str, EvidenceError] = {}
+        self._listed = cache(lambda path: listed_file(folder, path, folder / _METADATA))
         self._opened = cache(self._open)
         self._safetensors = cache(read_safetensors)
 
@@ -140,11 +153,42 @@ class _ChunkReader:
             raise damaged(file, f"a chunk of {name!r} is not what {_METADATA} describes")
         return replace(tensor.pieces[0], corner=corner or (0,) * len(shape))
 
+    def read_alike(self, wanted: Sequence[tuple[str, Entry, Chunk]]) -> list[Piece | None]:
+        """File by file, the chunks that are framed like an earlier one. `read` takes the rest."""
+        found: list[Piece | None] = [None] * len(wanted)
+        by_file = defaultdict(list)
+        for at, (_, entry, chunk) in enumerate(wanted):
+            if entry.dtype in DTYPE_BITS and chunk.stored and not chunk.stored.transforms:
+                by_file[chunk.stored.path].append((chunk.stored.offset, chunk.stored.length, at))
+        frames: dict[object, Frame | None] = {}
+        for path, ranges in by_file.items():
+            with suppress(EvidenceError):
+                content = ReadAhead(file := self._listed(path))
+                for offset, length, at in sorted(ranges):
+                    if offset + length > len(content):
+                        break
+                    name, entry, chunk = wanted[at]
+                    kind = entry.dtype, chunk.shape, length
+                    if kind not in frames:
+                        frames[kind] = None
+                        found[at] = piece = self._read_piece(name, entry, chunk)
+                        frames[kind] = frame_of(Window(file, offset, length), piece)
+                    elif (frame := frames[kind]) and chunk.corner and frame.fits(content, offset):
+                        start = offset + frame.piece.offset
+                        found[at] = replace(
+                            frame.piece, source=file, offset=start, corner=chunk.corner
+                        )
+        return found
+
+    def _read_piece(self, name: str, entry: Entry, chunk: Chunk) -> Piece:
+        piece = self.read(name, entry, chunk)
+        assert isinstance(piece, Piece)
+        return piece
+
     def _open(self, path: str) -> tuple[Location, int]:
         if path not in self.lost_files:
             try:
-                file = listed_file(self._folder, path, self._folder / _METADATA)
-                return file, file.size()
+                return (file := self._listed(path)), file.size()
             except EvidenceError as error:
                 self.lost_files[path] = error
         raise self.lost_files[path].with_traceback(None)

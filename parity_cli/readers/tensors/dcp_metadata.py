@@ -42,10 +42,10 @@ class Entry(NamedTuple):
     chunks: list[Chunk]
 
 
-def read_metadata(file: Location) -> dict[str, Entry]:
+def read_metadata(file: Location, shards: int) -> dict[str, Entry]:
+    """`shards` counts the data files that it describes."""
     limits.PICKLE_BYTES.enforce(file.size(), file)
     content = bytes(file.read(0, file.size()))
-    shards = sum(child.name.endswith(".distcp") for child in file.parent.children())
     metadata = _fields(
         unpickle(content, file, allowance=shards * _OPERATIONS_PER_SHARD)[0], "Metadata", file
     )
@@ -70,9 +70,9 @@ def read_metadata(file: Location) -> dict[str, Entry]:
 
 
 def _fields(value: Any, class_name: str, file: Location) -> dict[Any, Any]:
-    if not isinstance(value, Call) or value.name.rpartition(".")[2] != class_name:
+    if type(value) is not Call or value.name.rpartition(".")[2] != class_name:
         raise damaged(file, f"is not the metadata of a distributed checkpoint: no {class_name}")
-    return fields_of(value) or {}
+    return value.state if type(value.state) is dict else fields_of(value) or {}
 
 
 def _sizes(value: Any, file: Location) -> Shape:
@@ -82,20 +82,23 @@ def _sizes(value: Any, file: Location) -> Shape:
 
 
 def _place_key(index: Any, file: Location) -> tuple[str, Shape]:
-    match _fields(index, "MetadataIndex", file):
-        case {"fqn": str(name), **rest}:
-            return name, () if rest.get("offset") is None else _sizes(rest["offset"], file)
-    raise damaged(file, "a stored item has no name")
+    fields = _fields(index, "MetadataIndex", file)
+    name, corner = fields.get("fqn"), fields.get("offset")
+    if type(name) is not str:
+        raise damaged(file, "a stored item has no name")
+    return name, () if corner is None else _sizes(corner, file)
 
 
 def _stored(info: Any, file: Location) -> Stored:
-    match _fields(info, "_StorageInfo", file):
-        case {"relative_path": str(path), "offset": offset, "length": length, **rest}:
-            transforms = rest.get("transform_descriptors") or ()
-            if isinstance(transforms, list | tuple) and all(type(t) is str for t in transforms):
-                offset, length = as_shape((offset, length), file)
-                return Stored(path, offset, length, tuple(transforms))
-    raise damaged(file, "a stored item has no place")
+    fields = _fields(info, "_StorageInfo", file)
+    path, transforms = fields.get("relative_path"), fields.get("transform_descriptors") or ()
+    listed = not transforms or (
+        isinstance(transforms, list | tuple) and all(type(t) is str for t in transforms)
+    )
+    if not (type(path) is str and listed and "offset" in fields and "length" in fields):
+        raise damaged(file, "a stored item has no place")
+    offset, length = as_shape((fields["offset"], fields["length"]), file)
+    return Stored(path, offset, length, tuple(transforms))
 
 
 def _entry(name: str, entry: Any, stored: dict[tuple[str, Shape], Stored], file: Location) -> Entry:
@@ -110,7 +113,8 @@ def _entry(name: str, entry: Any, stored: dict[tuple[str, Shape], Stored], file:
             chunks = []
             for chunk in listed:
                 fields = _fields(chunk, "ChunkStorageMetadata", file)
-                corner, shape = (_sizes(fields.get(key), file) for key in ("offsets", "sizes"))
+                corner = _sizes(fields.get("offsets"), file)
+                shape = _sizes(fields.get("sizes"), file)
                 if element_count(shape, file):  # a rank's share may be empty
                     chunks.append(Chunk(corner, shape, stored.get((name, corner))))
             return Entry(dtype_name(dtype), _sizes(size, file), chunks)
@@ -127,6 +131,14 @@ def tile_exactly(chunks: Sequence[Chunk], shape: Shape) -> bool:
         return False
     if not math.prod(shape):
         return not chunks
+    row, origin, rest = 0, (0,) * (len(shape) - 1), shape[1:]
+    for corner, sizes, _ in chunks if shape else ():  # the usual cut: whole rows, in order
+        if corner[0] != row or corner[1:] != origin or sizes[1:] != rest:
+            break
+        row += sizes[0]
+    else:
+        if shape[:1] == (row,):
+            return True
     split = [
         axis
         for axis, size in enumerate(shape)

@@ -12,6 +12,7 @@ from parity_cli.readers.damage import empty_file
 
 Shape = tuple[int, ...]
 LFS_POINTER = b"version https://git-lfs"
+_SEQUENCES = (tuple, list)
 _MOST_ELEMENTS = 1 << 58  # so that any count of bytes fits in 63 bits
 
 
@@ -55,7 +56,7 @@ def unknown_format(file: object, head: bytes) -> EvidenceError:
 
 def as_shape(sizes: object, file: object) -> Shape:
     """Sizes, strides or a corner: whole numbers, none negative."""
-    if not isinstance(sizes, tuple | list):
+    if not isinstance(sizes, _SEQUENCES):
         raise damaged(file, "a tensor's shape is not a list of sizes")
     limits.TENSOR_DIMENSIONS.enforce(len(sizes), file)
     for size in sizes:

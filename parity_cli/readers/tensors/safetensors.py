@@ -1,10 +1,10 @@
 """One safetensors file."""
 
-from collections.abc import Callable
-from functools import cache, partial
+from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
@@ -37,21 +37,18 @@ class _Entry(msgspec.Struct, gc=False):
     data_offsets: tuple[int, int]
 
 
+_PARTS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ENTRIES = msgspec.json.Decoder(list[_Entry])
+
+
 def read(file: Location, start: int = 0) -> TensorSet:
     """`start` is where the format begins, in a file that holds more."""
     header_length = int.from_bytes(file.read(start, 8), "little")
     limits.HEADER_BYTES.enforce(header_length, file)
-    header = _parse_header(bytes(file.read(start + 8, header_length)), file)
     contents = Contents(file)
-    contents.metadata = as_record(header.pop("__metadata__", None) or {}, dict[str, Any], file)
-    entries = as_record(header, dict[str, _Entry], file)
+    contents.metadata, entries = _read_header(bytes(file.read(start + 8, header_length)), file)
     data_start, size = start + 8 + header_length, file.size()
-    ends = [data_start + entry.data_offsets[1] for entry in entries.values()]
-    cut = ended_early(file, max(ends, default=0))
-    # A file has many tensors but few shapes, so each is checked and laid out once.
-    layout = cache(partial(_layout, file))
-    for (name, entry), end in zip(entries.items(), ends, strict=True):
-        contents.add(name, _tensor(file, name, entry, data_start, layout) if end <= size else cut)
+    contents.add_all(_tensors(file, entries, data_start, size))
     _check_coverage(contents, entries, size - data_start)
     # save_model notes each tied weight that it drops.
     contents.aliases = {
@@ -60,6 +57,20 @@ def read(file: Location, start: int = 0) -> TensorSet:
         if isinstance(kept, str) and kept in entries and name != "format"
     }
     return contents.finish("safetensors")
+
+
+def _read_header(content: bytes, file: Location) -> tuple[dict[str, Any], dict[str, _Entry]]:
+    """An ordinary header is decoded straight into records. Any other is checked key by key."""
+    with suppress(msgspec.MsgspecError, ValueError, RecursionError, EvidenceError):
+        parts = _PARTS.decode(content)
+        stated = bytes(parts.pop("__metadata__", b""))
+        listed = _ENTRIES.decode(b"[%b]" % b",".join(parts.values()))
+        # An entry has five strings, so a key that is there twice leaves quotes over.
+        if content.count(b'"') == 10 * len(parts) + (stated.count(b'"') + 2 if stated else 0):
+            return _parse_header(stated or b"{}", file), dict(zip(parts, listed, strict=True))
+    header = _parse_header(content, file)
+    metadata = as_record(header.pop("__metadata__", None) or {}, dict[str, Any], file)
+    return metadata, as_record(header, dict[str, _Entry], file)
 
 
 def _parse_header(content: bytes, file: Location) -> dict[str, Any]:
@@ -79,33 +90,41 @@ def _parse_header(content: bytes, file: Location) -> dict[str, Any]:
     return header
 
 
-def _layout(file: Location, dtype: str, shape: Shape) -> tuple[Piece, int]:
-    """Such a tensor at the start of the file, and its size in bits."""
-    tensor = one_piece(file, 0, dtype, as_shape(shape, file))
-    return tensor.pieces[0], tensor.elements * DTYPE_BITS[dtype]
-
-
-def _tensor(
-    file: Location,
-    name: str,
-    entry: _Entry,
-    data_start: int,
-    layout: Callable[[str, Shape], tuple[Piece, int]],
-) -> StoredTensor | EvidenceError:
-    begin, end = entry.data_offsets
-    if (dtype := _DTYPES.get(entry.dtype)) is None:
-        return unsupported(file, f"{name!r} has the unknown dtype {entry.dtype!r}")
-    piece, bits = layout(dtype, entry.shape)
-    if begin < 0 or bits != 8 * (end - begin):
-        return damaged(file, f"the bytes of {name!r} do not fit its shape {list(entry.shape)}")
-    pieces = (msgspec.structs.replace(piece, offset=data_start + begin),)
-    return StoredTensor(dtype=dtype, shape=piece.shape, pieces=pieces)
+def _tensors(
+    file: Location, entries: dict[str, _Entry], data_start: int, size: int
+) -> dict[str, StoredTensor | EvidenceError]:
+    found: dict[str, StoredTensor | EvidenceError] = {}
+    # A file has many tensors but few shapes, so each is checked and laid out once.
+    layouts: dict[tuple[str, Shape], tuple[Piece, int]] = {}
+    cut = None
+    for name, entry in entries.items():
+        begin, end = entry.data_offsets
+        if data_start + end > size:
+            found[name] = cut = cut or ended_early(
+                file, data_start + max(other.data_offsets[1] for other in entries.values())
+            )
+            continue
+        if (dtype := _DTYPES.get(entry.dtype)) is None:
+            found[name] = unsupported(file, f"{name!r} has the unknown dtype {entry.dtype!r}")
+            continue
+        if (layout := layouts.get((dtype, entry.shape))) is None:
+            tensor = one_piece(file, 0, dtype, as_shape(entry.shape, file))
+            layout = tensor.pieces[0], tensor.elements * DTYPE_BITS[dtype]
+            layouts[dtype, entry.shape] = layout
+        piece, bits = layout
+        if begin < 0 or bits != 8 * (end - begin):
+            problem = f"the bytes of {name!r} do not fit its shape {list(entry.shape)}"
+            found[name] = damaged(file, problem)
+            continue
+        pieces = (replace(piece, offset=data_start + begin),)
+        found[name] = StoredTensor(dtype=dtype, shape=piece.shape, pieces=pieces)
+    return found
 
 
 def _check_coverage(contents: Contents, entries: dict[str, _Entry], data_length: int) -> None:
     """Bytes that belong to no tensor, or to two, mean that the header is not to be trusted."""
     covered = 0
-    for begin, end in sorted(entry.data_offsets for entry in entries.values()):
+    for begin, end in sorted([entry.data_offsets for entry in entries.values()]):
         if begin != covered:
             fault = "overlap" if begin < covered else "leave a gap"
             contents.problems.append(damaged(contents.location, f"its tensors {fault}"))

@@ -41,7 +41,11 @@ def listed_file(folder: Location, path: str, lister: Location) -> Location:
 
 
 def _parse_index(file: Location) -> ShardIndex:
-    index = as_record(parse_json(read_text(file, limits.HEADER_BYTES), file), ShardIndex, file)
+    text = read_text(file, limits.HEADER_BYTES)
+    try:
+        index = msgspec.json.decode(text, type=ShardIndex)
+    except (msgspec.MsgspecError, ValueError, RecursionError):  # the slower way says what is wrong
+        index = as_record(parse_json(text, file), ShardIndex, file)
     limits.TENSOR_COUNT.enforce(len(index.weight_map), file)
     return index
 
@@ -87,6 +91,8 @@ def _hold_to_index(contents: Contents, names: list[str], shard: TensorSet | Evid
                 contents.add(name, shard)
         return
     held = {*shard.tensors, *shard.values, *shard.unreadable}
+    if held == set(names):
+        return
     for name in names:
         if name not in held and name not in shard.aliases:
             error = damaged(shard.label, f"lacks {name!r}, which {index_name} says it holds")

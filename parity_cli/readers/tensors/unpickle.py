@@ -8,7 +8,10 @@ import pickle
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
+
+from msgspec import Struct
 
 from parity_cli.readers import limits
 from parity_cli.readers.damage import truncated
@@ -18,6 +21,7 @@ PERSISTENT_ID = "<persistent id>"
 _OPERATIONS_PER_CHECK = 1 << 16
 _MOST_INTEGER_BYTES = 1024
 _MOST_KEY_PARTS = 64
+_UINT32 = struct.Struct("<I").unpack_from
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +31,7 @@ class Global:
     name: str
 
 
-@dataclass(eq=False, repr=False, slots=True)
-class Call:
+class Call(Struct, eq=False):
     """An object that was not made: what would have been called, and what was done to it."""
 
     name: str
@@ -36,6 +39,8 @@ class Call:
     state: Any = None
     items: dict[Any, Any] | None = None
     elements: list[Any] | None = None
+
+    __repr__ = object.__repr__  # its parts may repeat without end
 
 
 class _Stop(Exception):
@@ -73,12 +78,48 @@ class _Machine:
         self.memo: dict[int, Any] = {}
 
     def run(self, count: int) -> None:
-        data = self.data
-        for _ in range(count):
-            at = self.position
-            operation, width = _OPERATIONS[data[at]]
-            self.position = end = at + 1 + width
-            operation(self, int.from_bytes(data[at + 1 : end], "little") if width else 0)
+        """The operations that make up most of a large pickle are done in place."""
+        data, stack, memo, at = self.data, self.stack, self.memo, self.position
+        push = stack.append
+        try:
+            for _ in repeat(None, count):
+                code = data[at]
+                at += 1
+                if code == 0x94:  # MEMOIZE
+                    memo[len(memo)] = stack[-1]
+                elif code == 0x68:  # BINGET
+                    at += 1
+                    push(memo[data[at - 1]])
+                elif code == 0x4B:  # BININT1
+                    at += 1
+                    push(data[at - 1])
+                elif code == 0x6A:  # LONG_BINGET
+                    at += 4
+                    push(memo[_UINT32(data, at - 4)[0]])
+                elif code == 0x28:  # MARK
+                    self.marks.append(len(stack))
+                elif code == 0x85:  # TUPLE1
+                    stack[-1] = (stack[-1],)
+                elif code == 0x86:  # TUPLE2
+                    stack[-1] = (stack[-2], stack.pop())
+                elif code in (0x52, 0x81):  # REDUCE, NEWOBJ
+                    if type(args := stack.pop()) is not tuple:
+                        raise TypeError
+                    stack[-1] = Call(stack[-1].name, args)
+                elif code == 0x29:  # EMPTY_TUPLE
+                    push(())
+                elif code == 0x7D:  # EMPTY_DICT
+                    push({})
+                elif code in _OPERATIONS:
+                    operation, width = _OPERATIONS[code]
+                    self.position = end = at + width
+                    operation(self, int.from_bytes(data[at:end], "little") if width else 0)
+                    at = self.position
+                else:
+                    at -= 1
+                    raise KeyError(code)
+        finally:
+            self.position = max(at, self.position)
 
     def take(self, length: int) -> bytes:
         start = self.position
@@ -111,9 +152,6 @@ class _Machine:
     def put(self, index: int) -> None:
         self.memo[index] = self.stack[-1]
 
-    def get(self, index: int) -> None:
-        self.stack.append(self.memo[index])
-
     def name(self, module: str, name: str) -> None:
         if len(module) + len(name) > 1024 or not (type(module) is type(name) is str):
             raise ValueError
@@ -143,12 +181,13 @@ class _Machine:
         if type(target) is Call:
             target.items = target.items or {}
             target = target.items
-        if type(target) is not dict:
+        if type(target) is not dict or len(values) % 2:
             raise TypeError
-        for key, value in zip(values[::2], values[1::2], strict=True):
+        items = iter(values)
+        for key in items:
             if type(key) is tuple:
                 self._require_small(key)
-            target[key] = value
+            target[key] = next(items)
 
     def _require_small(self, key: tuple[Any, ...]) -> None:
         """Hashing walks a key, through every repeated reference and to any depth."""
@@ -180,22 +219,19 @@ def _widths(operation: _Operation, **opcodes: int) -> dict[int, tuple[_Operation
     return {getattr(pickle, name)[0]: (operation, width) for name, width in opcodes.items()}
 
 
-# Protocols 2 to 5, which are those that torch can write.
+# Protocols 2 to 5, which are those that torch can write, less what `run` does itself.
 _OPERATIONS = {
     **_widths(_Machine.protocol, PROTO=1),
     **_widths(lambda m, n: None, FRAME=8),
     **_widths(_Machine.stop, STOP=0),
-    **_widths(lambda m, n: m.marks.append(len(m.stack)), MARK=0),
     **_widths(lambda m, n: m.stack.pop(), POP=0),
     **_widths(lambda m, n: m.pop(0), POP_MARK=0),
     **_widths(_Machine.put, BINPUT=1, LONG_BINPUT=4),
-    **_widths(lambda m, n: m.put(len(m.memo)), MEMOIZE=0),
-    **_widths(_Machine.get, BINGET=1, LONG_BINGET=4),
     # Scalars
     **_widths(lambda m, n: m.stack.append(None), NONE=0),
     **_widths(lambda m, n: m.stack.append(True), NEWTRUE=0),
     **_widths(lambda m, n: m.stack.append(False), NEWFALSE=0),
-    **_widths(lambda m, n: m.stack.append(n), BININT1=1, BININT2=2),
+    **_widths(lambda m, n: m.stack.append(n), BININT2=2),
     **_widths(lambda m, n: m.stack.append(n - (n >> 31 << 32)), BININT=4),
     **_widths(_Machine.long, LONG1=1, LONG4=4),
     **_widths(_pushing(lambda m, n: struct.unpack(">d", m.take(8))[0]), BINFLOAT=0),
@@ -203,15 +239,11 @@ _OPERATIONS = {
     **_widths(_pushing(lambda m, n: m.take(n).decode("latin-1")), SHORT_BINSTRING=1, BINSTRING=4),
     **_widths(_pushing(_Machine.take), SHORT_BINBYTES=1, BINBYTES=4, BINBYTES8=8, BYTEARRAY8=8),
     # Containers
-    **_widths(lambda m, n: m.stack.append(()), EMPTY_TUPLE=0),
     **_widths(lambda m, n: m.stack.append(tuple(m.pop(0))), TUPLE=0),
-    **_widths(lambda m, n: m.stack.append(tuple(m.pop(1))), TUPLE1=0),
-    **_widths(lambda m, n: m.stack.append(tuple(m.pop(2))), TUPLE2=0),
     **_widths(lambda m, n: m.stack.append(tuple(m.pop(3))), TUPLE3=0),
     **_widths(lambda m, n: m.stack.append([]), EMPTY_LIST=0),
     **_widths(lambda m, n: m.append(m.pop(1)), APPEND=0),
     **_widths(lambda m, n: m.append(m.pop(0)), APPENDS=0, ADDITEMS=0),
-    **_widths(lambda m, n: m.stack.append({}), EMPTY_DICT=0),
     **_widths(lambda m, n: m.set_items(m.pop(2)), SETITEM=0),
     **_widths(lambda m, n: m.set_items(m.pop(0)), SETITEMS=0),
     **_widths(_pushing(lambda m, n: Call("builtins.set", ())), EMPTY_SET=0),
@@ -219,7 +251,6 @@ _OPERATIONS = {
     # Objects
     **_widths(lambda m, n: m.name(m.line(), m.line()), GLOBAL=0),
     **_widths(lambda m, n: m.name(*m.pop(2)), STACK_GLOBAL=0),
-    **_widths(lambda m, n: m.call(*m.pop(2)), REDUCE=0, NEWOBJ=0),
     **_widths(lambda m, n: m.call(*m.pop(3)), NEWOBJ_EX=0),
     **_widths(_Machine.build, BUILD=0),
     **_widths(_pushing(lambda m, n: Call(PERSISTENT_ID, (m.stack.pop(),))), BINPERSID=0),
