@@ -146,9 +146,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         tenth = run_parity(write_pair(folder, count=3))
         files = write_pair(folder)
-        usual = against_peer("2 x 1 GiB of bf16", files, at_least=15)
+        usual = against_peer("2 x 1 GiB of bf16", files, at_least=25)
         show("peak MiB", usual.mib, at_most=300)
         show("time at 10.7 times the bytes", usual.seconds / tenth.seconds, at_most=10.7)
+        reports = "--json", Path(folder, "report.json"), "--html", Path(folder, "report.html")
+        failing = measure(PARITY, "compare-checkpoints", *files, *reports, exit_code=1)
+        show("failing, with reports", failing)
+        show("times the passing comparison", failing.seconds / usual.seconds, at_most=2)
         against_reading(files)
         against_peer("DCP resharded across another axis", reshard(files), DCP_LOAD)
     with tempfile.TemporaryDirectory() as folder:

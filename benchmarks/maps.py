@@ -56,6 +56,7 @@ def main():
     show("90,000 tensors, plain", plain)
     show("90,000 tensors, by content", many)
     show("times the plain comparison", many.seconds / plain.seconds, at_most=4)
+    show("peak MiB", many.mib, at_most=300)
     show("time at ten times the tensors", many.seconds / few.seconds, at_most=11)
 
 

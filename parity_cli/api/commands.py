@@ -9,7 +9,6 @@ from typing import Any, Protocol
 from msgspec import structs
 
 from parity_cli.api.assembly import unread
-from parity_cli.api.folders import compare_folders
 from parity_cli.api.runner import run_checks
 from parity_cli.checks.job import Job, Side
 from parity_cli.checks.registry import CHECKS
@@ -49,7 +48,11 @@ def compare_sides(
         for argument, side in zip((baseline, candidate), sides, strict=True)
     ]
     command = options.command_line(CHECKS[check].command if check else "compare", *named)
-    rows = compare_folders(job, check)
+    rows = None
+    if check in (None, "curves") and all(side.location.is_dir() for side in job.sides):
+        from parity_cli.api.folders import compare_folders
+
+        rows = compare_folders(job, check)
     return structs.replace(run_checks(job, check) if rows is None else rows, command=command)
 
 

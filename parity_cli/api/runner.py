@@ -7,7 +7,6 @@ from dataclasses import replace
 from parity_cli.api.assembly import diagnosed
 from parity_cli.checks.controls import attach_noise, run_against_noise
 from parity_cli.checks.job import Job, Outcome
-from parity_cli.checks.probes.masks import unless_masks_differ
 from parity_cli.checks.registry import CHECKS
 from parity_cli.checks.spec import CheckSpec
 from parity_cli.checks.steadiness import unless_changed
@@ -41,7 +40,12 @@ def run_checks(job: Job, check: str | None = None) -> Report:
         outcomes, not_checked = {"noise": Outcome(could_not_read("noise", error))}, []
     failures = [failure for side in job.sides for failure in side.location.failures()]
     outcomes = unless_changed(outcomes, failures)
-    outcomes = unless_masks_differ(outcomes)
+    if "probes" in outcomes and not all(
+        o.result.verdict is Verdict.PASS for o in outcomes.values()
+    ):
+        from parity_cli.checks.probes.masks import unless_masks_differ
+
+        outcomes = unless_masks_differ(outcomes)
     if obstacle := _no_verdict(job, outcomes, failures):
         outcomes[obstacle.name] = Outcome(obstacle)
     return diagnosed(

@@ -3,28 +3,20 @@
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from parity_cli.cli import (
-    calibrate,
-    compare,
-    export,
-    gates,
-    init,
-    inspection,
-    map,
-    models,
-    record,
-    report,
-    run,
-    schema,
-    snapshot,
-)
 from parity_cli.cli.jobs import CommandsByJob
 from parity_cli.model.verdict import EXIT_USAGE
 from parity_cli.model.version import VERSION
+
+# Each registers its commands. The first word of a command is mostly its module's name.
+_MODULES = (
+    *("run", "record", "compare", "inspection", "export", "calibrate", "snapshot", "map"),
+    *("models", "gates", "report", "init", "schema"),
+)
 
 
 def _show_version(asked: bool) -> None:
@@ -50,7 +42,7 @@ def _root(
     """
 
 
-def build_app() -> typer.Typer:
+def build_app(modules: Sequence[str] = _MODULES) -> typer.Typer:
     app = typer.Typer(
         name="parity",
         cls=CommandsByJob,
@@ -61,29 +53,18 @@ def build_app() -> typer.Typer:
         epilog='Example: parity run "python train.py" "python train.py --compile"',
     )
     app.callback()(_root)
-    for module in (
-        run,
-        record,
-        compare,
-        inspection,
-        export,
-        calibrate,
-        snapshot,
-        map,
-        models,
-        gates,
-        report,
-        init,
-        schema,
-    ):
-        module.register(app)
+    for module in modules:
+        import_module(f"{__package__}.{module}").register(app)
     return app
 
 
 def invoke(arguments: Sequence[str]) -> int:
     """Run a command. It returns its own exit code, because Typer's exit 1 has other causes."""
     codes: list[int | None] = []
-    app = build_app()
+    first = "".join(arguments[:1])
+    app = build_app([module for module in _MODULES if first.startswith(module)])
+    if all(found.name != first for found in app.registered_commands):
+        app = build_app()
     # Building the flags of every command would take a tenth of a small comparison.
     if named := [found for found in app.registered_commands if found.name in arguments[:1]]:
         app.registered_commands, app.registered_groups = named, []

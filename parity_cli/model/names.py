@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 # The attributes under which torch's wrappers keep the module that they wrap. DDP's is `module`.
 WRAPPER_ATTRIBUTES = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
@@ -12,7 +13,7 @@ MODEL_OUTPUT = "(output)"  # the model's own path is empty
 
 _WRAPPER = re.compile(rf"(?:^|(?<=[./]))(?:module|{'|'.join(WRAPPER_ATTRIBUTES)})\.")
 _CONTAINERS = re.compile(r"((state_dict|base_model|model|transformer|bert|roberta|params)\.)*")
-_INDEX = re.compile(r"(?<![^./_])\d{1,9}(?![^./_])")
+_INDEX = re.compile(r"\d(?<![^./_]\d)\d{0,8}(?![^./_])")  # a leading digit is found fastest
 
 
 def unwrapped(name: str) -> str:
@@ -33,6 +34,7 @@ def first_occurrence(name: str) -> str:
     return re.sub(r"#[0-9]+\Z", "", name)
 
 
+@lru_cache(maxsize=1 << 17)  # diagnosis and each report ask again
 def pattern_of(name: str) -> str:
     """`layers.3.experts.7.weight` is one of `layers.*.experts.*.weight`."""
     return _INDEX.sub("*", name)

@@ -16,13 +16,14 @@ def _plain(value: object) -> object:
 
 
 def _strict(value: Any) -> Any:
+    """Changes tables in place, which `to_builtins` has just made."""
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, dict):
-        return {
-            k: item if type(item) in _AS_THEY_ARE else _strict(item) for k, item in value.items()
-        }
-    if isinstance(value, list | tuple):
+        for key, item in value.items():
+            if (kind := type(item)) not in _AS_THEY_ARE and (kind is not float or item - item):
+                value[key] = _strict(item)
+    elif isinstance(value, (list, tuple)):
         return [item if type(item) in _AS_THEY_ARE else _strict(item) for item in value]
     return value
 

@@ -111,7 +111,7 @@ def tensor_data(check: CheckResult, allowance: Allowance) -> dict[str, Any]:
             room -= len(json.dumps(text))
         return texts.setdefault(text, len(texts))
 
-    rows = []
+    rows, encode = [], json.JSONEncoder(separators=(",", ":")).encode
     for row in sorted(check.tensors, key=badness, reverse=True):
         fields = [
             label(row.name or ""),
@@ -123,7 +123,7 @@ def tensor_data(check: CheckResult, allowance: Allowance) -> dict[str, Any]:
             shared(label(_kind(row))),
             label(_worst_element(row)),
         ]
-        room -= len(text := json.dumps(fields, separators=(",", ":"))) + 5 * text.count("<") + 1
+        room -= len(text := encode(fields)) + 5 * text.count("<") + 1
         if room < 0:
             break
         rows.append(fields)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from parity_cli.checks.configs.harmless import Settled
 from parity_cli.checks.job import Outcome
-from parity_cli.checks.tensors.evidence import TensorEvidence
 from parity_cli.model.verdict import Verdict
 
 _NO_MODEL = ("adapter", "optim", "sched", "scaler", "rng_state", "random_states")
@@ -25,7 +24,11 @@ def settled_by(outcomes: Iterable[Outcome]) -> Settled:
 
 def _compared_a_model(outcome: Outcome) -> bool:
     """Equal adapters or optimizer states say nothing of the model beneath."""
-    if outcome.result.name != "checkpoints" or not isinstance(outcome.evidence, TensorEvidence):
+    if outcome.result.name != "checkpoints":
+        return False
+    from parity_cli.checks.tensors.evidence import TensorEvidence  # NumPy is slow to import
+
+    if not isinstance(outcome.evidence, TensorEvidence):
         return False
     judged = (item.pair for item in outcome.evidence.pairs if item.row.verdict is not None)
     names = (pair.sets.baseline.label.rpartition("/")[2] for pair in judged)

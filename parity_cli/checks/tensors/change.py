@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import median
+
+import numpy as np
 
 from parity_cli.checks.tensors.evidence import ComparedPair, Pair, TensorEvidence
 from parity_cli.checks.tensors.pairing import Pairing
@@ -102,7 +103,7 @@ class ChangeEvidence(TensorEvidence):
             yield _cause("unchanged", message, bare)
         scaled = [(item, s) for item, s in known if min(abs(s), abs(s - 1)) >= _SAME_SHARE]
         if scaled:
-            factor = median(share for _, share in scaled)
+            factor = float(np.median([share for _, share in scaled]))
             alike = [item for item, s in scaled if abs(s / factor - 1) < 2 * _SAME_SHARE]
             alike = alike or [scaled[0][0]]
             message = (

@@ -74,6 +74,7 @@ def compare_sets(
             "tensor",
             lambda rule: bool(rule.check or (alone and rule.needs_full_tensors)),
         )
+    pairing.names.clear()  # a large set, and needed no more
     bases = bases_of(pairing, base, required=alone or check == "checkpoints") if base else []
     standards = standards_of(pairing.pairs, limits, limit_of, bases)
     measured = iter(measure_pairs(list(requests_for(pairing.pairs, standards)), workers))

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from parity_cli.checks.tensors.evidence import SetPair
-from parity_cli.checks.tensors.smoothing import smoothed_alike
 from parity_cli.model.report import NotChecked
 from parity_cli.model.tensors import TensorSet
 from parity_cli.model.wording import some
@@ -54,6 +53,8 @@ def as_weights(
             _without_extras(second, first, packed[1], not_checked),
         ]
         if terms.tensors.preset == "storage" and packed[1] and base is None:
+            from parity_cli.checks.tensors.smoothing import smoothed_alike
+
             sides = [*smoothed_alike(*sides)]
     if sides[0] is sets.baseline and sides[1] is sets.candidate:
         return sets

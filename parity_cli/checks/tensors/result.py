@@ -57,12 +57,6 @@ def conclude_tensors(
     findings, unlisted = _findings(judged)
     findings += pairing.findings
     findings += [not_read(lost[0][0], [name for _, name in lost]) for lost in unread.values()]
-    compared = [
-        ComparedPair(
-            j.pair, tensor_row(j.pair, j.standard.limit, j.measured, j.judgement), j.measured
-        )
-        for j in judged
-    ]
     settled = [j for j in judged if j.judgement.code or j.judgement.verdict is PASS]
     unjudged = (j for j in judged if j.judgement.verdict is not PASS and not j.judgement.code)
     ungated = [j.pair.name for j in unjudged if not j.standard.limit.judges]
@@ -72,25 +66,39 @@ def conclude_tensors(
     data: dict[str, object] = {
         "elements": sum(j.measured.whole.elements for j in settled if j.measured)
     }
+    if terms.base is not None:
+        _account_for_change(settled, findings, notes)
+    total, limits_used = len(settled) + pairing.values, _limits(settled)
+    last_agreed = _last_agreed(judged, findings)
+    settled.clear()
+    compared = _taken_as_rows(judged)
     if terms.tensors.preset == "storage" and (ranked := ranking(compared)):
         notes.insert(0, ranking_note(ranked))
         data["ranking"] = ranked
-    if terms.base is not None:
-        _account_for_change(settled, findings, notes)
     result = conclude(
         check,
         findings,
-        compared=len(settled) + pairing.values,
+        compared=total,
         unlisted=unlisted,
-        unit=_unit(len(settled) + pairing.values - values, values),
-        limits=_limits(settled),
+        unit=_unit(total - values, values),
+        limits=limits_used,
         notes=notes,
         not_checked=[*dict.fromkeys(pairing.not_checked), *not_checked],
-        last_agreed=_last_agreed(judged, findings),
+        last_agreed=last_agreed,
         tensors=[item.row for item in compared if not item.pair.is_number],
         data=data | pairing.data,
     )
     return result, compared
+
+
+def _taken_as_rows(judged: list[_Judged]) -> list[ComparedPair]:
+    """Empties the list as it goes, so that both are never whole in memory."""
+    compared = []
+    while judged:
+        item = judged.pop()
+        row = tensor_row(item.pair, item.standard.limit, item.measured, item.judgement)
+        compared.append(ComparedPair(item.pair, row, item.measured))
+    return compared[::-1]
 
 
 def _account_for_change(settled: list[_Judged], findings: list[Finding], notes: list[str]) -> None:

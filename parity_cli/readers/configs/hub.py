@@ -2,7 +2,7 @@
 
 import json
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 # Beside a model, these say how it is fed and sampled.
@@ -25,7 +25,7 @@ COMPANION_NAMES = (
 
 @cache
 def _tables() -> dict[str, dict[str, Any]]:
-    text = files(__package__).joinpath("hub_defaults.json").read_text(encoding="utf-8")
+    text = Path(__file__).with_name("hub_defaults.json").read_text(encoding="utf-8")
     tables: dict[str, dict[str, Any]] = json.loads(text)
     return tables
 

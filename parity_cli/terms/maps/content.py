@@ -41,7 +41,9 @@ def pair_by_content(plan: Plan, sides: tuple[Tensors, Tensors], *, trust_names: 
     for grain in search.grains:
         search.pair_equal(grain)
     search.pair_nearly_constant()
-    return search.inducer.plan()
+    plan = search.inducer.plan()
+    vars(search).clear()  # it refers to itself, and would hold every name until a collection
+    return plan
 
 
 def _spread(names: list[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """MLflow's default store: an SQLite file with the tables `runs` and `metrics`."""
 
-import sqlite3
 import sys
 from collections import Counter
 from contextlib import closing
@@ -8,6 +7,7 @@ from dataclasses import replace
 from itertools import groupby
 from math import inf, nan
 from operator import itemgetter
+from typing import TYPE_CHECKING
 
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError
@@ -15,6 +15,9 @@ from parity_cli.model.source import Location
 from parity_cli.readers import limits
 from parity_cli.readers.curves.format import CurveFormat, Tabular
 from parity_cli.readers.damage import RESTORE
+
+if TYPE_CHECKING:
+    import sqlite3
 
 _MAGIC = b"SQLite format 3\0"
 _JOURNAL_MODE, _WRITE_AHEAD, _ROLLBACK = slice(18, 20), b"\2\2", b"\1\1"
@@ -29,7 +32,9 @@ _POINTS = """SELECT CAST(key AS TEXT), step, value, is_nan FROM metrics
     WHERE run_uuid = ? ORDER BY key, timestamp, step, rowid"""
 
 
-def _connect(file: Location) -> sqlite3.Connection:
+def _connect(file: Location) -> "sqlite3.Connection":
+    import sqlite3
+
     if (path := file.local_path) is None:
         limits.DOCUMENT_BYTES.enforce(file.size(), file)
         content = bytearray(file.read(0, file.size()))
@@ -44,6 +49,8 @@ def _connect(file: Location) -> sqlite3.Connection:
 
 
 def _read(reading: Tabular) -> CurveSet:
+    import sqlite3  # slow to import, and few runs need it
+
     file = reading.source
     try:
         with closing(_connect(file)) as database:
@@ -55,7 +62,7 @@ def _read(reading: Tabular) -> CurveSet:
         raise EvidenceError(file, f"not a readable MLflow store: {error}", RESTORE) from error
 
 
-def _read_run(database: sqlite3.Connection, reading: Tabular) -> CurveSet:
+def _read_run(database: "sqlite3.Connection", reading: Tabular) -> CurveSet:
     rows = database.execute(_RUNS).fetchall()
     uses = Counter(name for _, name, _ in rows)
     ids, filled = {}, []
