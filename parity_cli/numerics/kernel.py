@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import repeat
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from parity_cli.model.tensors import is_integer
 from parity_cli.numerics import backend, twin
 from parity_cli.numerics.dtypes import Array, byte_values, item_bytes
 from parity_cli.numerics.measurement import Closeness, Element, Index, Locate, Measurement, Moments
+from parity_cli.numerics.views import unravel
 
 _KINDS = {"bfloat16": 0, "float16": 1, "float32": 2, "float64": 3}
 _TABLE = 4
 _SAFE_TO_SQUARE = (1e-130, 1e130)
+_index_at = lru_cache(maxsize=1 << 13)(unravel)
 
 
 @cache
@@ -144,14 +146,14 @@ def measure_in_files(
     return map(
         Measurement,
         repeat(elements),
-        (differing + unmatched).tolist(),
-        (outside + unmatched).tolist(),
+        _shared(differing + unmatched),
+        _shared(outside + unmatched),
         non_finite.tolist(),
         unmatched.tolist(),
         (elements - non_finite).tolist() if non_finite.any() else repeat(elements),
         gap_sum.tolist(),
         np.sqrt(gap_squares).tolist(),
-        max_rel.tolist(),
+        _shared(max_rel),
         map(Moments, mean_b.tolist(), spread_b.tolist()),
         map(Moments, mean_c.tolist(), spread_c.tolist()),
         correlation.tolist(),
@@ -159,17 +161,22 @@ def measure_in_files(
     )
 
 
+def _shared(column: Array) -> list[Any]:
+    """One Python number for each distinct value, since the results of all pairs are held."""
+    bits, where = np.unique(column.view(f"u{column.itemsize}"), return_inverse=True)
+    return cast("list[Any]", bits.view(column.dtype).astype(object)[where].tolist())
+
+
 def _elements(columns: Array, shape: Index, dtypes: tuple[str, str]) -> Iterator[Element | None]:
     found = columns[0] >= 0
     if not found.any():
         return repeat(None)
     positions, b, c, scores = columns[:, found]
-    axes = np.unravel_index(positions.astype(np.int64), shape) if shape else ()
     elements = map(
         Element,
-        zip(*(axis.tolist() for axis in axes), strict=True) if shape else repeat(()),
-        b.astype(_number_type(dtypes[0])).tolist(),
-        c.astype(_number_type(dtypes[1])).tolist(),
-        scores.tolist(),
+        map(_index_at, positions.astype(np.int64).tolist(), repeat(shape)),
+        _shared(b.astype(_number_type(dtypes[0]))),
+        _shared(c.astype(_number_type(dtypes[1]))),
+        _shared(scores),
     )
     return elements if found.all() else (next(elements) if one else None for one in found.tolist())

@@ -1,6 +1,5 @@
 """The output layer that Hugging Face leaves out of a model folder, unremarked, if it is tied."""
 
-import re
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,13 +10,13 @@ from parity_cli.model.tensors import TensorSet
 from parity_cli.readers.json_text import read_json
 
 _HEAD = "lm_head.weight"
-_EMBEDDING = re.compile(r"(.*\.)?(embed_tokens|wte|word_embeddings|shared)\.weight")
+_EMBEDDINGS = (".embed_tokens.weight", ".wte.weight", ".word_embeddings.weight", ".shared.weight")
 
 
 def with_tied_head(weights: TensorSet, folder: Location) -> TensorSet:
     if _HEAD in weights.tensors or _HEAD in weights.unreadable or _HEAD in weights.aliases:
         return weights
-    embeddings = list(filter(_EMBEDDING.fullmatch, weights.tensors))
+    embeddings = [name for name in weights.tensors if f".{name}".endswith(_EMBEDDINGS)]
     if len(embeddings) != 1 or not _ties_embeddings(folder / "config.json"):
         return weights
     return replace(weights, aliases=weights.aliases | {_HEAD: embeddings[0]})
