@@ -25,6 +25,7 @@ class Grid(Struct, frozen=True, kw_only=True):
     clip: float = 0.0  # cut this many half steps off a block's largest values
     refit: bool = False  # fit a block's scale to one value
     weighted: bool = False  # the file says that its quantiser did weigh values
+    may_not_say: bool = False  # some of its quantisers weigh values, and leave no word of that
     by_column: bool = False  # it scaled each column, so each is judged too
 
 
@@ -68,6 +69,7 @@ def scaled_grid(codes: str, scales: str, block: int, weighted: bool) -> Grid:
             spread=3.0,
             clip=min(0.4 / half, 12.0),
             weighted=weighted,
+            may_not_say=True,
         )
     cast = cast_grid(codes)
     return Grid(
@@ -129,4 +131,5 @@ def gguf_grid(kind: str, block: int, weighted: bool) -> Grid | None:
         clip=(1.5 if block > 32 else 0.6) / half if takes_weights else 0.0,
         refit=takes_weights and block == 32,
         weighted=weighted and takes_weights,
+        may_not_say=takes_weights and kind in _SEARCHED,
     )

@@ -178,3 +178,38 @@ def test_weights_that_moved_a_little_pair_and_are_judged_by_the_limit(judge):
     moved = {n: w * random.uniform(0.999, 1.001, w.shape).astype("f4") for n, w in HF.items()}
     assert_passes(judge(HF, unknown(transposed(moved)), rtol=2e-3))
     assert judge(HF, unknown(transposed(moved)), rtol=5e-4).verdict == "FAIL"
+
+
+def port(weights):
+    return renamed(unknown(weights), ("embed_tokens", "wte"))
+
+
+@pytest.mark.parametrize(
+    ("slipped", "where"),
+    [
+        (exchanged(HF, "gate", "up"), {"gate_proj", "up_proj"}),
+        (exchanged(HF, "k_proj", "v_proj"), {"k_proj", "v_proj"}),
+        (exchanged(HF, "model.embed_tokens", "lm_head"), {"embed_tokens", "lm_head"}),
+        (phi(HF, qkv="qvk"), {"k_proj", "v_proj"}),
+        (phi(HF, mlp=("up", "gate")), {"gate_proj", "up_proj"}),
+    ],
+)
+def test_a_slip_in_every_layer_fails_where_the_names_tell_the_roles(judge, slipped, where):
+    assert {name.split(".")[-2] for name in failed(judge(HF, port(slipped)))} == where
+    assert judge(port(slipped), HF).verdict == "FAIL"
+
+
+def test_square_kernels_are_transposed_like_the_others(judge):
+    turned = transposed(HF)
+    left = turned | {name: weight for name, weight in HF.items() if "o_proj" in name}
+    right, wrong = (port(renamed(w, ("proj.weight", "proj.kernel"))) for w in (turned, left))
+    assert_passes(judge(HF, right))
+    assert failed(judge(HF, wrong)) == {name for name in HF if "o_proj" in name}
+
+
+def test_a_module_that_one_side_lacks_is_named_but_a_lost_layer_is_not_excused(judge):
+    pooled = HF | {"pooler.dense.weight": np.arange(6, dtype="f4")}
+    assert "no pooler: if that is meant, add --ignore 'pooler.*'" in said(judge(pooled, port(HF)))
+    assert_passes(judge(pooled, port(HF), ignore="pooler.*"))
+    short = {name: weight for name, weight in HF.items() if ".5." not in name}
+    assert "if that is meant" not in said(judge(HF, port(short)))

@@ -10,6 +10,7 @@ from parity_cli.terms.maps.files import layout_files
 from tests.maps.conftest import CONFIG
 from tests.maps.layouts import exchanged, llama, megatron, meta, phi, renamed, save, with_rope
 from tests.maps.reading import assert_passes, failed, said
+from tests.storage.files import write_gguf
 
 HF = llama(bias=True)
 RANDOM = np.random.default_rng(1)
@@ -225,3 +226,44 @@ def test_a_bad_map_is_a_usage_error(judge, tmp_path, text, problem):
 def test_a_misspelt_layout_is_a_usage_error(judge):
     with pytest.raises(parity_cli.UsageError, match="Did you mean 'llama-gguf'"):
         judge(HF, HF, map="lama-gguf")
+
+
+def test_a_layout_holds_inside_a_larger_model_and_for_fused_projections(judge):
+    inner = {f"language_model.{name}": weight for name, weight in HF.items()}
+    for baseline in (inner, phi(HF)):
+        assert_passes(judge(baseline, meta(HF), CONFIG | {"model_type": "llava"}))
+        report = judge(baseline, meta(HF, 0, 0), CONFIG | {"model_type": "llava"})
+        assert (report.verdict, report.causes[0].data["fault"]) == ("FAIL", "rope_forgotten")
+
+
+def test_gguf_is_read_by_its_own_architecture_against_every_layout(tmp_path):
+    def written(weights):
+        names = renamed(
+            weights,
+            ("model.embed_tokens", "token_embd"),
+            ("model.norm", "output_norm"),
+            ("lm_head", "output"),
+            ("model.layers", "blk"),
+            ("o_proj", "output_proj"),
+            (r"self_attn\.(\w+)_proj", r"attn_\1"),
+            (r"mlp\.(\w+)_proj", r"ffn_\1"),
+            ("input_layernorm", "attn_norm"),
+            ("post_attention_layernorm", "ffn_norm"),
+        )
+        return write_gguf(tmp_path / "llama.gguf", names)
+
+    for kind, weights in (("qwen2", HF), ("phi3", phi(HF)), ("mistral", meta(HF))):
+        folder = save(tmp_path / kind, weights, model_type=kind, **CONFIG)
+        for converted, verdict in ((with_rope(HF), "PASS"), (HF, "FAIL")):
+            sides = folder, written(converted)
+            for pair in (sides, sides[::-1]):
+                assert parity_cli.compare_checkpoints(*pair, map="auto").verdict == verdict
+
+
+@pytest.mark.parametrize("convert", [phi, meta])
+def test_the_base_may_be_in_the_candidates_layout(judge, tmp_path, convert):
+    trained = {name: weight * np.float32(1.001) for name, weight in HF.items()}
+    name = "model.layers.1.self_attn.q_proj.weight"
+    options = {"base": save(tmp_path / "base", HF), "rtol": 0.05}
+    assert_passes(judge(convert(trained), trained, **options))
+    assert len(failed(judge(convert(trained), trained | {name: HF[name]}, **options))) == 1

@@ -202,3 +202,9 @@ def test_the_commands_of_the_manual(tmp_path, parity, monkeypatch):
     assert len(commands) >= 3
     for arguments, code in commands:
         assert parity(*shlex.split(arguments)).code == int(code or 0)
+
+
+def test_against_an_adapter_the_baseline_may_be_the_narrower_side(tmp_path):
+    adapted(tmp_path, llama()).merge_and_unload().bfloat16().save_pretrained(tmp_path / "merged")
+    report = by_storage(tmp_path / "merged", tmp_path / "adapter", base=tmp_path / "base")
+    assert report.verdict == "PASS"

@@ -251,3 +251,12 @@ def test_scaled_channels_pass_only_if_both_places_got_each_factor(tmp_path):
     assert "input_layernorm" in failed("0.input_layernorm.weight", 0)
     assert failed("0.mlp.up_proj.weight_scale", 1.3) == {"mlp.down_proj"}
     assert "mlp.up_proj" in failed("0.mlp.up_proj.weight_scale", 0)
+
+
+@pytest.mark.parametrize(("kind", "moved"), [("Q8_0", 0.004), ("Q5_1", 0.02), ("Q4_0", 0.05)])
+def test_the_rounding_of_slightly_different_weights_fails(tmp_path, plain, kind, moved):
+    noise = np.random.default_rng(3).normal(size=(48, 256)).astype("f4") * moved
+    other = {name: w + noise * w.std(axis=1, keepdims=True) for name, w in MODEL.items()}
+    assert by_storage(plain, write_gguf(tmp_path / "m.gguf", other, kind)).verdict == "FAIL"
+    halved = {name: w.astype(ml_dtypes.bfloat16).astype("f4") for name, w in MODEL.items()}
+    assert by_storage(plain, write_gguf(tmp_path / "m.gguf", halved, kind)).verdict == "PASS"

@@ -11,6 +11,7 @@ from parity_cli.checks.tensors.pairing import Pairing
 from parity_cli.model.finding import Finding, blocked
 from parity_cli.model.names import without_containers
 from parity_cli.model.report import Cause
+from parity_cli.model.sides import Role
 from parity_cli.model.tensors import StoredTensor, TensorSet
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count, some
@@ -51,15 +52,25 @@ def _is_real(tensor: StoredTensor) -> bool:
 
 
 def _base_of(pair: Pair, held: dict[str, StoredTensor]) -> StoredTensor | None:
-    name, content = pair.baseline_name, pair.sets.baseline
+    """Under a map, the base may be in either side's layout."""
+    found = _in_layout_of("baseline", pair, held)
+    return found or (pair.link and _in_layout_of("candidate", pair, held))
+
+
+def _in_layout_of(role: Role, pair: Pair, held: dict[str, StoredTensor]) -> StoredTensor | None:
+    name, content, seen = (
+        (pair.baseline_name, pair.sets.baseline, pair.baseline)
+        if role == "baseline"
+        else (pair.candidate_name, pair.sets.candidate, pair.candidate)
+    )
     tensor = held.get(name) or held.get(without_containers(name))
     stored = content.tensors.get(content.aliases.get(name, name))
     if tensor is None or stored is None or tensor.shape != stored.shape:
         return None
     if pair.link:
-        stored, tensor = (pair.link.view_of("baseline", each) for each in (stored, tensor))
-    if stored.shape != pair.baseline.shape or (not pair.link and stored != pair.baseline):
-        return None  # a transform has rearranged the baseline
+        stored, tensor = (pair.link.view_of(role, each) for each in (stored, tensor))
+    if stored.shape != seen.shape or (not pair.link and stored != seen):
+        return None  # a transform has rearranged that side
     return tensor if all(map(_is_real, (tensor, pair.baseline, pair.candidate))) else None
 
 

@@ -1,6 +1,9 @@
 """Putting two files' tensors under the names and views that `--map` pairs them by."""
 
+import re
+import shlex
 from collections.abc import Iterator
+from itertools import accumulate
 
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.checks.tensors.transforms import Leaves
@@ -12,6 +15,7 @@ from parity_cli.terms.maps.choosing import Mapped, map_tensors
 from parity_cli.terms.maps.facts import COUNTS, facts_of, joined
 from parity_cli.terms.maps.rules import Facts
 
+_MOST_MODULES = 3
 _COUNTED = {"heads": "attention heads", "kv_heads": "key and value heads"}
 
 
@@ -20,7 +24,10 @@ def tensors_among(leaves: Leaves) -> dict[str, StoredTensor]:
 
 
 def facts_in(sets: SetPair) -> Facts:
-    return joined(facts_of(sets.baseline), facts_of(sets.candidate))
+    ours, theirs = facts_of(sets.baseline), facts_of(sets.candidate)
+    if sets.baseline.format == "gguf" != sets.candidate.format:  # its rows follow its architecture
+        return joined(theirs, ours)
+    return joined(ours, theirs)
 
 
 def mapped(sets: SetPair, baseline: Leaves, candidate: Leaves, choice: str) -> Mapped:
@@ -32,6 +39,25 @@ def mapped(sets: SetPair, baseline: Leaves, candidate: Leaves, choice: str) -> M
         outputs=not sets.saved_state,
         label=f"{sets.baseline.label} and {sets.candidate.label}",
     )
+
+
+def advice_on_lone(baseline: Leaves, candidate: Leaves) -> str:
+    """Whole modules may be left out on purpose, as an export leaves out a pooler."""
+    ours, theirs = baseline.keys() - candidate.keys(), candidate.keys() - baseline.keys()
+    if ours and theirs:
+        return "mend the conversion, or the map. --ignore GLOB leaves out what is meant to differ"
+    paired = {module for name in baseline.keys() & candidate.keys() for module in _modules(name)}
+    lone = {next((m for m in _modules(name) if m not in paired), "") for name in ours | theirs}
+    if len(lone) > _MOST_MODULES or not all(lone) or any(re.search(r"\.\d", m) for m in lone):
+        return "if the conversion is meant to drop or add it, leave it out with --ignore GLOB"
+    flags = " ".join(f"--ignore {shlex.quote(f'{module}.*')}" for module in sorted(lone))
+    lacking = f"the {'candidate' if ours else 'baseline'} has no {' or '.join(sorted(lone))}"
+    return f"all other names pair, but {lacking}: if that is meant, add {flags}"
+
+
+def _modules(name: str) -> Iterator[str]:
+    """From the outermost."""
+    return accumulate(name.split(".")[:-1], "{}.{}".format)
 
 
 def padding(found: Mapped) -> list[NotChecked]:

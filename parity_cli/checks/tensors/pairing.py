@@ -115,7 +115,9 @@ def pair_sets(sets: SetPair, terms: Terms, *, disjoint_fails: bool) -> Pairing:
         advice, partners = hints.advice, hints.partners
         pairing.notes += [advice] if advice and not unpaired else []
     elif unpaired:
-        advice = "if the conversion is meant to drop or add it, leave it out with --ignore GLOB"
+        from parity_cli.checks.tensors.mapping import advice_on_lone
+
+        advice = advice_on_lone(baseline.leaves, candidate.leaves)
     if unpaired:
         shared = len(unpaired) < len(baseline.leaves) + len(candidate.leaves)
         shown = shared or (disjoint_fails and bool(baseline.leaves and candidate.leaves))

@@ -15,6 +15,7 @@ from parity_cli.numerics.grids import Grid, cast_grid
 from parity_cli.numerics.request import Measured
 from parity_cli.numerics.rounding import Rounding, Stray
 from parity_cli.numerics.storage import Quantised, sources_in, stored_type
+from parity_cli.readers.tensors.adapters import MERGED
 from parity_cli.terms.tensors import STORAGE_LIMIT, TensorLimit, each_element
 from parity_cli.terms.tolerance import Tolerance
 
@@ -22,8 +23,8 @@ _MANY_ROWS = 0.3  # of a file's rows: so many do not stray by local damage
 _SUMMED = 4.0  # a sum of products in float32 or wider is rounded at each term
 WEIGHTED = (
     "the quantiser did more than round (an importance matrix, GPTQ, a search for scales), so "
-    "blocks and rows were judged as wholes: one wrong value, or one scale that is too small "
-    "or a little off, may not be seen"
+    "blocks and rows were judged as wholes: one wrong value, one scale that is too small "
+    "or a little off, or a source with slightly different weights may not be seen"
 )
 _FAULTS = {
     "error": "is further from the baseline than {} rounds",
@@ -35,8 +36,9 @@ _FAULTS = {
 def storage_limit(pair: Pair) -> TensorLimit:
     """An adapter is not stored merged, so against one the other side is the rounded one."""
     merged = [any(sources_in(side, Computed)) for side in (pair.baseline, pair.candidate)]
-    of_baseline = merged == [False, True]
-    stored = pair.baseline if of_baseline else pair.candidate
+    adapters = [MERGED in side.metadata for side in (pair.sets.baseline, pair.sets.candidate)]
+    of_baseline = [False, True] in (merged, adapters)
+    stored, true = (pair.candidate, pair.baseline)[:: -1 if of_baseline else 1]
     if is_integer(stored.dtype):
         return STORAGE_LIMIT
     grids = [source.grid for source in sources_in(stored, Quantised)]
@@ -44,6 +46,8 @@ def storage_limit(pair: Pair) -> TensorLimit:
         return _without_grid(stored_type(stored))
     if grids:
         grid = max(grids, key=lambda grid: grid.half * grid.peak + grid.relative)
+        if true.dtype == "float32":  # converters may round it to bfloat16 first
+            grid = replace(grid, relative=max(grid.relative, cast_grid("bfloat16").relative))
         if any(sources_in(pair.baseline, Rescaled)):
             # AWQ also clips a block to as little as half of its reach.
             grid = replace(grid, weighted=True, by_column=True, clip=3 * grid.clip)
@@ -52,7 +56,7 @@ def storage_limit(pair: Pair) -> TensorLimit:
         grid = cast_grid(stored.dtype)
         precision = max(grid.relative, _SUMMED * cast_grid("float32").relative)
         return _by_block(grid, of_baseline, min(precision, cast_grid("bfloat16").relative))
-    return STORAGE_LIMIT if stored.dtype == pair.baseline.dtype else _by_element(stored.dtype)
+    return STORAGE_LIMIT if stored.dtype == true.dtype else _by_element(stored.dtype)
 
 
 @cache
@@ -81,6 +85,7 @@ def weighted_files(measured: Iterable[tuple[Pair, TensorLimit, object]]) -> set[
     """The ids of the SetPairs whose quantiser weighed values: it says so, or it shows everywhere.
 
     A quantiser is a property of the file, so one damaged tensor cannot widen its own limit.
+    Slightly different weights show everywhere too, so only some types are believed without a word.
     """
     shares, found = defaultdict(list), set()
     for pair, limit, result in measured:
@@ -88,7 +93,8 @@ def weighted_files(measured: Iterable[tuple[Pair, TensorLimit, object]]) -> set[
             if limit.rounding.grid.weighted:
                 found.add(id(pair.sets))
             elif limit.rounding.grid.half:
-                shares[id(pair.sets)].append(result.rounded.straying_rows / result.rounded.rows)
+                straying = result.rounded.straying_rows * limit.rounding.grid.may_not_say
+                shares[id(pair.sets)].append(straying / result.rounded.rows)
     return found | {
         key
         for key, of_file in shares.items()

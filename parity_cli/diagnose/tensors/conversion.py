@@ -69,12 +69,10 @@ def _slips(link: Link) -> Iterator[_Slip]:
             "keeps the other layout's rows: the RoPE permutation was forgotten",
             under(replace(form, rope=0)),
         )
-        entry = (len(shape) - 1 if form.axis < 0 else 0, heads, 2, rows // heads // 2)
-        backwards = replace(form, rope=0, regroup=(entry,) * len(link.shapes))
         yield (
             "rope_reversed",
             "had the RoPE permutation applied in the wrong direction",
-            under(backwards),
+            under(replace(form, rope_in_parts=not form.rope_in_parts)),
         )
     for count in (count for count in counts if count != heads):
         statement = (

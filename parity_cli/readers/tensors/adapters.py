@@ -16,6 +16,7 @@ from parity_cli.numerics.loading import reshape
 from parity_cli.numerics.views import permute
 from parity_cli.readers.json_text import as_record, read_json
 
+MERGED = "merged adapter"  # in the metadata of the model that an adapter stands for
 _CONFIG = "adapter_config.json"
 _PREFIX = "base_model.model."
 _FACTOR = re.compile(r"(.*)\.lora_(embedding_)?([AB])(\.default)?(\.weight)?", re.DOTALL)
@@ -117,7 +118,7 @@ def merged_into(base: TensorSet, adapter: TensorSet) -> TensorSet:
     if not factors:
         raise _unsupported(adapter.label, "no LoRA factors")
     note = f"{adapter.label} stands for the base with {count(len(factors), 'LoRA update')} merged"
-    notes = [*base.notes, note]
+    notes, base = [*base.notes, note], replace(base, metadata={**base.metadata, MERGED: "LoRA"})
     return replace(
         base, label=adapter.label, step=adapter.step, tensors=tensors, aliases=aliases, notes=notes
     )

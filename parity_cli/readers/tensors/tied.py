@@ -14,7 +14,8 @@ _EMBEDDINGS = (".embed_tokens.weight", ".wte.weight", ".word_embeddings.weight",
 
 
 def with_tied_head(weights: TensorSet, folder: Location) -> TensorSet:
-    if _HEAD in weights.tensors or _HEAD in weights.unreadable or _HEAD in weights.aliases:
+    names = (*weights.tensors, *weights.unreadable, *weights.aliases)
+    if _HEAD in names or f"language_model.{_HEAD}" in names:
         return weights
     embeddings = [name for name in weights.tensors if f".{name}".endswith(_EMBEDDINGS)]
     if len(embeddings) != 1 or not _ties_embeddings(folder / "config.json"):

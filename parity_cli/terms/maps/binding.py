@@ -17,7 +17,8 @@ Shapes = Mapping[str, Index]
 
 _TAPS = (ACT, ACT_GRAD, GRAD)
 # What a model's outer class adds to every name.
-_OUTER = re.compile(rf"^({'|'.join(_TAPS)})?(?:(?:model|transformer|params)\.)+")
+_HOLDERS = "model|transformer|params|language_model|llm|base_model|state_dict"
+_OUTER = re.compile(rf"^({'|'.join(_TAPS)})?(?:(?:{_HOLDERS})\.)+")
 _SLICE = re.compile(r"(.+)\[(0|[1-9]\d{0,8})\]", re.DOTALL)
 _MOST_SLICES = 1 << 16
 

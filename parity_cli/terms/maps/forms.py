@@ -35,8 +35,11 @@ def part_of(
     if form.regroup and form.regroup[at]:
         found = _ungrouped(found, *form.regroup[at])
     if found and (heads := int(form.rope[at] if isinstance(form.rope, tuple) else form.rope)):
+        if not shape:
+            return None
         axis = len(shape) - 1 if form.axis < 0 else 0
-        found = _ungrouped(found, axis, heads, shape[axis] // heads // 2, 2) if shape else None
+        half = shape[axis] // heads // 2
+        found = _ungrouped(found, axis, heads, *((2, half) if form.rope_in_parts else (half, 2)))
     return found
 
 
@@ -74,7 +77,8 @@ def _ungrouped(
     tensor: StoredTensor, axis: int, outer: int, first: int, second: int
 ) -> StoredTensor | None:
     """Along `axis` the tensor is outer × first × second × any. This exchanges the middle two."""
-    if axis >= len(tensor.shape) or not first or tensor.shape[axis] % (outer * first * second):
+    size = outer * first * second
+    if axis >= len(tensor.shape) or not size or tensor.shape[axis] % size:
         return None
     lead = math.prod(tensor.shape[:axis]) * outer
     grouped = reshape(tensor, (lead, first, second, tensor.elements // (lead * first * second)))

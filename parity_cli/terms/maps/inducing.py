@@ -13,6 +13,7 @@ from parity_cli.terms.maps.binding import Binding, bindings_of, take
 from parity_cli.terms.maps.families import Family, Row, are_shuffled, by_role, parsed, templates_for
 from parity_cli.terms.maps.files import CONTENT
 from parity_cli.terms.maps.known import Plan
+from parity_cli.terms.maps.roles import as_named
 from parity_cli.terms.maps.rules import PLAIN, Map, Rule, rule_of
 from parity_cli.terms.maps.templates import template
 
@@ -60,7 +61,7 @@ class Inducer:
     def accept(self, matches: Iterable[Binding]) -> None:
         """The largest groups make their rules first, and those claim what strays from them."""
         groups = defaultdict(list)
-        for match in self._without_shuffled(list(matches)):
+        for match in self._without_shuffled(as_named(list(matches), self.shelves)):
             groups[self.families(match), match.side, match.form].append(match)
         claimed = [
             {name for group in groups.values() for m in group for name in m.on(side)}

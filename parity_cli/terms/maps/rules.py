@@ -22,6 +22,7 @@ class Form(Section, frozen=True, kw_only=True):
     """How a whole is made from its parts, of which there may be just one. In this order."""
 
     rope: Count | tuple[Count, ...] = 0  # heads whose two halves are interleaved; or one a part
+    rope_in_parts: bool = False  # it is the parts that are interleaved, and not the whole
     regroup: tuple[tuple[Whole, ...], ...] = ()  # for each part: axis, outer, first, second
     axes: tuple[Whole, ...] = ()  # as in torch.permute
     reshape: bool = False
@@ -124,7 +125,8 @@ def _of_modules(rule: Rule) -> Rule | None:
     if (short := _shortened(names)) is None or len(set(short[:-1])) < len(rule.parts):
         return None
     moves_rows = rule.rope or len(rule.parts) > 1
-    form = Form(rope=rule.rope, groups=rule.groups, axis=-1) if moves_rows else PLAIN
+    moved = Form(rope=rule.rope, rope_in_parts=rule.rope_in_parts, groups=rule.groups, axis=-1)
+    form = moved if moves_rows else PLAIN
     return replace(rule_of(short[:-1], short[-1], form, splits=rule.splits), when=rule.when)
 
 
