@@ -15,7 +15,7 @@ from parity_cli.model.names import in_natural_order
 from parity_cli.model.report import Case, NotChecked, Report, conclude
 from parity_cli.model.sides import SIDES
 from parity_cli.model.source import Location
-from parity_cli.readers.many_runs import MAX_DEPTH, TEXT_FILE, RunFinder, members
+from parity_cli.readers.many_runs import MAX_DEPTH, TEXT_FILE, RunFinder, has_own_run, members
 from parity_cli.readers.stores.locate import locate
 
 _RUN, _OTHER = "run", "other evidence"
@@ -31,11 +31,11 @@ class _Row:
 def compare_folders(job: Job, check: str | None) -> Report | None:
     """None where the sides are single runs, or where no run has the same path in both."""
     options = job.options
-    wants_curves = check == "curves" or (
+    has_rows = check in ("curves", "configs") or (
         check is None and "curves" in (options.only or ("curves",)) and "curves" not in options.skip
     )
     ours, theirs = (side.location for side in job.sides)
-    if not wants_curves or options.run or options.gates or not (ours.is_dir() and theirs.is_dir()):
+    if not has_rows or options.run or options.gates or not (ours.is_dir() and theirs.is_dir()):
         return None
     finder = RunFinder(options.pattern)
     try:
@@ -51,10 +51,14 @@ def compare_folders(job: Job, check: str | None) -> Report | None:
     for row in rows:
         if any(map(job.terms.ignores, _paths_above(row.path))):
             left_out.append(NotChecked(row.path, "ignored"))
-        elif row.kind == _RUN or (check is None and _is_evidence(row, job)):
+        elif (row.kind == _RUN and check != "configs") or _is_evidence(row, job, check):
             cases.append(Case(name=row.path, kind=row.kind, report=_compare(row, job, check)))
+        elif check == "configs":
+            left_out += [NotChecked(row.path, "it has no config")] if row.kind == _RUN else []
         elif check is None or TEXT_FILE.fullmatch(row.path):
             left_out.append(NotChecked(row.path, "no run was recognised in it"))
+    if check == "configs" and not any(case.kind == _RUN for case in cases):
+        return None
     findings = [case_finding(case) for case in cases if not case.report.passed]
     return assemble(
         [conclude("runs", findings, compared=len(cases), unit="runs")],
@@ -73,6 +77,9 @@ def _paths_above(path: str) -> list[str]:
 
 def _rows(prefix: str, ours: Location, theirs: Location, finder: RunFinder) -> Iterator[_Row]:
     here, there = members(ours), members(theirs)
+    if has_own_run(ours) or has_own_run(theirs):  # then its files belong together
+        yield _Row(prefix.rstrip("/") or ".", (ours, theirs), _RUN)
+        here, there = ({n: m for n, m in side.items() if m.is_dir()} for side in (here, there))
     for name in sorted(here | there, key=in_natural_order):
         mine, other = here.get(name), there.get(name)
         present = [side for side in (mine, other) if side is not None]
@@ -85,11 +92,12 @@ def _rows(prefix: str, ours: Location, theirs: Location, finder: RunFinder) -> I
             yield _Row(prefix + name, (mine, other), kind)
 
 
-def _is_evidence(row: _Row, job: Job) -> bool:
+def _is_evidence(row: _Row, job: Job, check: str | None) -> bool:
     """A config or weights beside the runs count too."""
     present = [Side(side) for side in row.sides if side is not None]
     own = replace(job, baseline=present[0], candidate=present[-1])
-    chosen = [name for name in job.options.only or CHECKS if name not in job.options.skip]
+    asked = [check] if check else job.options.only or CHECKS
+    chosen = [name for name in asked if name not in job.options.skip]
     try:
         return any(any(CHECKS[n].evidence.presence(own)) for n in chosen if n != "curves")
     except EvidenceError:

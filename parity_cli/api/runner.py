@@ -46,6 +46,10 @@ def run_checks(job: Job, check: str | None = None) -> Report:
         from parity_cli.checks.probes.masks import unless_masks_differ
 
         outcomes = unless_masks_differ(outcomes)
+    if job.terms.resume:
+        from parity_cli.checks.checkpoints.unaligned import unless_steps_differ
+
+        outcomes = unless_steps_differ(outcomes)
     if obstacle := _no_verdict(job, outcomes, failures):
         outcomes[obstacle.name] = Outcome(obstacle)
     return diagnosed(

@@ -8,6 +8,7 @@ from parity_cli.model.recording import RECORDING_FILE
 from parity_cli.model.source import Location
 from parity_cli.readers.case import is_case
 from parity_cli.readers.curves import Source, find_curves, read_curves
+from parity_cli.readers.curves.format import Kind
 from parity_cli.readers.runs import case_metrics, has_curves
 from parity_cli.readers.tensors import find_tensor_files
 
@@ -23,6 +24,7 @@ _NAMED_BY_A_LOGGER = re.compile(
     r"(^|/)((\w+_)?logs?|tb\w*|tensorboard|wandb|mlruns|version_\d+|checkpoint-\d+)(/|$)|tfevents"
     r"|\d{4}-?\d\d-?\d\d|\d\d-\d\d-\d\d"
 )
+_SAVED_OR_RANK = re.compile(r"(step|iter|epoch|rank|ckpt|checkpoint)[-_=]?\d|^(best|final|last)")
 
 
 def members(folder: Location) -> dict[str, Location]:
@@ -78,17 +80,20 @@ class RunFinder:
 
     def _strays(self, folder: Location, sources: list[Source]) -> list[Location]:
         """Subfolders with runs that the search for one run passes over."""
-        if any(source.folder == folder or source.saved_at is not None for source in sources):
+        at_top = any(source.folder == folder for source in sources)
+        if not at_top and any(source.saved_at is not None for source in sources):
             return []
         searched = {source.name.partition("/")[0] for source in sources}
-        return [
+        strays = [
             child
             for name, child in members(folder).items()
             if name not in searched
             and not _OF_ONE_RUN.fullmatch(name)
             and child.is_dir()
+            and not (at_top and _is_part_of(folder, child))
             and self.holds_any(child)
         ]
+        return strays if len(strays) > at_top else []  # a run may keep an earlier attempt
 
     def _is_run(self, file: Location) -> bool:
         self._opened += 1
@@ -102,6 +107,20 @@ class RunFinder:
             return bool(read_curves(file, pattern=self.pattern, wanted=()).curves)
         except EvidenceError as error:
             return error.code != "unknown_format"
+
+
+def has_own_run(folder: Location) -> bool:
+    """Whether a logger wrote into the folder itself."""
+    sources = find_curves(folder)
+    return any(source.folder == folder and source.kind is not Kind.OTHER_FILE for source in sources)
+
+
+def _is_part_of(run: Location, child: Location) -> bool:
+    """A logger's or a checkpoint's folder, or one that TensorBoard makes for a group of scalars."""
+    if _NAMED_BY_A_LOGGER.search(child.name) or _SAVED_OR_RANK.search(child.name):
+        return True
+    events = [["tfevents" in name for name in members(folder)] for folder in (run, child)]
+    return any(events[0]) and all(events[1])
 
 
 def _is_whole(folder: Location) -> bool:

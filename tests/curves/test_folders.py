@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from parity_cli import compare, compare_curves
+from parity_cli import compare, compare_configs, compare_curves
 from tests.curves.runs import as_csv, case_rows, edited, log_rows, write
 
 ROWS = log_rows()
@@ -110,3 +110,20 @@ def test_another_run_cannot_stand_in_for_the_only_one_of_a_group(tmp_path, ours,
     shared = {"t5/metrics.jsonl": OFF}
     sides = folders(tmp_path, shared | {ours: ROWS}, shared | {theirs: ROWS})
     assert compare_curves(*sides).verdict == verdict
+
+
+@pytest.mark.parametrize("command", [compare, compare_curves])
+@pytest.mark.parametrize(("log", "top"), [("metrics.jsonl", "."), ("train.csv", "train.csv")])
+def test_a_log_at_the_top_does_not_hide_the_runs_below(tmp_path, command, log, top):
+    files = {log: ROWS, f"x/{log}": OFF, f"y/{log}": OFF}
+    for number, (path, row) in enumerate(((log, top), (f"y/{log}", "y"))):
+        sides = folders(tmp_path / str(number), files, files | {path: edited(OFF, 9, loss=1.0)})
+        assert rows_of(command(*sides)) == dict.fromkeys((top, "x", "y"), "PASS") | {row: "FAIL"}
+
+
+def test_configs_alone_have_a_row_for_each_run(tmp_path):
+    runs = {"x/train.csv": ROWS, "y/train.csv": OFF, "z/train.csv": OFF, "x/config.yaml": "lr: 1"}
+    sides = folders(tmp_path, runs | {"y/config.yaml": "lr: 1"}, runs | {"y/config.yaml": "lr: 2"})
+    report = compare_configs(*sides)
+    assert rows_of(report) == {"x": "PASS", "y": "FAIL"}
+    assert [item.name for item in report.not_checked] == ["z"]

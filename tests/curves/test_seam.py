@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
-from parity_cli import compare_curves
+from parity_cli import compare, compare_curves
 from tests.curves.runs import digest, write
 
 
@@ -98,3 +99,11 @@ def test_case_evidence_has_a_seam_too(tmp_path):
     for row in rows:
         row["grad_norm_pre_clip"] = row.pop("grad_norm")
     assert resumed(tmp_path, rows[:60], rows[60:])[1] == SMOOTH
+
+
+@pytest.mark.parametrize(("end", "verdict"), [(60, "BLOCKED"), (100, "FAIL")])
+def test_final_weights_fail_only_where_they_are_of_one_step(tmp_path, end, verdict):
+    for size, (side, rows) in enumerate({"a": run()[:end], "b": run()[60:]}.items()):
+        write(tmp_path / side / "metrics.jsonl", rows)
+        save_file({"w": np.full(4, 1.0 + size)}, tmp_path / side / "model.safetensors")
+    assert compare(tmp_path / "a", tmp_path / "b", resume=True).verdict == verdict

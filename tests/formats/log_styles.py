@@ -39,6 +39,20 @@ max_steps = 80
 """
 
 STYLES = {
+    "logged bar": Style(
+        "2031-03-04T10:00:{n:02} - 0 - INFO :: Progress on:train {s}it/80it rate:1.2s/it"
+        " remaining:10:00 elapsed:00:{n:02} postfix:loss={x}",
+        TENS,
+    ),
+    "table of bars": Style(
+        "\n   Epoch  GPU_mem  box_loss  Size\n"
+        "\r   {n}/8    2.51G    9.9999   640:  50%|█ | 4/8 [00:01<00:01,  3.1it/s]"
+        "\r   {n}/8    2.51G    {x}   640: 100%|██| 8/8 [00:02<00:00,  3.1it/s]",
+        ONES,
+    ),
+    "prefixed box": Style(
+        "node-0: -------\nnode-0: | step | {s} |\nnode-0: | loss | {x} |\nnode-0: -------", TENS
+    ),
     "words": Style("step {s} loss {x} lr 0.001", TENS, start=SOURCE),
     "loss first": Style("loss={x} iter={s}", TENS, end="best: loss=9.1000 iter=80\n"),
     "two counters": Style("Epoch [{e}/2], Step [{i}/40], Loss: {x}", TENS),

@@ -51,7 +51,7 @@ def test_a_further_style_is_read_right_or_refused(tmp_path, name):
     style = FURTHER[name]
     file = write(tmp_path, {"a.log": style.log()}) / "a.log"
 
-    if name in ("julia", "marian"):
+    if name == "julia":
         assert compare(file, file, only=["curves"]).verdict == "BLOCKED"
     else:
         assert steps_and_losses(read(file)) == (style.steps, LOSSES)

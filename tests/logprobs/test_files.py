@@ -55,6 +55,17 @@ def npz(file, values):
         np.savez(stream, **arrays(values, left=True))
 
 
+def by_token_id(row):
+    pairs = zip(row["token_ids"], row["logprobs"], strict=True)
+    return row | {"logprobs": [{"99": {"logprob": -0.1}, str(t): {"logprob": v}} for t, v in pairs]}
+
+
+def verl(file, values):
+    batch = arrays(values)
+    batch["attention_mask"] = np.hstack([np.ones((3, 5), int), batch.pop("response_mask")])
+    save_file({f"batch.{key}": array for key, array in batch.items()}, file)
+
+
 WRITERS = {
     "lines": lambda file, values: write_rows(file, rows(values)),
     "list": lambda file, values: write_json(file, rows(values)),
@@ -67,6 +78,14 @@ WRITERS = {
     "chats": lambda file, values: write_json(file, responses(values, chat)),
     "safetensors": lambda file, values: save_file(arrays(values), file),
     "npz": npz,
+    "vllm chats": lambda file, values: write_rows(
+        file, [answer | {"prompt_logprobs": None} for answer in responses(values, chat)]
+    ),
+    "choices": lambda file, values: write_rows(
+        file, [answer["choices"][0] for answer in responses(values, chat)]
+    ),
+    "by token id": lambda file, values: write_rows(file, list(map(by_token_id, rows(values)))),
+    "verl": verl,
 }
 
 
@@ -168,3 +187,11 @@ def test_compare_finds_the_files_and_no_other_check_takes_them(files, parity, tm
     assert "worst sequences" in run.out
     assert "by position" in (tmp_path / "page.html").read_text()
     assert "logprobs.jsonl" in parity("inspect", files[0]).out
+
+
+@pytest.mark.parametrize("prompt", [0, 1])
+def test_input_ids_are_the_tokens_of_an_array(files, prompt):
+    for file, last in zip(files, (7, 8), strict=True):
+        ids = np.array([[4] * prompt + [5, 6, last]])
+        save_file({"logprobs": np.array(VALUES[:1]), "input_ids": ids}, file)
+    assert place(parity_cli.compare_logprobs(*files)) == ("BLOCKED", "sequences_differ", "0", 2)

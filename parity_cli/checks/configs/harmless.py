@@ -32,6 +32,13 @@ _MATHEMATICS = re.compile(
     r"adamw?|sgd|lion|muon|adafactor|rmsprop|cosine|linear|(log_?)?(softmax|probs?)|sigmoid|tanh"
     r"|relu|logits?|mean|sum|cls|last|pooled|features|embeddings?|regression|classification"
 )
+_ARCHITECTURE = re.compile(
+    r"(?i)([\w.-]+/)?(meta-|distil|tiny|code)?(gpt|llama|qwen|mi[sx]tral|gemma|phi|pythia|opt|olmo"
+    r"|smollm|falcon|bloom|(ro|de|al)?berta?|bart|t5|vit|deit|swin|resnet|resnext|vgg|convnext"
+    r"|(efficient|mobile|dense)net|whisper|yolov|[a-z]+(?=[\d.]*-[\d.]+[bm]\b))[\d.]*[a-z]?"
+    r"([-_](\d[\d.x]*[bm]|\d\d\d?|[\d.]+(?=-)|v\d\.\d|[bslh]\d*|patch\d+|tiny|mini|small|base|medium"
+    r"|large|xx?l|instruct|chat|it|hf|(un)?cased))*"
+)
 _KERNEL = re.compile(r"^fused_?|_?(fused|foreach|for.loop)$")
 _OF_A_RUN = re.compile(
     r"(?i)(((re)?run|exp(eriment)?|job|trial|try|attempt|version|out(put)?|new|old|first|second"
@@ -107,6 +114,8 @@ def harmless_group(key: str, ours: Any, theirs: Any, *, resume: bool) -> str | N
     for group, fits in _ALWAYS.items():
         if belongs(key, group) and all(map(fits, given)):
             return group
+    if belongs(key, "bare name") and all(_ARCHITECTURE.fullmatch(str(v)[:100]) for v in given):
+        return None  # it selects the model
     for group, (reason, fits) in _IF_CHANGED.items() if ours != theirs else ():
         if belongs(key, group) and all(map(fits, given)):
             return reason

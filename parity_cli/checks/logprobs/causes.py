@@ -100,7 +100,8 @@ def _renormalised(tally: Tally) -> Cause | None:
     side, kept = "candidate" if bias > 0 else "baseline", math.exp(-abs(bias))
     message = (
         f"the {side}'s values are higher throughout, as if it had kept {kept:.0%} of the "
-        "probability: does it report them after top-p or top-k?"
+        "probability: does it report them after top-p or top-k? "
+        "With greedy tokens, a lower temperature looks the same"
     )
     return Cause(code="renormalised", name=None, message=message, data={"side": side, "kept": kept})
 

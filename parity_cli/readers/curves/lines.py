@@ -1,7 +1,8 @@
 """Text as numbered lines, and the signs that its last line was cut short."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
@@ -34,10 +35,19 @@ def text_blocks(file: Location, problems: list[EvidenceError]) -> Iterator[tuple
             if ends_with_cr:
                 text = text.replace("\r", "\n")
             yield number, text
-            # `replace` searches with memchr, several times faster than `count`.
-            number += len(text) - len(text.replace("\n", ""))
+            number += line_counter(text)(0, len(text))
     except EvidenceError as error:
         problems.append(error)
+
+
+def line_counter(text: str) -> Callable[[int, int], int]:
+    """Counts the line ends between two places, on long texts several times faster than `count`."""
+    if len(text) < OPENING_CHARACTERS:
+        return partial(text.count, "\n")
+    import numpy as np
+
+    ends = np.frombuffer(text.encode("latin-1", "replace"), np.uint8) == ord("\n")
+    return lambda start, end: int(np.count_nonzero(ends[start:end]))
 
 
 def opening(file: Location) -> str:

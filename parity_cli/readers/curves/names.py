@@ -53,7 +53,7 @@ _ROLE_NAMES = {
         r".*\bgrad(ient)?s?\b.*\bnorm\b.*|(l 2 )?norm grad(ient)?s?|grad(ient)?s? l 2",
     ),
     "lr": (
-        "lr|learning ?rate( learning rate)?",
+        "l ?r|learning ?rate( learning rate)?",
         r".*\b(lr|learning rate)\b.*",
     ),
 }

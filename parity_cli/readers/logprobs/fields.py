@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Collection, Sized
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,12 +12,18 @@ from parity_cli.model.errors import EvidenceError, suggest
 from parity_cli.model.logprobs import Scored
 from parity_cli.model.run_curves import Values
 from parity_cli.model.wording import some
+from parity_cli.readers.logprobs.responses import spelled_out
 
 VALUE_KEYS = ("logprobs", "log_probs", "token_logprobs")
-MASK_KEYS = ("response_mask", "loss_mask", "completion_mask", "mask")
-TOKEN_KEYS = ("token_ids", "responses", "response_ids", "completion_ids", "output_ids", "tokens")
+MASK_KEYS = ("response_mask", "loss_mask", "completion_mask", "action_mask", "mask")
+TOKEN_KEYS = (
+    *("token_ids", "responses", "response_ids", "completion_ids", "output_ids"),
+    *("response_token_ids", "completion_token_ids", "output_token_ids", "tokens"),
+)
+OF_WHOLE_TEXT = ("attention_mask", "input_ids")  # these may cover the prompt too
 ID_KEYS = ("id", "custom_id")
 _LIKE_VALUES = re.compile(r"log_?(probs?|ps)\Z", re.IGNORECASE)
+_BESIDE_VALUES = re.compile(r"(prompt|top|cumulative|sum|mean|avg)_")
 _WRITE = "write one log-probability, and one mask value if any, for each token"
 
 
@@ -56,25 +62,22 @@ class Fields:
     def scored(
         self, row: dict[str, Any], line: int | None = None, *, padded: bool = False
     ) -> Scored:
-        given = row[self.value_key(row, line)]
+        key = self.value_key(row, line)
+        if spelled := spelled_out(row, key):
+            row = spelled
+        given = row[key]
         values = self._numbers(given, "log-probabilities", line)
-        masks = [
-            self._mask(row[key], key, len(values), line)
-            for key in MASK_KEYS
-            if row.get(key) is not None
-        ]
-        mask = masks[0] if masks else None
-        if (
-            mask is None
-            and isinstance(attended := row.get("attention_mask"), Sized)
-            and len(attended) == len(values)
-        ):
+        named = next((name for name in MASK_KEYS if row.get(name) is not None), None)
+        mask = self._mask(row[named], named, len(values), line) if named else None
+        if mask is None and (attended := _own_part(row, "attention_mask", len(values))) is not None:
             mask = self._mask(attended, "attention_mask", len(values), line)
         if isinstance(given, list) and given[:1] == [None]:  # nothing precedes an echoed prompt
             mask = (
                 np.arange(len(values)) > 0 if mask is None else mask & (np.arange(len(values)) > 0)
             )
         tokens = next((row[key] for key in TOKEN_KEYS if isinstance(row.get(key), list)), None)
+        if tokens is None and padded:  # in a ragged row, `input_ids` is as often the prompt
+            tokens = _own_part(row, "input_ids", len(values))
         if tokens is not None and len(tokens) != len(values):
             if len(tokens) < len(values):
                 raise self.damaged(f"has {len(tokens):,} tokens for {len(values):,} values", line)
@@ -110,5 +113,15 @@ class Fields:
         raise self.damaged(f"its {what} are not a list of numbers", line)
 
 
+def _own_part(row: dict[str, Any], key: str, length: int) -> Any:
+    """The end of a whole text's column: all but its first token, or its padded `responses`."""
+    whole = row.get(key)
+    if not isinstance(whole, list | np.ndarray) or len(whole) < length:
+        return None
+    responses = row.get("responses")
+    fits = len(whole) <= length + 1 or (isinstance(responses, list) and len(responses) == length)
+    return whole[len(whole) - length :] if fits else None
+
+
 def value_keys(keys: Collection[str]) -> list[str]:
-    return [key for key in keys if _LIKE_VALUES.search(key)]
+    return [key for key in keys if _LIKE_VALUES.search(key) and not _BESIDE_VALUES.match(key)]

@@ -11,9 +11,29 @@ def response_rows(response: dict[str, Any]) -> list[dict[str, Any]] | None:
     """None for anything else. A response's own `id` is random, so it pairs nothing."""
     name = response.get("custom_id")
     if isinstance(inner := response.get("response"), dict):  # the Batch API
+        name = response.get("id") if name is None else name
         response = inner.get("body", inner)
     rows = list(_rows(response))
     return [row | {"id": name} for row in rows] if rows else None
+
+
+def spelled_out(row: dict[str, Any], key: str) -> dict[str, Any] | None:
+    """The row with plain numbers, where it holds a part of a response in their place."""
+    given = row[key]
+    try:
+        if isinstance(given, dict):
+            own = _of_choice({"logprobs": given})
+        elif not (isinstance(given, list) and given and isinstance(given[-1], dict)):
+            return None
+        elif "logprob" in given[-1]:
+            own = _of_entries(given)
+        else:  # vLLM in Python gives the likeliest tokens of each position, by id
+            pairs = zip(given, row["token_ids"], strict=True)
+            chosen = [top and top[str(token)] for top, token in pairs]
+            own = {"logprobs": [c["logprob"] if isinstance(c, dict) else c for c in chosen]}
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+    return own | row | {key: own["logprobs"]}
 
 
 def _rows(response: dict[str, Any]) -> Iterator[dict[str, Any]]:

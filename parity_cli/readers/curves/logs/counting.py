@@ -80,10 +80,14 @@ def counting_of(rows: Sequence[Row]) -> Counting:
         counters = []
     if shape.keras:  # its figures are means since the epoch began
         counters = []
-    found = [counting for name in counters if (counting := _counted_by(name, own))]
-    named = (c for c in found if not c.restarts and not vocabulary.is_unnamed(c.counter or ""))
-    if best := next(named, None) or next(iter(found), None):
-        return best
+    found = []
+    for name in counters:
+        if counting := _counted_by(name, own):
+            if not counting.restarts and not vocabulary.is_unnamed(name):
+                return counting
+            found.append(counting)
+    if found:
+        return found[0]
     # Lines may have been sorted or joined. `steps` that go up and down are more likely a length.
     for name in filter(vocabulary.is_step, counters):
         if not name.endswith("s") and (shuffled := _counted_by(name, own, any_order=True)):

@@ -7,7 +7,8 @@ from parity_cli.readers.curves.logs.layout import Layout, Shape, layout_of
 
 Record = tuple[Shape, tuple[str, ...]]
 
-_ZEROS = str.maketrans("123456789", "0" * 9)
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)  # several times faster than on text
+_Key = tuple[bytes | str, ...]
 _NUMBER = re.compile(r"\d|nan|inf", re.IGNORECASE)
 _FRACTION = re.compile(r"""(?<=[:= (\["'])(?<!\d:)(-?\d+\.\d+(?:e[-+]\d+)?)(?![\d.])""")
 _STAND_IN = re.compile(r"0\.0707(\d{5})")
@@ -18,7 +19,7 @@ _CHARACTERS_KEPT = 2_000_000
 
 class Parser:
     def __init__(self) -> None:
-        self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._layouts: dict[_Key, Layout] = {}
         self._shapes: dict[Shape, Shape] = {}
         self._kept = 0
 
@@ -42,7 +43,7 @@ class Parser:
     def _cut(self, line: str, phase: str) -> list[Record]:
         records: list[Record] = []
         while True:
-            key: tuple[str, ...] = (line.translate(_ZEROS), phase)
+            key: _Key = (line.encode(errors="surrogatepass").translate(_ZEROS), phase)
             layout = self._layouts.get(key) or self._parse(key, line)
             if layout.literals:
                 key += tuple(line[at : at + len(name)] for at, name in layout.literals)
@@ -52,11 +53,11 @@ class Parser:
                 return records
             line = line[layout.rest :]
 
-    def _parse(self, key: tuple[str, ...], line: str) -> Layout:
+    def _parse(self, key: _Key, line: str) -> Layout:
         self._kept += max(len(line), 200)
         if self._kept > _CHARACTERS_KEPT:
             self._layouts, self._shapes, self._kept = {}, {}, 0
-        layout = layout_of(line, key[1])
+        layout = layout_of(line, str(key[1]))
         layout = layout._replace(shape=self._shapes.setdefault(layout.shape, layout.shape))
         self._layouts[key] = layout
         return layout

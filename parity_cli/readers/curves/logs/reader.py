@@ -54,8 +54,9 @@ class _Records:
         step = counting.step(row)
         stepped = counting.counter and (counting.length or not counting.restarts)
         if record and (step is not None or not stepped):
-            place = {_STEP: step, EPOCH: counting.epoch(row), RANK: rank_of(row)}
-            record |= {key: cell for key, cell in place.items() if cell is not None}
+            for key, cell in (_STEP, step), (EPOCH, counting.epoch(row)), (RANK, rank_of(row)):
+                if cell is not None:
+                    record[key] = cell
             self.rows.append((row.number, record))
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from parity_cli.model.source import Location
 from parity_cli.readers import limits
-from parity_cli.readers.curves.lines import RECENT_LINES, is_cut_line
+from parity_cli.readers.curves.lines import RECENT_LINES, is_cut_line, line_counter
 from parity_cli.readers.curves.logs import vocabulary
 from parity_cli.readers.curves.logs.columns import ROW_START, column_names, with_names
 from parity_cli.readers.curves.logs.layout import Shape
@@ -38,7 +38,9 @@ _PROMISING = re.compile(
     r"""[\s:=|"'(\[]{1,40}(?:tensor\()?[-+]?(?:\d*\.\d|\d+e-|nan|inf\b|\d+(?:%|/\d))"""
 )
 _BAR_END = re.compile(r"(\| *\d+/\d+ \[\d\d[^\]]*\])")
-_FIELD_LINE = re.compile(r"(?:[ \t]+|\| +)[^\n:=|]{1,80}[:=|] *\S{1,40} *\|?(?:\n|\Z)")
+_FIELD_LINE = re.compile(
+    r"(?:[ \t]+|(?:[^\n|]{0,60}[:)Z] ?)?\| +)[^\n:=|]{1,80}[:=|] *\S{1,40} *\|?(?:\n|\Z)"
+)
 _ENDS_A_TITLE = re.compile(r"(?:[:*=-]|\.\.\.|^\w+)\s*$")
 _TITLE = re.compile(
     r"(?!.*(?:loss|done|finish|complete)).{0,80}\b(?:eval|valid|val\b|test).{0,60}\n"
@@ -83,7 +85,7 @@ class Scan:
         self._parent = (-1, 0, "")  # after an indented line: where it ends, its depth, its phase
         self._recent: deque[str] = deque(maxlen=RECENT_LINES)
         self._text = self._lowered = ""
-        self._columns: list[str] | None = None
+        self._columns: list[str] | None = None  # empty until the header that is ahead
         self._count = self._done = 0
         self._has_epochs = False
         self._above: dict[bool, Row | None] = {}  # the last heading: of an epoch, or of a step
@@ -98,12 +100,15 @@ class Scan:
         if last < len(text) and is_cut_line(text[last:], self._recent_at(last, position)):
             self.cut = first + block.count("\n")
             text = self._text = text[: max(last, text.rfind("\r") + 1)]
+        lines_between = line_counter(text)
         for start in self._starts(position):
             for line_start in self._with_its_block(start) if start >= self._done else ():
                 if line_start < position:
-                    number -= text.count("\n", line_start, position)
-                passed = text[position:line_start]  # `replace` is several times faster than `count`
-                number += len(passed) - len(passed.replace("\n", ""))
+                    number -= lines_between(line_start, position)
+                elif line_start == self._done + 1 and position < self._done:  # the very next
+                    number += 1
+                else:
+                    number += lines_between(position, line_start)
                 position, end = line_start, self._end(line_start)
                 self._take(number, line_start, text[line_start:end], line_start != start)
                 self._done = end
@@ -138,17 +143,19 @@ class Scan:
         return len(self._text) if end < 0 else end
 
     def _starts(self, position: int) -> list[int]:
-        starts, lowered = set[int](), self._lowered
+        text, lowered = self._text, self._lowered
+        ends: dict[int, int] = {}  # of the lines, by their starts
         for word in self.words:
             end = position
-            while found := word.search(lowered, end, len(self._text)):
-                start = max(lowered.rfind("\n", 0, found.start()) + 1, position)
-                end = self._end(found.start())
-                plain = start in starts or found[0] == "loss" or self.words is COUNTER_WORDS
+            while found := word.search(lowered, end, len(text)):
+                at = found.start()
+                start, end = lowered.rfind("\n", position, at) + 1 or position, self._end(at)
+                plain = start in ends or found[0] == "loss" or self.words is COUNTER_WORDS
                 if plain or _PROMISING.search(lowered, start, end):
-                    starts.add(start)
-        lines = (self._text[start : self._end(start)] for start in starts)
+                    ends[start] = end
+        starts, lines = set(ends), (text[start:end] for start, end in ends.items())
         if self._columns or any(map(column_names, lines)):
+            self._columns = self._columns or []
             starts |= {
                 row.start() + 1 for row in ROW_START.finditer(self._text, max(position - 1, 0))
             }
@@ -169,7 +176,8 @@ class Scan:
             start = line.end()
 
     def _take(self, number: int, start: int, line: str, in_block: bool) -> None:
-        self._columns = column_names(line) or self._columns
+        if self._columns is not None:
+            self._columns = column_names(line) or self._columns
         for printed in _drawings(line):
             drawn = with_names(printed, self._columns) if self._columns else printed
             if len(drawn) > limits.LOG_RECORD_CHARACTERS.most:
@@ -190,7 +198,8 @@ class Scan:
                     self.examples[shape] = printed
                 rows.append(self._row(number, start, shape, cells))
                 self._count += 1
-                limits.LOG_RECORDS.enforce(self._count, self.file, number)
+                if self._count > limits.LOG_RECORDS.most:
+                    raise limits.LOG_RECORDS.exceeded(self.file, number)
                 if shape.figures and BAR not in shape.counters:
                     self._recent.append(printed)
 
@@ -201,7 +210,8 @@ class Scan:
 
     def _row(self, number: int, start: int, shape: Shape, cells: tuple[str, ...]) -> Row:
         epoch = heading = None
-        if EPOCH not in shape.counters and (above := self._heading(True, start)):
+        seen = self._has_epochs or self._above.get(True)
+        if seen and EPOCH not in shape.counters and (above := self._heading(True, start)):
             epoch = above.own(EPOCH)
         if not shape.steps and EPOCH not in shape.counters:
             heading = self._heading(False, start)

@@ -182,6 +182,8 @@ def _without_evaluations(rows: list[Row]) -> list[Row]:
 def _counted_once(rows: list[Row]) -> list[Row]:
     """Where every line was printed twice. Some equal lines may well be steps with equal values."""
     runs = [len(list(run)) for _, run in groupby(rows, lambda row: (row.cells, row.epoch))]
+    if gcd(*runs) == 1:
+        return rows
     headed = len({id(row.heading and row.heading.cells) for row in rows}) > len(runs)
     return rows[:: gcd(*runs)] if rows and not headed else rows
 

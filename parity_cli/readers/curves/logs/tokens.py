@@ -22,6 +22,7 @@ _NO_FIGURES = re.compile(
         \d{4}[-/]\d\d[-/]\d\d(?:[T_](?=\d))?(?:\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?)?
       | \d\d?/\d\d?/\d{2,4} | (?:^|(?<=\[))\d\d[-/]\d\d(?=\ \d\d:\d\d)
       | (?:\d+\ days?,\ )?\d+:\d\d:\d\d(?:[.,]\d+)? | (?<!:)\d\d:\d\d(?![\d.])
+      | (?i:eta|elapsed|remaining|time):\d\d:\d\d(?![\d.:])
       | (?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)\ +\d\d?\b
       | (?<![/-])[\w./-]+\.(?:py|cc|cpp)\b(?::\ ?\d+)? | [\w.]+:[\w<>]+:\d+(?=\ -)
       | (?<![^\s'"=])/[A-Za-z][\w./=-]+ | \d+(?:\.\d+){3}
@@ -35,8 +36,9 @@ _TQDM = re.compile(
     r"(?:\d{1,3}%\|[^|]*\| *(\d+)/(\d+)|(?<!\d)(\d+)(?:it|step|batch))"
     r" \[[\d:]+[^,\]]*(?:,[^,\]=]*(?=[,\]]))?"
 )
+_LOGGED_BAR = re.compile(r"(?<![\d.])(\d+)(?:\.0+)?it/([\d.]+)k?it rate:.*? postfix:")
 _KERAS = re.compile(r"(?<![\d/])(\d+)/(\d+) (?:\[[=>.]+\]|━+|(?=- \d+m?s - ))(?: (?:- )?\d+m?s)?")
-_BOXED = re.compile(r"\|( *[^|]*[^|\s] *)\|( *[^|\s]+ *)\| *")
+_BOXED = re.compile(r"((?:[^|]*[:;)Z] ?)?)\|( *[^|]*[^|\s] *)\|( *[^|\s]+ *)\| *")
 _PAIR = re.compile(r"(?<=\[)(\d+),(?=\d+\])")  # an epoch and a count, not a thousand
 _WHOLE = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)"
 _NUMBER = re.compile(
@@ -100,12 +102,12 @@ def masked(line: str) -> Masked:
     if rank := _RANK.search(line):
         found.counters[RANK] = rank.span(rank.lastindex or 0), None
         line = _RANK.sub(blank, line)
-    if bar := _TQDM.search(line) or _KERAS.search(line):
+    if bar := _TQDM.search(line) or _LOGGED_BAR.search(line) or _KERAS.search(line):
         found.keras = bar.re is _KERAS
         found.counters[BAR] = (bar.span(1), bar.span(2)) if bar[1] else (bar.span(3), None)
         line = line[: bar.start()] + blank(bar) + line[bar.end() :]
     elif len(line) < _REACH and (boxed := _BOXED.fullmatch(line)):
-        line = f" {boxed[1]}:{boxed[2]}"
+        line = f"{boxed[1]}{_BLANK if boxed[1] else ' '}{boxed[2]}:{boxed[3]}"
     found.text = _NO_FIGURES.sub(blank, _PAIR.sub(r"\1 ", line))
     return found
 

@@ -28,7 +28,7 @@ _IN_SOURCE = re.compile(r"""\s*(?:#(?!\d)|["'](?![^"']*["']: ))""")
 _PROPER_NAME = re.compile(
     r"[A-Za-z][-_.@](?:test|dev)\b|\b(?:test|dev)[-_.@](?!step|epoch|iter|batch|set|data|load|loss)"
 )
-_OTHER_LOSSES = re.compile(r"xent|nll|ce|cross ?entropy|mse|cost|objective")
+_OTHER_LOSSES = re.compile(r"xent|nll|ce|cross ?entropy|mse|m?logloss|cost|objective")
 _LETTERS = frozenset("istn")
 _NOT_IN_KEY = re.compile(
     r".*\b(?:INFO|DEBUG|WARN|WARNING|ERROR|with|the|and|is|at|for|from|done|completed?)\b ?"
@@ -46,6 +46,8 @@ def short_key(phrase: str) -> str:
 @lru_cache(maxsize=4096)
 def counter_in(phrase: str) -> str | None:
     """The counter that a phrase ends in, such as `global step` in `Saving at global_step`."""
+    if phrase.endswith("Up."):  # Marian's
+        return "update"
     parts = [
         " ".join(word for word in names.words(part) if word not in _EVALUATING | _TRAINING)
         for part in phrase.split()[-3:]
