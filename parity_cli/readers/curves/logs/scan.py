@@ -29,7 +29,7 @@ FIGURE_WORDS = (
     re.compile(r"reward"),
 )
 COUNTER_WORDS = tuple(
-    map(re.compile, ("step", r"it(?:er|r|\b)", "ep(?:och|isode)", "batch", "train"))
+    map(re.compile, ("step", r"it(?:er|r|\b)", r"ep(?:och|isode|\.)", "batch", "train"))
 )
 _FIGURE = re.compile(r"loss|trl|^tel$|lr|learning|norm|val|acc|ppl|reward|test", re.IGNORECASE)
 # Parsing is slow, so a line that does not speak of a loss must show a figure after such a word.
