@@ -70,7 +70,7 @@ def main():
     show("loading both files' rows with json.loads", loaded)
     show("json.loads, keeping no row", streamed)
     slower = max(passing.seconds, failing.seconds)
-    show("times faster than loading the rows", loaded.seconds / slower, at_least=4)
+    show("times faster than loading the rows", loaded.seconds / slower, at_least=6)
     show("times faster than json.loads keeping no row", streamed.seconds / slower)
     show("peak memory in MiB", max(passing.mib, failing.mib), at_most=300)
     show("time at ten times the steps, as a multiple", passing.seconds / tenth.seconds, at_most=10)

@@ -57,8 +57,9 @@ def estimate(
         distance = max(math.hypot(*candidate.tolist()), abs(candidate_l2 - baseline_l2))
         return Estimate(distance, None)
     direction, gap = baseline / sketch_l2, (candidate - baseline) / baseline_l2
-    along = float(gap @ direction)
-    rest = float(np.linalg.norm(gap - along * direction))
+    along = float(gap.dot(direction))
+    gap -= along * direction
+    rest = math.sqrt(gap.dot(gap))
     slope = 1 + along * baseline_l2 / sketch_l2
     ratio = candidate_l2 / baseline_l2
     rest = min(rest, ratio)

@@ -2,8 +2,10 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.probes import ProbeRows, ProbeSet, RowsByStep
@@ -13,7 +15,7 @@ from parity_cli.readers.json_text import ROW_BLOCK_BYTES, count_lines, parse_row
 from parity_cli.readers.probes import ProbeRecord, gather, probe_files
 from parity_cli.readers.recording import read_recording, recording_damage
 from parity_cli.readers.stores.local import LocalLocation
-from parity_cli.readers.text import line_blocks, whole_lines
+from parity_cli.readers.text import BLOCK_BYTES, line_blocks, whole_lines
 
 LONG_BYTES = 16 * limits.MIB
 _STEP = re.compile(rb'"step": ?(-?\d{1,18})\b|\n')
@@ -36,7 +38,48 @@ class _Span(NamedTuple):
     rows: int
 
 
-def read_by_step(side: Location) -> ProbeSet | None:
+class StepParser:
+    """Runs that agree write the same text, which a parser that serves both parses once."""
+
+    def __init__(self) -> None:
+        self._text: object = None
+        self._parsed: tuple[ProbeRows, set[int], int] = {}, set(), 0  # and its first line
+
+    def rows(self, step: int, held: list[tuple[Location, _Span]]) -> tuple[ProbeRows, set[int]]:
+        """A step's rows, and their ranks."""
+        if len(held) > 1:
+            return _parse(step, held, (_chunks(*own) for own in held))
+        ((file, span),) = held
+        chunks = list(_chunks(file, span))
+        if (text := (file.name, step, chunks)) != self._text:
+            self._text, self._parsed = None, ({}, set(), 0)  # to free them first
+            rows, ranks = _parse(step, held, [chunks])
+            self._text, self._parsed = text, (rows, ranks, span.line)
+            return rows, ranks
+        rows, ranks, line = self._parsed
+        label, moved = str(file), span.line - line
+        return {
+            key: tuple([replace(row, file=label, line=row.line + moved) for row in own])
+            for key, own in rows.items()
+        }, ranks
+
+
+def _parse(
+    step: int, held: list[tuple[Location, _Span]], texts: Iterable[Iterable[bytes]]
+) -> tuple[ProbeRows, set[int]]:
+    problems: list[EvidenceError] = []
+    parsed = (
+        (file, parse_rows(whole_lines(text, file), file, ProbeRecord, problems, line=span.line))
+        for (file, span), text in zip(held, texts, strict=True)
+    )
+    rows, ranks, replaced = gather(parsed, problems)
+    whole = sum(map(len, rows.values())) == sum(span.rows for _, span in held)
+    if problems or replaced or not whole or {key[0] for key in rows} != {step}:
+        raise Irregular(held[0][0])
+    return rows, ranks
+
+
+def read_by_step(side: Location, parser: StepParser) -> ProbeSet | None:
     """None for short, remote or plainly irregular files. Reading a step may raise Irregular."""
     files = probe_files(side)
     try:
@@ -51,16 +94,9 @@ def read_by_step(side: Location) -> ProbeSet | None:
     ranks: set[int] = set()
 
     def read(step: int) -> ProbeRows:
-        problems: list[EvidenceError] = []
-        held = [(file, own[step]) for file, own in spans if step in own]
-        parsed = (
-            (file, parse_rows(_blocks(file, span), file, ProbeRecord, problems, line=span.line))
-            for file, span in held
-        )
-        rows, found, replaced = gather(parsed, problems)
+        rows, found = parser.rows(step, [(file, own[step]) for file, own in spans if step in own])
         ranks.update(() if ranks else found)
-        whole = sum(map(len, rows.values())) == sum(span.rows for _, span in held)
-        if problems or replaced or not whole or found - ranks or {k[0] for k in rows} != {step}:
+        if found - ranks:
             raise Irregular(side)
         return rows
 
@@ -108,10 +144,11 @@ def _stretches(block: bytes, file: Location) -> Iterator[tuple[int, int, int]]:
         yield step, end - start, count_lines(block[start:end])
 
 
-def _blocks(file: Location, span: _Span) -> Iterator[bytes]:
+def _chunks(file: Location, span: _Span) -> Iterator[bytes]:
     end = span.start + span.size
-    starts = range(span.start, end, ROW_BLOCK_BYTES)
-    yield from whole_lines(
-        (bytes(file.read(at, min(ROW_BLOCK_BYTES, end - at))) for at in starts), file
-    )
-    file.require_unchanged()
+    try:
+        for at in range(span.start, end, BLOCK_BYTES):
+            yield bytes(file.read(at, min(BLOCK_BYTES, end - at)))
+        file.require_unchanged()
+    except EvidenceError as error:
+        raise Irregular(file) from error

@@ -225,19 +225,19 @@ def _recorded(record: SummaryRecord) -> Recorded:
             sketch = None
     replica = record.replica or _NO_REPLICA
     return Recorded(
-        checksum=record.checksum,
-        sketch=sketch,
-        zeros=record.zeros,
-        infinities=record.infinities,
-        precision_bits=record.precision_bits,
-        diagonal=record.diagonal,
-        indexing=record.indexing and intern(record.indexing),
-        scale=record.scale,
-        micro_batches=record.micro_batches,
-        flattened_calls=record.flattened_calls,
-        draws=record.draws,
-        drifted_ranks=replica.ranks,
-        drift=replica.rel_l2,
+        record.checksum,
+        sketch,
+        record.zeros,
+        record.infinities,
+        record.precision_bits,
+        record.indexing and intern(record.indexing),
+        record.scale,
+        record.micro_batches,
+        record.flattened_calls,
+        replica.ranks,
+        replica.rel_l2,
+        record.diagonal,
+        record.draws,
     )
 
 

@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 
+from parity_cli import compare
 from parity_cli.readers.curves import read_curves
 from parity_cli.readers.stores.locate import locate
 from tests.formats.encoding import event, simple
@@ -75,3 +76,27 @@ def test_events_list_every_tag_and_still_find_damage(tmp_path):
         file.write_bytes(variant)
         assert check(file) > 10
     assert "fails its checksum" in str(read_curves(locate(file), wanted=()).problems[0])
+
+
+@pytest.mark.parametrize("write", [as_csv, as_jsonl])
+def test_a_gap_fails_however_its_scalar_is_asked_for(tmp_path, write):
+    def saved(name, records):
+        (tmp_path / name).write_text("\n".join(write(records)) + "\n")
+        return tmp_path / name
+
+    baseline, records = saved("b", list(rows(0))), list(rows(0))
+    records[6][WANTED] += 1
+    candidate = saved("c", records)
+    renamed = saved("r", [{k.replace(WANTED, "other"): v for k, v in r.items()} for r in records])
+    unasked = compare(baseline, candidate)
+    assert unasked.verdict == "PASS"
+    assert METRICS[0] in [left.name for left in unasked.checks[0].not_checked]
+    for side, options in (
+        (candidate, {"metric": ["Layer70 RMS"]}),
+        (candidate, {"policy": {"curves": {"metrics": [WANTED]}}}),
+        (candidate, {"policy": {"rules": [{"match": "layer7?/rms", "rtol": 0.01}]}}),
+        (renamed, {"metric": [f"{WANTED}=other"]}),
+        (renamed, {"metric": [WANTED], "rename": [f"other={WANTED}"]}),
+    ):
+        (found,) = compare(baseline, side, **options).checks[0].findings
+        assert (found.code, found.name, found.step) == ("out_of_tolerance", WANTED, 7)

@@ -23,7 +23,7 @@ from parity_cli.model.probes import (
 from parity_cli.model.steps import StepRange
 from parity_cli.readers.case import PROBE_FOLDER
 from parity_cli.readers.matrix import MANIFEST
-from parity_cli.readers.probe_steps import Irregular, read_by_step
+from parity_cli.readers.probe_steps import Irregular, StepParser, read_by_step
 from parity_cli.readers.probes import probe_files, read_probes
 from parity_cli.terms.coverage import Extent
 from parity_cli.terms.naming import Naming
@@ -42,8 +42,9 @@ def presence(job: Job) -> tuple[bool, bool]:
 
 def run(job: Job) -> Outcome:
     with suppress(Irregular):
-        ours = job.baseline.load(read_by_step) if job.terms.naming.map is None else None
-        if ours and (theirs := job.candidate.load(read_by_step)):
+        parser = StepParser()
+        ours = read_by_step(job.baseline.location, parser) if job.terms.naming.map is None else None
+        if ours and (theirs := read_by_step(job.candidate.location, parser)):
             if job.terms.noise is not None:  # it keeps what it is shown, so there is no second try
                 for found in (ours, theirs):
                     _read_through(found, found.steps)

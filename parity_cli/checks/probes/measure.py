@@ -1,7 +1,8 @@
 """How far apart two probed tensors are."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from operator import mul, sub
 from typing import TYPE_CHECKING, Literal
 
@@ -13,6 +14,8 @@ from parity_cli.terms.tolerance import SMALLEST_SCALE
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+
+    from parity_cli.numerics.sketch import Estimate
 
 Mode = Literal["values", "sketch", "summary"]
 SUMMATION_ERROR = 1e-13  # relative: the order of a float64 sum depends on the layout
@@ -42,16 +45,14 @@ def measure(baseline: Summary, candidate: Summary) -> Gap | None:
         return Gap("values", max(max(gaps), -min(gaps)), math.hypot(*gaps), math.hypot(*ours))
     if baseline.l2 is None or candidate.l2 is None:
         return None
-    distance = max(_floors(baseline, candidate))
+    distance = 0.0 if baseline is candidate else max(_floors(baseline, candidate))
     if baseline.recorded is None or candidate.recorded is None:
         return Gap("summary", distance, distance, baseline.l2)
     checksums = (baseline.recorded.checksum, candidate.recorded.checksum)
     slope: float | None = 1.0 if baseline.l2 else None
     rounding = SUMMATION_ERROR * baseline.l2
     if None in checksums or checksums[0] != checksums[1] or distance > rounding:
-        from parity_cli.numerics.sketch import estimate
-
-        found = estimate(_sketch(baseline), _sketch(candidate), baseline.l2, candidate.l2)
+        found = _estimator()(baseline, candidate)
         distance, slope = max(distance, found.distance), found.slope
     if None not in checksums and checksums[0] != checksums[1]:
         distance = max(distance, math.ulp(baseline.l2))  # errors can cancel in a sketch
@@ -60,14 +61,20 @@ def measure(baseline: Summary, candidate: Summary) -> Gap | None:
     return Gap("sketch", distance, distance, baseline.l2, slope)
 
 
-def _sketch(summary: Summary) -> "NDArray[np.float64]":
+@cache
+def _estimator() -> Callable[[Summary, Summary], "Estimate"]:
+    """NumPy is imported only when a sketch is needed, and then not again for each."""
     import numpy as np
 
+    from parity_cli.numerics.sketch import estimate
     from parity_cli.numerics.survey import survey
 
-    if summary.recorded is not None and summary.recorded.sketch is not None:
-        return np.asarray(summary.recorded.sketch)
-    return survey(np.asarray(summary.values or ())).sketch
+    def sketch(summary: Summary) -> "NDArray[np.float64]":
+        if summary.recorded is not None and summary.recorded.sketch is not None:
+            return np.frombuffer(summary.recorded.sketch)
+        return survey(np.asarray(summary.values or ())).sketch
+
+    return lambda a, b: estimate(sketch(a), sketch(b), a.l2 or 0.0, b.l2 or 0.0)
 
 
 def slope_of(gap: Gap, baseline: Summary, candidate: Summary) -> float | None:

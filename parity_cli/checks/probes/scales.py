@@ -60,7 +60,7 @@ def _step_by_step(baseline: ProbeSet, candidate: ProbeSet) -> ProbeSet:
 
     def scaled(step: int) -> ProbeRows:
         rows = candidate.at(step)
-        if not any(key[1] == ACTIVATION_GRAD for key in rows):
+        if ACTIVATION_GRAD not in {key[1] for key in rows}:
             return rows
         found = on_baseline_scale(
             *(replace(run, probes=run.at(step)) for run in (baseline, candidate))

@@ -95,6 +95,8 @@ class Track:
     def add(self, reading: Reading, column: int) -> None:
         self.compared += 1
         known = self.columns.get(column)
+        if known is not None and not reading.over_limit and known[2] <= reading.pair.key[0]:
+            return  # as most do: it agrees, and is not the first
         figures = reading.figures
         if known is None or _is_worse(figures, known):
             self.columns[column] = figures

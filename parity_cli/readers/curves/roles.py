@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -104,15 +105,22 @@ def _same(first: Curve, second: Curve) -> bool:
     )
 
 
+@cache
+def _with_units() -> dict[str, re.Pattern[str]]:
+    return {
+        role: re.compile(f"(?:{pattern})(?: (?P<unit>.+))?")
+        for role, pattern in _PERFORMANCE_NAMES.items()
+    }
+
+
 def names_performance(name: str) -> bool:
-    return bool(_performance({name: name}))
+    return any(pattern.fullmatch(names.core(name)) for pattern in _with_units().values())
 
 
 def _performance(named: Mapping[str, str]) -> dict[str, tuple[str, float]]:
     found: dict[str, tuple[str, float]] = {}
-    for role, pattern in _PERFORMANCE_NAMES.items():
+    for role, with_unit in _with_units().items():
         units = _UNITS.get(role, {"": 1.0})
-        with_unit = re.compile(f"(?:{pattern})(?: (?P<unit>.+))?")
         for key, name in named.items():
             match = with_unit.fullmatch(names.core(name))
             if match and (unit := match["unit"] or "") in units:

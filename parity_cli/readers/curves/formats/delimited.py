@@ -138,9 +138,11 @@ def _rows(file: Location, header: Header, reading: Tabular, wide: WideCsv | None
     def lines() -> Iterator[str]:
         nonlocal ended
         for _, text in text_blocks(file, reading.problems):
-            *whole, rest = text.split("\n")
-            yield from (line + "\n" for line in whole)
-            if rest:
+            start = 0
+            while end := text.find("\n", start) + 1:  # on long lines, far faster than `split`
+                yield text[start:end]
+                start = end
+            if rest := text[start:]:
                 ended = rest.rstrip().endswith(('"', *BARS))
                 yield rest
 
