@@ -46,11 +46,11 @@ def assert_doubled(baseline, candidate, name):
     assert check.findings[0].data["slope"] == pytest.approx(2, rel=1e-2)
 
 
-def assert_close_in_16_bits(baseline, candidate):
+def assert_close_in_16_bits(baseline, candidate, masters=("main_after_optimizer",)):
     for field in ("grad_norm_pre_clip", "grad_norm_post_clip"):
         ours, theirs = ([row[field] for row in metrics(side)] for side in (baseline, candidate))
         assert theirs == pytest.approx(ours, rel=0.02)
-    stages = ["main_grad_before_clip", "main_grad_after_clip", "main_after_optimizer"]
+    stages = ["main_grad_before_clip", "main_grad_after_clip", *masters]
     check = probes(baseline, candidate, allow_cast=True)
     assert max(row.rel_l2 for row in check.tensors if row.probe in stages) < 0.05
     assert {row["dtype"] for row in rows(candidate, stage="update")} == {"torch.float32"}
@@ -97,10 +97,23 @@ def test_a_control_reaches_deepspeeds_partitions(deepspeed, stage):
 
 
 @pytest.mark.parametrize(
-    "name", [*(f"zero{n}_bf16" for n in range(4)), *(f"zero{n}_fp16" for n in (0, 2, 3))]
+    "name", [*(f"zero{n}_bf16" for n in (1, 2, 3)), "zero2_fp16", "zero3_fp16"]
 )
 def test_deepspeed_in_16_bits_records_masters_and_unscaled_gradients(deepspeed, name):
     assert_close_in_16_bits(deepspeed / "one", deepspeed / name)
+
+
+@pytest.mark.parametrize("name", ["zero0_bf16", "zero0_fp16"])
+def test_deepspeeds_unfused_optimizer_is_seen_to_take_an_empty_step_first(deepspeed, name):
+    assert_close_in_16_bits(deepspeed / "one", deepspeed / name, masters=())
+
+    [state] = rows(deepspeed / name, step=1, stage="optimizer_state", name="norm.bias")
+    ours, theirs = (
+        rows(deepspeed / side, step=1, stage="update", name="norm.bias")[0]["l2"]
+        for side in ("one", name)
+    )
+    assert state["optimizer_state"]["step"]["values"] == [2]
+    assert theirs / ours == pytest.approx(0.1 / 0.19 * 1.999**0.5, rel=0.01)  # Adam's second step
 
 
 def test_deepspeed_marks_a_step_that_overflowed(deepspeed):
