@@ -15,10 +15,12 @@ ROOT = Path(__file__).parent.parent
 UV = Path(sys.executable).with_name("uv")
 NO_COMPILER = {"CC": "/nonexistent/cc"}
 SHIPPED = """
-import importlib.util, importlib.resources
-assert importlib.resources.files("parity_cli").joinpath("py.typed").is_file()
-assert importlib.util.find_spec("torch") is None
+import importlib.resources, importlib.util, sys
+package = importlib.resources.files("parity_cli")
+assert [name for name in sys.argv[2:] if not package.joinpath(name).is_file()] == []
+assert (importlib.util.find_spec("torch") is not None) == ("[torch]" in sys.argv[1])
 """
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
 def run(*command, cwd, env=None, expect=0):
@@ -35,22 +37,25 @@ def run(*command, cwd, env=None, expect=0):
 
 
 def lowest_versions():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     return [
-        requirement.split(",")[0].replace(">=", "==") for requirement in project["dependencies"]
+        requirement.split(",")[0].replace(">=", "==") for requirement in PROJECT["dependencies"]
     ]
 
 
-def check(label, folder, requirements, *, compiled, env=None):
+def check(label, folder, requirements, *, compiled, env=None, cache=None):
     home = Path(tempfile.mkdtemp(dir=folder))
     python, parity = home / "env/bin/python", home / "env/bin/parity"
     run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=home)
-    install = [UV, "pip", "install", "--python", python, "--cache-dir", home / "cache"]
+    install = [UV, "pip", "install", "--python", python, "--cache-dir", cache or home / "cache"]
+    if "[torch]" in str(requirements[0]):  # pip honours its configured CPU wheels
+        run(sys.executable, "-m", "pip", "--python", python, "install", "torch==2.13.0", cwd=home)
     run(*install, *requirements, cwd=home, env=env)
     version = run(parity, "--version", cwd=home).strip()
     if ("numpy" in version.lower()) == compiled:
         sys.exit(f"{label}: the wrong kernel is in use: {version}")
-    run(python, "-c", SHIPPED, cwd=home)
+    tracked = run("git", "ls-files", cwd=ROOT / "parity_cli").split()
+    files = [name for name in tracked if not name.endswith((".c", ".h")) and name != "schemas"]
+    run(python, "-c", SHIPPED, requirements[0], *files, cwd=home)
     json.loads(run(parity, "schema", "report", cwd=home))
     cases, formats = ROOT / "fixtures/cases", ROOT / "fixtures/formats"
     compare = [parity, "compare", "--policy", ROOT / "fixtures/policy.toml", cases / "baseline"]
@@ -76,6 +81,18 @@ def main():
         for label, source in (("sdist", sdist), ("git URL", url)):
             check(label, folder, [source], compiled=True)
             check(f"{label}, no compiler", folder, [source], compiled=False, env=NO_COMPILER)
+        extras = [extra for extra in PROJECT["optional-dependencies"] if extra != "dev"]
+        cache = folder / "cache"
+        for extra in extras:
+            check(f"wheel, {extra}", folder, [f"{wheel}[{extra}]"], compiled=True, cache=cache)
+        light = ",".join(extra for extra in extras if extra != "torch")
+        check(
+            f"git URL, {light}",
+            folder,
+            [url.replace(" @", f"[{light}] @")],
+            compiled=True,
+            cache=cache,
+        )
 
 
 if __name__ == "__main__":
