@@ -63,7 +63,8 @@ def invoke(arguments: Sequence[str]) -> int:
     codes: list[int | None] = []
     first = "".join(arguments[:1])
     app = build_app([module for module in _MODULES if first.startswith(module)])
-    if all(found.name != first for found in app.registered_commands):
+    only_lists = list(arguments) in (["-h"], ["--help"])  # from a table, without the commands
+    if not only_lists and all(found.name != first for found in app.registered_commands):
         app = build_app()
     # Building the flags of every command would take a tenth of a small comparison.
     if named := [found for found in app.registered_commands if found.name in arguments[:1]]:

@@ -1,14 +1,19 @@
 """Ranges of steps."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
-from parity_cli.model.curves import Curve, Pass
 from parity_cli.model.errors import UsageError
-from parity_cli.model.run_curves import CaseRows, Mask, Steps
+
+if TYPE_CHECKING:  # only curves need their records, which are slow to build
+    from parity_cli.model.curves import Curve
+    from parity_cli.model.run_curves import CaseRows, Mask, Steps
 
 LARGEST_STEP = 2**53  # beyond it, a float no longer tells neighbours apart
 STEP_IN_NAME = re.compile(r"(?:step|iter|iteration|checkpoint|ckpt)[-_=]?(\d{1,15})(?!\d)", re.I)
@@ -51,6 +56,8 @@ class StepRange:
         )
 
     def clip(self, curve: Curve) -> Curve:
+        from parity_cli.model.curves import Pass
+
         kept = self.of(curve.steps)
         nulls = tuple(step for step in curve.null_steps if step in self)
         passes = tuple(Pass(at[self.of(at)], values[self.of(at)]) for at, values in curve.passes)
@@ -61,6 +68,8 @@ class StepRange:
         )
 
     def clip_rows(self, rows: CaseRows) -> CaseRows:
+        from parity_cli.model.run_curves import CaseRows
+
         kept = self.of(rows.steps)
         return CaseRows(rows.steps[kept], rows.hashes[kept], rows.skipped[self.of(rows.skipped)])
 
@@ -74,10 +83,10 @@ class StepRange:
             self.last is None or step <= self.last
         )
 
-    def starting_at(self, step: int) -> "StepRange":
+    def starting_at(self, step: int) -> StepRange:
         return StepRange(step if self.first is None else max(step, self.first), self.last)
 
-    def ending_at(self, step: int) -> "StepRange":
+    def ending_at(self, step: int) -> StepRange:
         return StepRange(self.first, step if self.last is None else min(step, self.last))
 
     def first_absent(self, steps: Steps) -> int | None:

@@ -3,17 +3,20 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from parity_cli.model.declared import Declared
 from parity_cli.model.finding import Finding, blocked, unreadable
 from parity_cli.model.report import CheckResult, conclude, joined
-from parity_cli.model.run_curves import Steps
 from parity_cli.model.sides import SIDES
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count, some
 from parity_cli.terms.timeline import Timeline
+
+if TYPE_CHECKING:
+    from parity_cli.model.run_curves import Steps
 
 # Options that ask for something, on any command. Without it there is no PASS.
 DEMANDS = ("gates", "require_inputs", "metric", "run")
@@ -23,7 +26,7 @@ DEMANDS = ("gates", "require_inputs", "metric", "run")
 class Extent:
     """What a check found on one side, in that side's own numbering."""
 
-    steps: Steps | None = None  # sorted; only of evidence that has a row for every step
+    steps: "Steps | None" = None  # sorted; only of evidence that has a row for every step
     ranks: Collection[int] = ()
 
 

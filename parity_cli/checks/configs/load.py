@@ -6,11 +6,8 @@ from typing import Any
 
 from msgspec import structs
 
-from parity_cli.checks.configs.check import compare_configs
-from parity_cli.checks.configs.companions import companion_paths
 from parity_cli.checks.configs.components import subfolder_configs
 from parity_cli.checks.configs.layout import layout_changes
-from parity_cli.checks.configs.settling import settled_by
 from parity_cli.checks.job import Job, Outcome, Side
 from parity_cli.model.configs import RECORDED_LAYOUT, Config, ConfigEvidence
 from parity_cli.model.errors import EvidenceError
@@ -97,6 +94,11 @@ def _absent(side: Side, name: str) -> EvidenceError:
 
 
 def run(job: Job) -> Outcome:
+    # Every comparison asks this module for the topology, and few need these.
+    from parity_cli.checks.configs.check import compare_configs
+    from parity_cli.checks.configs.companions import companion_paths
+    from parity_cli.checks.configs.settling import settled_by
+
     ours, theirs = job.baseline.load(_read), job.candidate.load(_read)
     below, left_out = subfolder_configs(job)
     beside, lone = companion_paths(job, below)

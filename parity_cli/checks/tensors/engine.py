@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from parity_cli.checks.job import Outcome
-from parity_cli.checks.tensors.change import ChangeEvidence, bases_of
 from parity_cli.checks.tensors.evidence import SetPair, TensorEvidence
 from parity_cli.checks.tensors.limits import LimitOf, requests_for, standards_of
 from parity_cli.checks.tensors.meaning import as_weights, read_base
@@ -15,7 +14,7 @@ from parity_cli.checks.tensors.states import comparable
 from parity_cli.checks.tensors.traces import absent_trace_points
 from parity_cli.model.finding import Finding
 from parity_cli.model.report import NotChecked
-from parity_cli.model.tensors import TensorSet
+from parity_cli.model.tensors import StoredTensor, TensorSet
 from parity_cli.numerics.engine import Workers, measure_pairs
 from parity_cli.readers.tensors import from_array
 from parity_cli.terms.limits import Limits
@@ -75,7 +74,13 @@ def compare_sets(
             lambda rule: bool(rule.check or (alone and rule.needs_full_tensors)),
         )
     pairing.names.clear()  # a large set, and needed no more
-    bases = bases_of(pairing, base, required=alone or check == "checkpoints") if base else []
+    evidence: type[TensorEvidence] = TensorEvidence
+    bases: Sequence[StoredTensor | None] = []
+    if base:
+        from parity_cli.checks.tensors.change import ChangeEvidence, bases_of
+
+        evidence = ChangeEvidence
+        bases = bases_of(pairing, base, required=alone or check == "checkpoints")
     standards = standards_of(pairing.pairs, limits, limit_of, bases)
     measured = iter(measure_pairs(list(requests_for(pairing.pairs, standards)), workers))
     results = [
@@ -83,4 +88,4 @@ def compare_sets(
         for pair in pairing.pairs
     ]
     result, pairs = conclude_tensors(check, pairing, standards, results, terms)
-    return Outcome(result, (ChangeEvidence if base else TensorEvidence)(list(sets), pairs))
+    return Outcome(result, evidence(list(sets), pairs))

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from parity_cli.checks.tensors.change import Share, share_of_change
 from parity_cli.checks.tensors.evidence import Pair
 from parity_cli.model.exhibits import TensorRow
 from parity_cli.model.verdict import Verdict
@@ -17,6 +17,9 @@ from parity_cli.terms.limits import Standard
 from parity_cli.terms.noise import Ruling, TensorGap
 from parity_cli.terms.tensors import MetricBound, TensorLimit
 from parity_cli.terms.terms import Terms
+
+if TYPE_CHECKING:
+    from parity_cli.checks.tensors.change import Share
 
 PASS = Verdict.PASS  # a member of an enum is slow to look up for every tensor
 _ALWAYS_LISTED = ("max_abs", "mean_abs", "rel_l2", "pcc", "cosine")
@@ -32,7 +35,7 @@ class Judgement(Struct, frozen=True, kw_only=True, gc=False):
     broken: tuple[MetricBound, ...] = ()
     ruling: Ruling | None = None  # where measured noise decided
     stray: Stray | None = None  # where the stored type decided
-    share: Share | None = None  # of the change from the base, in quantised weights
+    share: "Share | None" = None  # of the change from the base, in quantised weights
 
 
 def judge(
@@ -62,6 +65,8 @@ def judge(
     if ruling is not None and ruling.over_limit is not None:
         agrees, over_limit = ruling.over_limit <= 1, ruling.over_limit
     elif limit.rounding and measured.rounded:
+        from parity_cli.checks.tensors.change import share_of_change
+
         stray = measured.rounded.weighted if weighted else measured.rounded.plain
         quantised = limit.rounding.grid.half and not limit.rounding.of_baseline
         share = share_of_change(measured) if quantised else None

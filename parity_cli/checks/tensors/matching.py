@@ -9,7 +9,6 @@ from itertools import accumulate
 from parity_cli.checks.job import Job, Side
 from parity_cli.model.steps import with_step_moved
 from parity_cli.readers.case import PHASE_FOLDERS, STARTING_FOLDERS, is_case
-from parity_cli.readers.runs import has_curves
 from parity_cli.readers.tensors import TensorFiles, TensorItem, find_tensor_files, step_in_name
 
 NESTED = "a nested checkpoint, which --values compares"
@@ -159,6 +158,8 @@ def rests_on_curves(job: Job) -> bool:
     if asked_for or "checkpoints" in job.terms.policy.required:
         return False
     compared = "curves" not in job.options.skip and (not only or "curves" in only)
+    from parity_cli.readers.runs import has_curves
+
     return compared and job.baseline.load(has_curves) and job.candidate.load(has_curves)
 
 

@@ -8,7 +8,6 @@ from msgspec import structs
 
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.checks.tensors.pairing import Pairing
-from parity_cli.checks.tensors.weights_only import only_weights
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import blocked
 from parity_cli.model.names import unwrapped
@@ -30,6 +29,8 @@ _PER_RANK = re.compile(
 def comparable(sets: SetPair, terms: Terms, options: Options, pairing: Pairing) -> SetPair:
     """What it leaves out or finds is added to `pairing`."""
     if options.weights_only:
+        from parity_cli.checks.tensors.weights_only import only_weights
+
         sets, left_out, notes = only_weights(sets)
         pairing.not_checked += left_out
         pairing.notes += notes
