@@ -39,6 +39,10 @@ max_steps = 80
 """
 
 STYLES = {
+    "losses": Style("step {s} losses: {{'ce': 9.{n}1, 'total': {x}}}", TENS),
+    "micro-batches on their own lines": Style(
+        "micro_step {n}1 loss 9.{n}1\nmicro_step {n}2 loss 8.{n}\nstep {s} loss {x}", TENS
+    ),
     "logged bar": Style(
         "2031-03-04T10:00:{n:02} - 0 - INFO :: Progress on:train {s}it/80it rate:1.2s/it"
         " remaining:10:00 elapsed:00:{n:02} postfix:loss={x}",

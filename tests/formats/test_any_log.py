@@ -240,3 +240,34 @@ def test_a_row_is_never_called_a_step(tmp_path, parity):
     assert "8 rows compared" in shown
     assert "row 3, loss" in shown
     assert not re.search(r"steps? +\d|\d steps?", shown)
+
+
+@pytest.mark.parametrize(
+    ("start", "usual", "odd"),
+    [
+        ("", "epoch {} loss {}", "New best! epoch {} loss {}"),
+        ("", "step {} loss {}", "Saving checkpoint...step {} loss {}"),
+        ("seed: 1\nepoch  loss  acc\n", "{}  {}  0.5", "{}  **{}**  0.5 (best)"),
+        ("seed: 1\nepoch  val_loss  loss\n", "{}      9.1234    {}", "{}                {}"),
+    ],
+)
+def test_a_record_with_a_remark_or_a_blank_is_not_lost(start, usual, odd):
+    records = ((usual if n % 3 else odd).format(n, loss) for n, loss in enumerate(LOSSES, 1))
+
+    assert points(read(start + "\n".join(records) + "\n")) == dict(enumerate(LOSSES, 1))
+
+
+@pytest.mark.parametrize(("second", "steps"), [(0.25, []), (0.5, [80])])
+def test_a_second_sparser_loss_is_compared(tmp_path, second, steps):
+    logs = {
+        name: "".join(
+            f"G step {step} loss {loss}\n" + {40: "D step 40 loss 0.75\n"}.get(step, "")
+            for step, loss in POINTS.items()
+        )
+        + f"D step 80 loss {last}\n"
+        for name, last in (("a.log", 0.25), ("b.log", second))
+    }
+    folder = write(tmp_path, logs)
+    report = compare(folder / "a.log", folder / "b.log")
+
+    assert ([found.step for found in report.findings], report.passed) == (steps, not steps)

@@ -21,7 +21,7 @@ from parity_cli.model.run_curves import (
 )
 from parity_cli.model.sides import SIDES
 from parity_cli.model.wording import some
-from parity_cli.readers.curves.names import RUN_SEPARATOR, plain
+from parity_cli.readers.curves.names import RUN_SEPARATOR, SECOND_LOSS, plain
 from parity_cli.terms.rules import matches
 from parity_cli.terms.terms import Terms
 
@@ -155,11 +155,19 @@ def ruled_names(terms: Terms) -> list[str]:
 
 
 def _ruled(sources: tuple[CurveSet, CurveSet], pairs: list[Pair], terms: Terms) -> list[Pair]:
-    """A rule on a scalar asks for its comparison, where both sides have it."""
+    """A scalar with a rule, and a log's second loss, are compared where both sides have them."""
     globs, (ours, theirs) = ruled_names(terms), (scalars.curves for scalars in sources)
     taken = {name for pair in pairs for name in pair.names}
+    if LOSS in taken and not terms.resume and not terms.ignores(LOSS):
+        globs.append(SECOND_LOSS)  # it may be a mean, which a resume would start anew
     return [
-        Pair(name=key, role=None, baseline=ours[key], candidate=theirs[key], required=False)
+        Pair(
+            name=key,
+            role=LOSS if key == SECOND_LOSS else None,  # so that the limits of the loss apply
+            baseline=ours[key],
+            candidate=theirs[key],
+            required=False,
+        )
         for key in ours
         if key in theirs and key not in taken and any(matches(key, glob) for glob in globs)
     ]

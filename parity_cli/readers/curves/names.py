@@ -77,6 +77,9 @@ SUMMARIES = frozenset(
     | {"min", "max", "std", "end", "done", "all"}
 )
 LOG_CALLS = "_step"
+SECOND_LOSS = (
+    "summary/loss by step"  # of a log that prints two kinds of line with a step and a loss
+)
 RUN_SEPARATOR = " - "  # as in W&B's exports: `<run> - <metric>`
 
 

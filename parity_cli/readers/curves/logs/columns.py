@@ -1,32 +1,50 @@
 """A table inside a log: one line of names, and rows of bare numbers among other output."""
 
 import re
+from itertools import takewhile
+from typing import NamedTuple
 
 from parity_cli.readers.curves.logs.vocabulary import RANK, counter_in, loss_rank
 
 ROW_START = re.compile(r"\n[ \t\r|│]*(?=\d)")
 _CELL = re.compile(r"[-+]?(?:\d[\w.,:/%+-]*|nan|inf)|N/A|None|-+", re.IGNORECASE)
-_WIDE_GAP, _ANY_GAP = re.compile(r"\s*[|│┃\t]\s*|\s\s+"), re.compile(r"[\s|│┃]+")
+_WORD = re.compile(r"[^\s|│┃*]+")  # stars mark the best row
+_PHRASE = re.compile(rf"{_WORD.pattern}(?: {_WORD.pattern})*")
 _NOT_A_HEADER = re.compile(r"(?<!\S)\d|[=,]")
 _FINISHED_BAR = re.compile(r": 100%.*")  # a row may be a bar's title, redrawn until then
 _LONGEST = 400
 
 
-def column_names(line: str) -> list[str] | None:
+class Column(NamedTuple):
+    name: str
+    start: int
+    end: int
+
+
+def column_names(line: str) -> list[Column] | None:
     """If the line names a counter and a loss, and holds no number."""
     if ":" in line or len(line) > _LONGEST or _NOT_A_HEADER.search(line):
         return None
-    for gap in (_WIDE_GAP, _ANY_GAP):
-        names = list(filter(None, gap.split(line.strip())))
-        counted = any(counter_in(name) not in (None, RANK) for name in names[:2])
-        if counted and any(loss_rank(name) is not None for name in names):
-            return names
+    for words in (_PHRASE, _WORD):
+        columns = [Column(name[0], *name.span()) for name in words.finditer(line)]
+        counted = any(counter_in(column.name) not in (None, RANK) for column in columns[:2])
+        if counted and any(loss_rank(column.name) is not None for column in columns):
+            return columns
     return None
 
 
-def with_names(line: str, names: list[str]) -> str:
+def with_names(line: str, columns: list[Column]) -> str:
     """A row as `name: cell` fields. Any other line is returned as it is."""
-    cells = list(filter(None, _ANY_GAP.split(_FINISHED_BAR.sub("", line[: 2 * _LONGEST]))))
-    if len(cells) != len(names) or not all(map(_CELL.fullmatch, cells)):
-        return line
-    return " | ".join(f"{name}: {cell}" for name, cell in zip(names, cells, strict=True))
+    words = list(_WORD.finditer(_FINISHED_BAR.sub("", line[: 2 * _LONGEST])))
+    cells = list(takewhile(lambda word: _CELL.fullmatch(word[0]), words))
+    names = [column.name for column in columns]
+    if len(cells) != len(columns):  # some are blank or text, so the rest go by what is above them
+        cells = [word for word in words if _CELL.fullmatch(word[0])]
+        above = [
+            [c.name for c in columns if c.start < w.end() and w.start() < c.end] for w in cells
+        ]
+        names = [own[0] for own in above if len(own) == 1]
+        aligned = len(set(names)) == len(cells) > 1 and names[0] == columns[0].name
+        if not aligned or len(words) > len(columns):
+            return line
+    return " | ".join(f"{name}: {cell[0]}" for name, cell in zip(names, cells, strict=True))

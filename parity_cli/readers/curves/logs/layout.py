@@ -19,6 +19,7 @@ _NUMBERS = re.compile(r"[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?|\s+")
 _WORD_AT_END = re.compile(r"\s*(?:loss|lr|acc\w*|ppl)\W*", re.IGNORECASE)
 _LOSS_AT = re.compile(r"(?i).*\b(?:loss|cost)\b.*?(?= (?:at|after|for|in|on|@)\b[^()]*$)")
 _UP_TO_LOSS = re.compile(r"(?i).*?loss.")
+_OF_LOSSES = re.compile(r"(?i)\bloss(?:es)?\W{0,4}[{(\[][^})\]]{0,200}$")
 _REST_OF_WORD = re.compile(r"\S*")
 
 
@@ -153,6 +154,8 @@ class _Parse:
         self.in_list = "[" in token.opening or (self.in_list and not token.phrase)
         if any(map(str.isdigit, token.phrase)):
             self.literals.append((token.at, token.phrase))
+        if key == "total" and _OF_LOSSES.search(self.text, 0, token.at):
+            key = "total loss"
         repeated = bool(token.phrase) and key in self.keys
         phase = self.phase or (self.spoken if repeated else "")
         if phase and not vocabulary.names_its_phase(key):

@@ -104,13 +104,17 @@ def _add_other(records: _Records, one: Series) -> None:
     if len(one.rows) < 2 and not (one.evaluates and counting.counter):
         return
     renamed = {}
+    stepped = counting == main.counting and counting.counter in shape.steps and not one.drawn
     for key in {key for row in one.rows for key in row.shape.figures}:
         roles = [role for role in (GRAD_NORM, LR) if names.role_rank(role, key) is not None]
         logged = (names.role_rank(r, k) is not None for r in roles for k in main.shape.figures)
-        if roles and (any(logged) or counting != main.counting):
-            renamed[key] = ""  # a setting or a remark, beside the steps' own
+        if roles and ((is_logged := any(logged)) or counting != main.counting):
+            # A setting or a remark, beside the steps' own; or a figure of no known step.
+            renamed[key] = "" if is_logged or LR in roles else f"summary/{key}"
         elif lesser and one.evaluates:  # both losses are estimates over other batches
             renamed[key] = f"eval/{key}"
+        elif lesser and stepped and shape.losses == (key,) and not shape.aside:
+            renamed[key] = names.SECOND_LOSS
         elif loss_rank(key) is not None and (lesser or main.shape.loss_rank == AVERAGED):
             renamed[key] = f"summary/{key}"
     records.add(one, renamed, counting)

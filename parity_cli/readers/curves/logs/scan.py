@@ -13,7 +13,7 @@ from parity_cli.model.source import Location
 from parity_cli.readers import limits
 from parity_cli.readers.curves.lines import RECENT_LINES, is_cut_line, line_counter
 from parity_cli.readers.curves.logs import vocabulary
-from parity_cli.readers.curves.logs.columns import ROW_START, column_names, with_names
+from parity_cli.readers.curves.logs.columns import ROW_START, Column, column_names, with_names
 from parity_cli.readers.curves.logs.layout import Shape
 from parity_cli.readers.curves.logs.parser import Parser
 from parity_cli.readers.curves.logs.vocabulary import BAR, EPOCH, RANK
@@ -85,7 +85,7 @@ class Scan:
         self._parent = (-1, 0, "")  # after an indented line: where it ends, its depth, its phase
         self._recent: deque[str] = deque(maxlen=RECENT_LINES)
         self._text = self._lowered = ""
-        self._columns: list[str] | None = None  # empty until the header that is ahead
+        self._columns: list[Column] | None = None  # empty until the header that is ahead
         self._count = self._done = 0
         self._has_epochs = False
         self._above: dict[bool, Row | None] = {}  # the last heading: of an epoch, or of a step

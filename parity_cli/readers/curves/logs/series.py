@@ -37,6 +37,10 @@ class Series:
         return BAR in self.shape.counters
 
     @property
+    def of_micro_batches(self) -> bool:
+        return "micro" in (self.counting.counter or "")
+
+    @property
     def evaluates(self) -> bool:
         return any(map(vocabulary.evaluates, self.shape.figures))
 
@@ -46,11 +50,13 @@ class Series:
 
 def all_series(rows: Mapping[Shape, list[Row]]) -> list[Series]:
     """One print statement may vary, as with a field that only some lines have."""
-    kinds = defaultdict(list)
+    kinds: dict[tuple[object, ...], list[Shape]] = defaultdict(list)
     for shape in sorted(rows, key=lambda shape: -len(rows[shape])):
         counters = tuple(name for name in shape.counters if name != RANK)
-        subject = shape.losses or shape.figures
-        kinds[counters, subject, shape.aside, shape.keras].append(shape)
+        kind = counters, shape.losses or shape.figures, shape.keras
+        plain = kinds.get((*kind, False)) if shape.aside else None
+        aside = shape.aside and not (plain and _fills_gaps(rows[plain[0]], rows[shape]))
+        kinds[(*kind, aside)].append(shape)
     found = []
     for main, *others in kinds.values():
         joined = list(rows[main])
@@ -81,6 +87,7 @@ def main_series(every: list[Series]) -> Series | None:
             fineness > 0 and not one.drawn,  # what a bar shows depends on the clock
             fineness,
             not one.evaluates,
+            not one.of_micro_batches,
             -(one.shape.loss_rank or 0),
             len(one.rows),
         )
@@ -98,6 +105,8 @@ def longest_counted(every: list[Series], least: int = _ENOUGH_WITHOUT_STEPS) -> 
 def is_lesser(one: Series, main: Series) -> bool:
     """Whether a second series with a loss only sums up the main one, or remarks on it."""
     if one.shape.aside > main.shape.aside or one.evaluates > main.evaluates:
+        return True
+    if one.of_micro_batches > main.of_micro_batches:
         return True
     among = (
         one.rows[0].number <= main.rows[-1].number and one.rows[-1].number >= main.rows[0].number
@@ -136,6 +145,14 @@ def has_diverged(row: Row) -> bool:
 def _place(row: Row) -> list[float]:
     counters = row.shape.steps or (row.heading.shape.steps if row.heading else [])
     return [float(row.counter(name) or 0) for name in (EPOCH, *counters[:1])]
+
+
+def _fills_gaps(main: list[Row], rows: list[Row]) -> bool:
+    """Whether these are the only lines of their steps, with a remark such as `New best!` first."""
+    ours, theirs = main[0].shape, rows[0].shape
+    if not (ours.counters and ours.figures == theirs.figures and theirs.label.endswith(ours.label)):
+        return False
+    return {tuple(_place(row)) for row in rows}.isdisjoint(tuple(_place(row)) for row in main)
 
 
 def _continues(main: list[Row], rows: list[Row]) -> bool:

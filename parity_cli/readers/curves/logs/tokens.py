@@ -27,7 +27,7 @@ _NO_FIGURES = re.compile(
       | (?<![/-])[\w./-]+\.(?:py|cc|cpp)\b(?::\ ?\d+)? | [\w.]+:[\w<>]+:\d+(?=\ -)
       | (?<![^\s'"=])/[A-Za-z][\w./=-]+ | \d+(?:\.\d+){3}
     )
-    | \([\w.]+\ pid=\d+[^()]*\) | \[repeated\ \d+x\ across\ cluster\]
+    | \([\w.]+\ pid=\d+[^()]*\) | \[repeated\ \d+x\ across\ cluster\] | \.\.\.(?=[A-Za-z])
     | (?<![\w/])[\w/]+['"]?\ ?[:=]\ ?(?:[Tt]rue|[Ff]alse)\b
     | (?:device|grad_fn|dtype|shape)=[^,)]*""",
     re.VERBOSE,
