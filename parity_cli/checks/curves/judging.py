@@ -11,7 +11,7 @@ from parity_cli.checks.curves.long_runs import trends, windowed
 from parity_cli.checks.curves.request import Pair, Remarks
 from parity_cli.checks.wording import MEASURE_NOISE, gap_size
 from parity_cli.model.finding import Finding, fail
-from parity_cli.model.run_curves import LR, AlignedCurve, Mask, Steps
+from parity_cli.model.run_curves import LOSS, LR, AlignedCurve, Mask, Steps
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart, count
 from parity_cli.terms.terms import Terms
@@ -47,7 +47,8 @@ def judge(
         return None
     curve, window_in_doubt = windowed(points, in_doubt, window)
     limit = limit_on(curve, pair, terms, strict=strict)
-    own_trends = list(trends(terms, len(points.steps))) if pair.required and pair.role != LR else []
+    has_trends = pair.role == LOSS or (pair.required and pair.role != LR)
+    own_trends = list(trends(terms, len(points.steps))) if has_trends else []
     if own_trends and limit is not None and not limit.declared:
         limit = None
         remarks.skip(f"single steps of {pair.name}", "only its means have a limit")

@@ -44,7 +44,7 @@ def with_names(line: str, columns: list[Column]) -> str:
             [c.name for c in columns if c.start < w.end() and w.start() < c.end] for w in cells
         ]
         names = [own[0] for own in above if len(own) == 1]
-        aligned = len(set(names)) == len(cells) > 1 and names[0] == columns[0].name
+        aligned = len(set(names)) == len(cells) > 1 and counter_in(names[0])
         if not aligned or len(words) > len(columns):
             return line
     return " | ".join(f"{name}: {cell[0]}" for name, cell in zip(names, cells, strict=True))
