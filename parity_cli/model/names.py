@@ -17,7 +17,7 @@ _INDEX = re.compile(r"\d(?<![^./_]\d)\d{0,8}(?![^./_])")  # a leading digit is f
 
 
 def unwrapped(name: str) -> str:
-    return _WRAPPER.sub("", name)
+    return _WRAPPER.sub("", name) if "module." in name or "_mod." in name else name
 
 
 def without_containers(name: str) -> str:

@@ -87,6 +87,11 @@ class _Machine:
                 at += 1
                 if code == 0x94:  # MEMOIZE
                     memo[len(memo)] = stack[-1]
+                elif code in _OPERATIONS:
+                    operation, width = _OPERATIONS[code]
+                    self.position = end = at + width
+                    operation(self, int.from_bytes(data[at:end], "little") if width else 0)
+                    at = self.position
                 elif code == 0x68:  # BINGET
                     at += 1
                     push(memo[data[at - 1]])
@@ -110,11 +115,6 @@ class _Machine:
                     push(())
                 elif code == 0x7D:  # EMPTY_DICT
                     push({})
-                elif code in _OPERATIONS:
-                    operation, width = _OPERATIONS[code]
-                    self.position = end = at + width
-                    operation(self, int.from_bytes(data[at:end], "little") if width else 0)
-                    at = self.position
                 else:
                     at -= 1
                     raise KeyError(code)

@@ -53,10 +53,10 @@ class Inducer:
         return holder.has(match.whole) and all(map(other.has, match.parts))
 
     def families(self, match: Binding) -> tuple[Family, ...]:
-        return tuple(self.parsed(name)[0] for name in (*match.parts, match.whole))
+        return tuple([self.parsed(name)[0] for name in (*match.parts, match.whole)])
 
     def row(self, match: Binding) -> Row:
-        return tuple(self.parsed(name)[1] for name in (*match.parts, match.whole))
+        return tuple([self.parsed(name)[1] for name in (*match.parts, match.whole)])
 
     def accept(self, matches: Iterable[Binding]) -> None:
         """The largest groups make their rules first, and those claim what strays from them."""
