@@ -84,7 +84,9 @@ class Llama(nn.Module):
     def __init__(self, source, fused=True, reorder=True):
         super().__init__()
         inner = source.model
-        self.words = nn.Embedding.from_pretrained(inner.embed_tokens.weight.detach().clone())
+        self.words = nn.Embedding.from_pretrained(
+            inner.embed_tokens.weight.detach().clone(), freeze=False
+        )
         self.stack = nn.ModuleList(Block(layer, fused, reorder) for layer in inner.layers)
         self.last = Norm(inner.norm)
         self.logits = nn.Linear(*self.words.weight.shape[::-1], bias=False, device="meta")

@@ -406,3 +406,16 @@ def test_other_inputs_for_the_candidate_are_pointed_out():
     report = compare_models(net(), net(), X, candidate_inputs=X + 1)
     blames(report, "(output)")
     assert any("holds other values" in note for note in report.check("models").notes)
+
+
+def test_weights_that_were_loaded_into_each_others_places():
+    mixed = net()
+    mixed[1].up, mixed[2].up = mixed[2].up, mixed[1].up
+    assert blames(compare_models(net(), mixed, X), "1.up", "2.up").code == "weights_differ"
+
+
+def test_an_output_may_be_transposed_or_flattened_but_not_scrambled():
+    for lay in (lambda x: x.transpose(0, 1), lambda x: x.flatten(0, 1)):
+        assert "laid out otherwise" in passes(compare_models(lambda x: x, lay, X))
+    report = compare_models(lambda x: x, lambda x: x.view(20, 3, 16), X)
+    assert blames(report, "(output)").code == "shape_mismatch"

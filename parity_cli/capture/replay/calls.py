@@ -38,7 +38,8 @@ class Call:
     dropouts: list[Dropout] = field(default_factory=list)
     narrow: torch.dtype | None = None  # it computed something in 16 bits
     made: list[Tensor] = field(default_factory=list)  # outputs that could become such arguments
-    statistics: Tensor | None = None  # a norm's running ones, after the call
+    buffers: dict[str, Tensor] = field(default_factory=dict)  # its own, after a call in training
+    updated: set[str] = field(default_factory=set)  # those that it wrote to
     overwrites: bool = False  # it changed an input in place
     attention: Attention | None = None
     # Only in a replay:

@@ -56,6 +56,8 @@ def compare_models(
         if copy_weights:
             notes = stack.enter_context(with_weights_of(first, second, terms.naming))
         sides = Side("baseline", first, _case(inputs)), Side("candidate", second, _case(theirs))
+        if first is second:
+            notes.append("both are the same object: copy a model before you patch it in place")
         notes += _on_inputs(*sides) if candidate_inputs is not None else ()
         session = Session(*sides, gradients=not forward_only, notes=notes)
         checks, fields = report_of(session, terms)

@@ -1,6 +1,8 @@
 """Which of the two models' final outputs stand for one another."""
 
 from dataclasses import dataclass, field
+from itertools import accumulate
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +56,7 @@ class Outputs:
             fitting = [k for k, x in theirs.items() if x.numel() == value.numel()]
             fitting = [k for k in fitting if _same_kind(value, theirs[k])][:_MOST_TRIED]
             fits = {k: _fit(layouts, value, theirs[k]) for k in fitting}
+            fits = {k: x for k, x in fits.items() if not _scrambled(x[0], value, theirs[k])}
             best = min(fits, key=lambda k: fits[k][1], default=None)
             if best is not None and (path in self.plain or fits[best][1] < _ALIKE):
                 self.matches.append(Match(path, best, fits[best][0]))
@@ -84,6 +87,12 @@ class Outputs:
 
 def _same_kind(first: Tensor, second: Tensor) -> bool:
     return is_inexact(first) == is_inexact(second) and first.is_complex() == second.is_complex()
+
+
+def _scrambled(layout: Layout, ours: Tensor, theirs: Tensor) -> bool:
+    """A reshape where a transpose was meant keeps the values, and cuts across the axes."""
+    first, second = ({1, *accumulate(x.shape, mul)} for x in (ours, theirs))
+    return layout is PLAIN and not (first <= second or second <= first)
 
 
 def _fit(layouts: Layouts, ours: Tensor, theirs: Tensor) -> tuple[Layout, float]:

@@ -204,6 +204,7 @@ class Pass:
             new = self.enter(call, _carriers(given, "input"))
             args, kwargs = swapped((args, kwargs), {id(given[k]): x for k, x in new.items()})
             versions = {path: version_of(tensor) for path, tensor in new.items()}
+            buffers = {name: x.detach().clone() for name, x in _statistics(call.module).items()}
         result = self._invoke(call.module, inner, args, kwargs)
         with unobserved():
             if new:
@@ -214,7 +215,7 @@ class Pass:
                 if version_of(tensor) != versions[path]:
                     call.overwrites = True
                     given[path].copy_(tensor)
-            call.statistics = _running_statistics(call.module)
+            _note_updates(call, buffers)
             if call.parent is None:
                 self.finish(call, dict(tensors_in(result)))
                 return result
@@ -283,7 +284,7 @@ class Recording(Pass):
     def finish(self, call: Call, outputs: Tensors) -> None:
         """The gradient is random, since a plain sum would hide a softmax or a permutation."""
         generator = torch.Generator().manual_seed(0)
-        for path in self.seeded:
+        for path in filter(outputs.__contains__, self.seeded):  # not a number or an array
             output = outputs[path]
             seed = torch.randn(output.shape, generator=generator, dtype=torch.float32, device="cpu")
             seed = unpadded(self.padding, output, seed.to(output), output.new_zeros(()))
@@ -318,11 +319,20 @@ def _carriers(tensors: Tensors, end: End) -> Tensors:
     return dict(found[:_MOST_PORTS])
 
 
-def _running_statistics(module: nn.Module) -> Tensor | None:
-    names = ("running_mean", "running_var") if module.training else ()
-    found = [getattr(module, name, None) for name in names]
-    held = [buffer.detach().flatten() for buffer in found if isinstance(buffer, Tensor)]
-    return torch.cat(held) if held else None
+def _statistics(module: nn.Module) -> Tensors:
+    """The buffers that training may update. Counters and caches are each model's own affair."""
+    held = module._buffers.items() if module.training else ()
+    found = {name: x for name, x in held if x is not None and "cache" not in name}
+    return {name: x for name, x in found.items() if is_dense(x) and is_inexact(x)}
+
+
+def _note_updates(call: Call, before: Tensors) -> None:
+    """By value, since a norm's kernel and a write to `.data` leave the version as it was."""
+    for name, buffer in _statistics(call.module).items():
+        call.buffers[name] = buffer.detach()
+        if name not in before or not torch.equal(before[name].to(buffer), buffer):
+            call.buffers[name] = buffer.detach().clone()
+            call.updated.add(name)
 
 
 def _cast(value: Any, dtypes: Iterable[torch.dtype], to: torch.dtype) -> Any:

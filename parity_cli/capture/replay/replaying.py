@@ -82,13 +82,18 @@ class Replay(Pass):
         new = {} if call.partner is None else self._cross(call, call.partner, "output", tensors)
         call.sealed &= next(iter(tensors), None) in new
         if call.partner is not None and call.anchored:
-            ours, theirs = call.partner.statistics, call.statistics
-            if ours is not None and theirs is not None and ours.shape == theirs.shape:
-                port = Port(call.partner, "output", "running statistics", ours, False, False)
-                self.gaps.append(Gap(port, False, call, distance(ours, theirs)))
+            self._compare_updates(call, call.partner)
         return new
 
+    def _compare_updates(self, call: Call, partner: Call) -> None:
+        for name, ours in partner.buffers.items():
+            theirs = call.buffers.get(name)
+            if name in partner.updated | call.updated and getattr(theirs, "shape", 0) == ours.shape:
+                port = Port(partner, "output", name, ours, False, False)
+                self.gaps.append(Gap(port, False, call, distance(ours, call.buffers[name])))
+
     def finish(self, call: Call, outputs: Tensors) -> None:
+        self._compare_updates(call, self.recording.calls[0])
         ports = {port.path: port for port in self.recording.calls[0].ports["output"]}
         for match in self._outputs:
             if match.baseline in ports and match.candidate in outputs:
@@ -250,10 +255,12 @@ class Rerun(Replay):
         return self._follow(call, "input", tensors)
 
     def leave(self, call: Call, tensors: Tensors) -> Tensors:
+        if (same := self._same.get(call)) and self.side is self.recording.side:
+            self._compare_updates(call, same)  # for the baseline's own error
         return self._follow(call, "output", tensors)
 
     def finish(self, call: Call, outputs: Tensors) -> None:
-        self._follow(call, "output", outputs)
+        self.leave(call, outputs)
 
     def _follow(self, call: Call, end: End, tensors: Tensors) -> Tensors:
         new, same = {}, self._same.get(call)

@@ -62,8 +62,11 @@ def _about_outputs(session: Session, terms: Terms) -> Iterator[Finding]:
     for role, paths in zip(("baseline", "candidate"), outputs.lone, strict=True):
         reason = f"only the {role} returns it"
         session.not_checked += [NotChecked(f"output {path}".strip(), reason) for path in paths]
-    for path, _, _ in outputs.matches:
-        value = outputs.baseline[path]
+    for path, other, _ in outputs.matches:
+        value, shape = outputs.baseline[path], outputs.candidate[other].shape
+        if path in outputs.plain and value.shape != shape:
+            note = f"the output {path} is laid out otherwise: {list(value.shape)} → {list(shape)}"
+            session.notes.append(note.replace("  ", " "))
         spoilt = not value.isfinite().any() or (value.isnan().any() and not terms.tensors.equal_nan)
         if path in outputs.plain and spoilt and not terms.ignores(path or MODEL_OUTPUT):
             message = f"the baseline's output {path} is not finite".replace("  ", " ")
@@ -82,6 +85,7 @@ def _replayed(
     faults = _faults(judged)
     weights = state.differing_weights(session, [found[0].owner for found in faults.values()])
     held = [*weights.findings, *state.differing_dropouts(session)]
+    held += state.frozen_on_one_side(session, terms)
     findings += [found for found in held if not terms.ignores(found.name or "")]
     if not faults:
         looser = any(x.gap.error > DEFAULT and x.source != WIDENED_LIMIT for x in judged)
@@ -126,8 +130,8 @@ def _what(gap: Gap, owner: Call) -> str:
     which = "" if port.main and port.call.parent else f" {port.path}".rstrip()
     if gap.final:
         return f"its final output{which}, when nothing is put in on the way,"
-    if port.value is port.call.statistics:
-        return "the update of its running statistics"
+    if port.value is port.call.buffers.get(port.path):
+        return f"the update of its buffer {port.path}"
     if gap.call is owner:
         return f"the gradient of its input{which}" if gap.backward else f"its output{which}"
     if gap.backward:

@@ -36,6 +36,7 @@ class Session:
     def _evaluate(self, reason: str) -> None:
         self.baseline.evaluate = self.candidate.evaluate = True
         self.notes.append(f"both models ran in eval mode, since {reason}")
+        self.not_checked.append(NotChecked("training mode", reason))
 
     def freely(self, side: Side, dtype: torch.dtype, earlier: Pass | None = None) -> Pass:
         """With nothing put in. A pass that finds a module without float32 is run again."""
@@ -55,6 +56,10 @@ class Session:
             if self.baseline.evaluate or not self.baseline.model.training:
                 self.notes.append("a model draws random numbers; both began with the same state")
                 return first, second
+            calm = second if first.random else first
+            if not calm.random and not any(x.rate for call in calm.calls for x in call.dropouts):
+                self.notes.append(f"the {calm.side.role} draws no random numbers; the other does")
+                return first, second  # and they cannot be a dropout that is written by hand
             self._evaluate("they draw random numbers in training mode, beyond dropout")
 
     @cached_property
@@ -114,7 +119,8 @@ class Session:
         if replay is not first:
             replay = self._trial(self.released, True)
         replay = settle(replay, self._trial, self.released, backward=True)
-        self.groups, self.differing = self.weights.grouped(replay.pairs)
+        same, self.differing = self.weights.grouped(replay.pairs)
+        self.groups = [group for group in same if not self.weights.reparametrised(group)]
         replay.compare_gradients(self.groups)
         return replay
 

@@ -207,6 +207,7 @@ class Stage:
         if parameter is not None and parameter not in self._whole:
             value = self._cast(parameter, self.as_stored)
             self._whole[parameter] = nn.Parameter(value, requires_grad=is_inexact(value))
+            _share_hooks(parameter, self._whole[parameter])
         return None if parameter is None else self._whole[parameter]
 
     def _use(self, parameter: Any) -> Any:
@@ -218,6 +219,7 @@ class Stage:
                 make = partial(self._cast, parameter, self.as_stored)
                 tensor = _Converted.apply(self.anchor, make, self._receiver(parameter))  # type: ignore[no-untyped-call]
                 vars(tensor).update(vars(parameter), _make_again=make)
+                _share_hooks(parameter, tensor)
                 self._in_use[key] = tensor
             return tensor
 
@@ -232,6 +234,13 @@ class Stage:
                 stack.enter_context(torch.autocast(device, enabled=False))
             _turn_off_tf32(stack)
             yield
+
+
+def _share_hooks(parameter: Tensor, stand_in: Tensor) -> None:
+    """A hook that masks or scales a parameter's gradient is part of the backward pass."""
+    if stand_in.requires_grad:
+        for hook in (parameter._backward_hooks or {}).values():
+            stand_in.register_hook(hook)  # type: ignore[no-untyped-call]
 
 
 def _turn_off_tf32(stack: ExitStack) -> None:

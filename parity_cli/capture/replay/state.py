@@ -15,10 +15,11 @@ from parity_cli.capture.replay.passes import is_dropout
 from parity_cli.capture.replay.session import Session
 from parity_cli.capture.replay.weights import Group
 from parity_cli.model.finding import Finding, fail
-from parity_cli.model.names import MODEL_OUTPUT
+from parity_cli.model.names import GRAD, MODEL_OUTPUT
 from parity_cli.model.place import Stage
 from parity_cli.model.report import NotChecked
 from parity_cli.model.wording import apart, clipped, some
+from parity_cli.terms.terms import Terms
 
 _PLAIN = (bool, int, float, str, type(None), torch.dtype)
 _OTHER_FORM = 1e-2  # weights further apart than this may be another form of the same function
@@ -49,6 +50,7 @@ def differing_weights(session: Session, faulty: Collection[Call]) -> WeightDiffe
             continue  # they differ only in the sign of a zero
         idle = _idle(session, group)
         slipped = any(_is_slip(session, *twin) for twin in twins) or _nearly_fused(session, group)
+        slipped &= not session.weights.reparametrised(group)
         if owners & wrong or slipped or (twins and idle):
             found.explained |= owners
             module = paths[group.holders[0][0]] or MODEL_OUTPUT
@@ -61,6 +63,12 @@ def differing_weights(session: Session, faulty: Collection[Call]) -> WeightDiffe
     if other_form:
         reason = "it has no equal in the other model, so only its effect on these inputs was judged"
         session.not_checked += [NotChecked(name, reason) for name in other_form]
+    moved: dict[str, str] = {}
+    for holder, name in _exchanged(session, wrong):
+        found.explained.add(holder)
+        text = f"{name} holds the values of another of the baseline's weights"
+        moved.setdefault(name.rpartition(".")[0] or MODEL_OUTPUT, text)
+    found.findings += [_weights(*found_at) for found_at in moved.items()]
     for ours_held, theirs_held in replay.pairs:
         if text := _misplaced_rows(session, ours_held, theirs_held):
             found.explained.add(theirs_held)
@@ -71,6 +79,53 @@ def differing_weights(session: Session, faulty: Collection[Call]) -> WeightDiffe
                 module = paths[ours_held] or MODEL_OUTPUT
                 found.findings.append(_weights(module, f"{joined(paths[ours_held], name)} {text}"))
     return found
+
+
+def _exchanged(session: Session, wrong: set[nn.Module]) -> Iterator[tuple[nn.Module, str]]:
+    """Weights loaded into one another's places, with the innermost faulty module around each."""
+    weights, ours = session.weights, {name: p for p, name in session.baseline.names.items()}
+    if set(ours) != set(session.candidate.names.values()):
+        return
+    same = {
+        parameter for group in session.groups for parameter in (*group.baseline, *group.candidate)
+    }
+    for parameter, name in session.candidate.names.items():
+        if {parameter, ours[name]} <= same and weights.prints[parameter] != weights.prints[
+            ours[name]
+        ]:
+            around = [module for module in wrong if parameter in set(weights.held(module))]
+            if around:
+                yield min(around, key=lambda module: len(weights.held(module))), name
+
+
+def frozen_on_one_side(session: Session, terms: Terms) -> Iterator[Finding]:
+    """The replay takes every gradient, even one that training would not."""
+    sides = session.baseline, session.candidate
+    found: dict[str, str] = {}
+    if not session.gradients or not all(any(p.requires_grad for p in x.names) for x in sides):
+        return  # a model that is frozen whole is meant for inference
+    for pair in session.replay.pairs:
+        path = session.baseline.paths[pair[0]]
+        for role, (trained, fixed) in (("candidate", pair), ("baseline", pair[::-1])):
+            for name, held in trained.named_parameters(recurse=False):
+                as_buffer = name in dict(fixed.named_buffers(recurse=False))
+                if (
+                    as_buffer
+                    and held.requires_grad
+                    and not terms.ignores(GRAD + joined(path, name))
+                ):
+                    found[path or MODEL_OUTPUT] = f"{joined(path, name)} is a buffer in the {role}"
+    for group in session.groups:
+        ours, theirs = ({p.requires_grad for p in x} for x in (group.baseline, group.candidate))
+        name = session.baseline.names[group.baseline[0]]
+        reached = any(map(session.recording.gradients.reached, group.baseline))
+        if ours != theirs and reached and not terms.ignores(GRAD + name):
+            role = "candidate" if all(ours) or not any(theirs) else "baseline"
+            module = name.rpartition(".")[0] or MODEL_OUTPUT
+            found.setdefault(module, f"{name} is frozen in the {role} only")
+    details = {"next": "set requires_grad alike, or pass --forward-only"}
+    for module, message in found.items():
+        yield fail("frozen_differs", message, name=module, stage=Stage.BACKWARD, details=details)
 
 
 def _weights(module: str, text: str) -> Finding:

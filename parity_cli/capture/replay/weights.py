@@ -1,5 +1,6 @@
 """Which weights and modules of two models hold the same values, whatever their names."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from parity_cli.numerics.fingerprint import Fingerprint, fingerprint, fused, gra
 from parity_cli.readers.tensors import from_array
 
 Pair = tuple[nn.Module, nn.Module]  # the baseline's, the candidate's
+_REPARAMETRISED = re.compile(r"parametrizations\.\w+\.original|weight_(g|v|orig)$")
 
 
 @dataclass(eq=False)
@@ -98,6 +100,12 @@ class Weights:
             theirs = {buffer.dtype for buffer in _saved_buffers(other)}
             if grain in theirs and theirs <= set(NARROW):
                 side.rounded |= {b: grain for b in _saved_buffers(side) if b.dtype != grain}
+
+    def reparametrised(self, group: Group) -> bool:
+        """As by a weight norm, on one side only: equal values then have other gradients."""
+        held = zip(self.sides, (group.baseline, group.candidate), strict=True)
+        ours, theirs = (any(_REPARAMETRISED.search(x.names[p]) for p in of) for x, of in held)
+        return ours != theirs
 
     def as_replayed(self, tensor: Tensor) -> Tensor:
         rounded = self.sides[0].rounded.get(tensor) or self.sides[1].rounded.get(tensor)
