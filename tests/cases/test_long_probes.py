@@ -1,8 +1,11 @@
 """Reading probes step by step gives the report that reading them whole gives."""
 
+import json
+
+import numpy as np
 import pytest
 
-from benchmarks.recordings import write_recording
+from benchmarks.recordings import probe_row, write_recording
 from parity_cli import compare
 from parity_cli.checks.probes import load
 from parity_cli.readers import probe_steps
@@ -48,3 +51,18 @@ def test_the_report_is_the_same(tmp_path, monkeypatch, edit):
         report = compare(*sides, **options)
         assert report == expected
     assert whole[0].verdict == verdict
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(4, "PASS"), (3, "FAIL")])
+def test_a_loss_scale_is_taken_out_of_each_step(tmp_path, monkeypatch, scale, verdict):
+    sides = [write_recording(tmp_path / side, 1, 2, 0) for side in "bc"]
+    for side, factor in zip(sides, (1, scale), strict=True):
+        sketch = np.arange(1.0, 257)
+        own = probe_row(0, sketch * factor) | {"stage": "activation_grad"}, probe_row(1, sketch)
+        rows = (json.dumps({"step": step} | row) + "\n" for step in (1, 2) for row in own)
+        (side / "parameter_probes/rank0.jsonl").write_text("".join(rows))
+    whole = compare(*sides, rtol=1e-6)
+    monkeypatch.setattr(probe_steps, "LONG_BYTES", 0)
+    monkeypatch.delattr(load, "read_probes")
+    assert compare(*sides, rtol=1e-6) == whole
+    assert whole.verdict == verdict
