@@ -50,7 +50,7 @@ def unless_masks_differ(outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
     # The loss may agree by chance, and leave it to the gradients.
     later = first.stage in (Stage.LOSS, Stage.BACKWARD, Stage.REDUCTION)
     place = (first.step, "", LOSS) if later else (first.step, first.probe, first.name)
-    if place not in unlike_draws(runs.baseline, runs.candidate, first.step):
+    if all(key != place for key in unlike_draws(runs.baseline, runs.candidate, first.step)):
         return outcomes
     obstacle = blocked(
         MASKS_DIFFER,
