@@ -11,7 +11,7 @@ _CELL = re.compile(r"[-+]?(?:\d[\w.,:/%+-]*|nan|inf)|N/A|None|-+", re.IGNORECASE
 _WORD = re.compile(r"[^\s|│┃*]+")  # stars mark the best row
 _PHRASE = re.compile(rf"{_WORD.pattern}(?: {_WORD.pattern})*")
 _NOT_A_HEADER = re.compile(r"(?<!\S)\d|[=,]")
-_FINISHED_BAR = re.compile(r": 100%.*")  # a row may be a bar's title, redrawn until then
+_BAR = re.compile(r": +(\d+)%")  # a row may be a bar's title, redrawn until it is full
 _LONGEST = 400
 
 
@@ -35,7 +35,8 @@ def column_names(line: str) -> list[Column] | None:
 
 def with_names(line: str, columns: list[Column]) -> str:
     """A row as `name: cell` fields. Any other line is returned as it is."""
-    words = list(_WORD.finditer(_FINISHED_BAR.sub("", line[: 2 * _LONGEST])))
+    row, *bar = _BAR.split(line[: 2 * _LONGEST])
+    words = list(_WORD.finditer(row)) if bar[:1] in ([], ["100"]) else []
     cells = list(takewhile(lambda word: _CELL.fullmatch(word[0]), words))
     names = [column.name for column in columns]
     if len(cells) != len(columns):  # some are blank or text, so the rest go by what is above them
