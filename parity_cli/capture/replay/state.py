@@ -66,8 +66,8 @@ def differing_weights(session: Session, faulty: Collection[Call]) -> WeightDiffe
     moved: dict[str, str] = {}
     for holder, name in _exchanged(session, wrong):
         found.explained.add(holder)
-        text = f"{name} holds the values of another of the baseline's weights"
-        moved.setdefault(name.rpartition(".")[0] or MODEL_OUTPUT, text)
+        said = f"{name} holds the values of another of the baseline's weights"
+        moved.setdefault(name.rpartition(".")[0] or MODEL_OUTPUT, said)
     found.findings += [_weights(*found_at) for found_at in moved.items()]
     for ours_held, theirs_held in replay.pairs:
         if text := _misplaced_rows(session, ours_held, theirs_held):
