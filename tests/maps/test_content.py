@@ -213,3 +213,8 @@ def test_a_module_that_one_side_lacks_is_named_but_a_lost_layer_is_not_excused(j
     assert_passes(judge(pooled, port(HF), ignore="pooler.*"))
     short = {name: weight for name, weight in HF.items() if ".5." not in name}
     assert "if that is meant" not in said(judge(HF, port(short)))
+
+
+def test_equal_norms_pair_in_a_stack_whose_name_has_a_number(judge):
+    names = ("input_layernorm", "norm1"), ("post_attention_layernorm", "norm2")
+    assert_passes(judge(HF, unknown(renamed(stacked(HF), *names))))

@@ -123,6 +123,9 @@ def test_a_tied_head_and_a_padded_vocabulary(judge):
     config = CONFIG | {"tie_word_embeddings": True}
     assert_passes(judge(tied, meta(whole), config))
     assert failed(judge(tied, meta(HF), config)) == {"lm_head.weight"}
+    assert_passes(judge(whole, meta(tied)))
+    assert_passes(judge(meta(tied), whole))
+    assert failed(judge(HF, meta(tied))) == {"lm_head.weight"}
     padded, name = megatron(tied), "embedding.word_embeddings.weight"
     assert_passes(judge(tied, padded | {name: np.pad(padded[name], ((0, 6), (0, 0)))}, config))
     shorter = tied | {"model.embed_tokens.weight": padded[name][:-1]}

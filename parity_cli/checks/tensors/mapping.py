@@ -3,19 +3,23 @@
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate
 
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.checks.tensors.transforms import Leaves
+from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, fail
 from parity_cli.model.report import NotChecked
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.model.wording import some
+from parity_cli.terms.maps.arrangement import distance
 from parity_cli.terms.maps.choosing import Mapped, map_tensors
 from parity_cli.terms.maps.facts import COUNTS, facts_of, joined
 from parity_cli.terms.maps.rules import Facts
 
 _MOST_MODULES = 3
+_HEAD = re.compile(r"(^|\.)lm_head\.weight$|^(model\.)?output(_layer)?\.weight$")
 _COUNTED = {"heads": "attention heads", "kv_heads": "key and value heads"}
 
 
@@ -58,6 +62,17 @@ def advice_on_lone(baseline: Leaves, candidate: Leaves) -> str:
 def _modules(name: str) -> Iterator[str]:
     """From the outermost."""
     return accumulate(name.split(".")[:-1], "{}.{}".format)
+
+
+def copied_heads(side: Leaves, other: Leaves) -> Iterator[tuple[str, str]]:
+    """An output layer that only `side` stores, and the paired tensor that it seems to repeat."""
+    tensors = tensors_among(side)
+    for head in (name for name in tensors if name not in other and _HEAD.search(name)):
+        for name, tensor in tensors.items():
+            with suppress(EvidenceError):  # the comparison reports that
+                if name in other and tensor.elements and not distance(tensor, tensors[head]):
+                    yield head, name
+                    break
 
 
 def padding(found: Mapped) -> list[NotChecked]:

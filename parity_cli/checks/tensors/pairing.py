@@ -241,8 +241,13 @@ def _resolve_ties(side: _Side, other: _Side, pairing: Pairing) -> None:
         return
     tensors = {n: t for n, t in side.leaves.items() if isinstance(t, StoredTensor) and t.elements}
     kept = {tensor: name for name, tensor in tensors.items() if name in other.leaves}
+    copies = {}
+    if pairing.links:
+        from parity_cli.checks.tensors.mapping import copied_heads
+
+        copies = dict(copied_heads(side.leaves, other.leaves))
     for name in lone:
-        if name in tensors and (twin := kept.get(tensors[name])):
+        if name in tensors and (twin := kept.get(tensors[name]) or copies.get(name)):
             other.leaves[name] = other.leaves[twin]
             pairing.notes.append(
                 f"{name} is tied to {twin} in the {side.role}, and the {other.role} stores it once"

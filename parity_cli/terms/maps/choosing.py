@@ -56,7 +56,7 @@ class Mapped:
 def notes_on(maps: dict[str, Map], in_vain: bool) -> list[str]:
     if in_vain:
         return [f"no rule of the map {', '.join(maps)} holds for these names"]
-    return list(_notes(maps)) or ["no map was needed: the names and shapes pair as they are"]
+    return list(_notes(maps)) or ["no map applies, so the tensors pair by their own names"]
 
 
 def _notes(maps: dict[str, Map]) -> Iterator[str]:
