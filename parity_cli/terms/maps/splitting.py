@@ -90,7 +90,7 @@ class Splitter:
         """Of equal tensors, one with the whole's numbers, and then with the most of its name."""
         numbers = parsed(whole)[1]
         # The first may be part of the role's name, as in `norm1.scale[3]`.
-        numbered = self._numbered.get((key, numbers)) or self._numbered.get((key, numbers[1:]), ())
+        numbered = self._numbered.get((key, numbers)) or self._numbered.get((key, numbers[1:]), [])
         alike = [name for name in numbered if name not in chosen]
         rivals = (alike or self._names[key])[:_MOST_RIVALS]
         words = {word for name in (whole, *chosen[:1]) for word in name.split(".")}
