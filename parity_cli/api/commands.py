@@ -49,7 +49,7 @@ def compare_sides(
     ]
     command = options.command_line(CHECKS[check].command if check else "compare", *named)
     rows = None
-    if check in (None, "curves") and all(side.location.is_dir() for side in job.sides):
+    if check in (None, "curves", "configs") and all(side.location.is_dir() for side in job.sides):
         from parity_cli.api.folders import compare_folders
 
         rows = compare_folders(job, check)
