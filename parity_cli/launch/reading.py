@@ -1,6 +1,7 @@
 """What a comparison of two recordings tells about the run that should come next."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from parity_cli.checks.probes.masks import MASKS_DIFFER, unlike_draws
 from parity_cli.launch.bench import Run
@@ -60,11 +61,14 @@ def could_be_noise(report: Report) -> bool:
 def masks_come_first(
     report: Report, runs: tuple[ProbeSet, ProbeSet], both: tuple[Run, Run]
 ) -> bool:
-    """Rounding hides that from an exact comparison, but the first step's draws tell it."""
+    """Rounding hides that from an exact comparison, but the first step's draws tell it.
+
+    Masks may also move the generator that samples the step's later micro-batches.
+    """
     if any(found.code == MASKS_DIFFER for found in report.findings):
         return True
     first = report.first_divergence
-    if first is None or first.stage in (Stage.START, Stage.DATA):
+    if first is None or first.stage is Stage.START:
         return False
     if any(run.seen.compiled for run in both):  # no output was seen, so any draw may be a mask
         return all(len({row.rng_sha256 for row in _identities(run)}) > 1 for run in both)
@@ -76,17 +80,32 @@ def _identities(run: Run) -> Iterator[StepIdentity]:
     return read_identities(locate(run.folder, "recording"))
 
 
-def narrow_dtypes(run: Run, recorded: ProbeSet) -> set[str]:
-    """The 16-bit dtypes that it trains in. Autocast alone may be for evaluation."""
-    dtypes = {
-        dtype_name(content.form.dtype)
-        for (_, stage, _), rows in recorded.probes.items()
+class Precision(NamedTuple):
+    dtypes: set[str]  # the 16-bit ones that a run trains in
+    strays: dict[str, str]  # in a run that is otherwise wider: each 16-bit output, and its dtype
+
+
+def precision_of(run: Run, recorded: ProbeSet) -> Precision:
+    """A run trains in 16 bits if half of its layers with a matrix give them."""
+    forms = {
+        (stage, name): content.form
+        for (_, stage, name), rows in recorded.at(min(recorded.steps, default=1)).items()
         if stage in (probes.ACTIVATION, probes.WEIGHT_BEFORE)
         and not isinstance(content := rows[0].content, dict)
     }
+    narrow = {key: d for key, form in forms.items() if (d := dtype_name(form.dtype)) in NARROW}
+    layers = {
+        name.rpartition(".")[0]
+        for (stage, name), form in forms.items()
+        if stage == probes.WEIGHT_BEFORE and len(form.shape or ()) > 1
+    }
+    outputs = [key for key in forms if key[0] == probes.ACTIVATION and key[1] in layers]
     made = recorded.recording
-    sees_all = made and not (made.compiled or made.names) and probes.ACTIVATION in made.stages
-    return {*dtypes, *(() if sees_all else run.seen.narrow)} & set(NARROW)
+    if not (outputs and made and not (made.compiled or made.names)):
+        return Precision({*narrow.values(), *run.seen.narrow}, {})
+    if 2 * sum(key in narrow for key in outputs) >= len(outputs):
+        return Precision(set(narrow.values()), {})
+    return Precision(set(), {name: dtype for (_, name), dtype in narrow.items()})
 
 
 def has_stepped(run: Run) -> bool:

@@ -163,6 +163,8 @@ class Trial:
         self._notes += [f"found in the baseline: {described(ours.found)}"]
         if other := {k: text for k, text in theirs.found.items() if ours.found.get(k) != text}:
             self._notes.append(f"otherwise in the candidate: {described(other)}")
+        rest = "evaluation, checkpoints and copies of the model, such as an EMA"
+        self._not_checked.append(NotChecked(rest, "only the training steps are recorded"))
         if self.same_start:
             reason = "--same-start gave the candidate the baseline's weights"
             self._not_checked.append(NotChecked("initialisation", reason))
@@ -198,11 +200,22 @@ class Trial:
 
     def _precision(self, runs: tuple[Run, Run], recorded: tuple[ProbeSet, ProbeSet]) -> str | None:
         """The coarsest 16-bit dtype of either run, whose rounding the controls imitate."""
-        ours, theirs = map(reading.narrow_dtypes, runs, recorded)
+        both = list(map(reading.precision_of, runs, recorded))
+        meant = self.judging.get("allow_cast") or both[0].strays == both[1].strays
+        ours, theirs = ({*each.dtypes, *(each.strays.values() if meant else ())} for each in both)
         dtype = next((dtype for dtype in reading.NARROW if dtype in ours | theirs), None)
+        for role, each in zip(("baseline", "candidate"), both, strict=True):
+            if dtype is None and each.strays:
+                self._notes.append(
+                    f"the {role} has 16 bits only in {some(list(each.strays), 3)}, so that "
+                    "rounding was not allowed for; if the cast is meant, add --allow-cast"
+                )
         if dtype is not None and dtype not in ours & theirs:
             role = "baseline" if dtype in ours else "candidate"
-            reason = f"only the {role} computes in {dtype}, and its rounding was allowed for"
+            reason = (
+                f"only the {role} computes in {dtype}, and its rounding was allowed for; "
+                "if that is not meant, it is a fault that this verdict does not show"
+            )
             self._not_checked.append(NotChecked("precision", reason))
         return dtype
 

@@ -15,6 +15,7 @@ def test_equal_runs_pass_after_two_runs_whatever_else_the_script_does(trial, tmp
 
     assert report.verdict == "PASS"
     assert report.check("curves").compared == 3
+    assert any("EMA" in name for name in unchecked(report))
     assert recordings(tmp_path) == {"baseline", "candidate"}
 
 
@@ -32,6 +33,7 @@ def test_a_benign_change_passes(trial, change):
         ("eager --scale 1.01", (1, "forward", "layers.1")),
         ("--micro 2 undivided", (1, "loss", "loss")),
         ("--micro 2 flip", (2, "backward", "head.weight")),
+        ("keeps-mask counts", (1, "start", "layers.0.mask")),
         ("no-clip", (1, "clip", "embed.weight")),
     ],
 )
@@ -81,6 +83,22 @@ def test_a_change_of_precision_is_allowed_for_and_said(trial, tmp_path):
     assert "only the candidate computes in bfloat16" in unchecked(report)["precision"]
 
 
+def test_a_stray_cast_fails_unless_it_is_allowed(trial, tmp_path):
+    stray = trial("", "stray-cast")
+    allowed = trial("", "stray-cast", allow_cast=True, out=tmp_path, max_steps=1)
+
+    assert place(stray) == ("FAIL", 1, "forward", "layers.0")
+    assert any("16 bits only in layers.0, layers.1" in note for note in stray.notes)
+    assert (allowed.verdict, "precision" in unchecked(allowed)) == ("PASS", True)
+
+
+def test_a_constant_buffer_of_one_run_is_left_to_the_outputs(trial):
+    report = trial("", "eager keeps-mask")
+
+    assert report.verdict == "PASS"
+    assert "never change" in unchecked(report)["layers.0.mask, layers.1.mask"]
+
+
 def test_a_kernel_that_insists_on_16_bits_leaves_float32_unchecked(trial):
     report = trial("bf16", "bf16 eager insists")
 
@@ -97,6 +115,14 @@ def test_dropout_is_turned_off_where_masks_come_first_and_its_rates_still_count(
     assert "turned off" in unchecked(sound)["dropout masks"]
     assert place(other_rate) == ("FAIL", 1, "forward", "dropout")
     assert (forgotten.verdict, codes(forgotten)) == ("FAIL", {"rates_differ"})
+
+
+def test_batches_that_differ_only_through_dropouts_draws_are_recorded_again(trial):
+    assert trial("sampled --dropout 0.1", "sampled --dropout 0.1 --micro 2").verdict == "PASS"
+
+
+def test_a_numpy_generator_without_a_seed_is_seeded_alike(trial):
+    assert trial("unseeded", "unseeded").verdict == "PASS"
 
 
 @pytest.mark.parametrize(

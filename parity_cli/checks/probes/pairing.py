@@ -7,6 +7,7 @@ from parity_cli.checks.probes.tally import Tally
 from parity_cli.checks.wording import GET_OVERLAP, one_sided_code
 from parity_cli.model.probes import (
     ACTIVATION_STAGES,
+    BUFFER_STAGES,
     Probe,
     ProbeKey,
     ProbeRows,
@@ -106,9 +107,23 @@ def _one_sided(
         tally.fail_step(absent_steps[0], "missing_steps", f"the {role} has no probes at {steps}")
     activations = [key for key in lacking if key[0] in known_steps and key[1] in ACTIVATION_STAGES]
     _lacking_activations(activations, holder, role, lacker, tally)
+    constants = _constant_buffers(lacking, holder, lacker)
     for key in lacking:
-        if key[0] in known_steps and key[1] not in ACTIVATION_STAGES:
+        if key[2] in constants:
+            reason = f"buffers that never change and that the {role} lacks show only in the outputs"
+            tally.leave_unjudged(key[2], reason)
+        elif key[0] in known_steps and key[1] not in ACTIVATION_STAGES:
             tally.fail(key, holder.probes[key][0], one_sided_code(role), f"absent from the {role}")
+
+
+def _constant_buffers(keys: list[ProbeKey], holder: ProbeSet, lacker: ProbeSet) -> set[str]:
+    """Such as the causal mask that eager attention keeps, and a fused kernel does without."""
+    checksums: dict[str, list[str | None]] = {}
+    for key in keys:
+        if key[1] in BUFFER_STAGES and (summary := holder.summary(*key)):
+            checksums.setdefault(key[2], []).append(summary.recorded and summary.recorded.checksum)
+    names = {n for n, sums in checksums.items() if sums[0] and sums[1:] and len(set(sums)) == 1}
+    return names and names - {name for _, _, name in lacker.probes}
 
 
 def _lacking_activations(

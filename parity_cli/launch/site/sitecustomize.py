@@ -85,6 +85,10 @@ def _prepare(plan: dict[str, Any]) -> None:
     if seed is not None:
         random.seed(seed)
         imports.after("numpy.random", lambda generator: generator.seed(seed))
+        # Where `default_rng()` takes its entropy from, if it is given no seed.
+        imports.after(
+            "numpy.random", lambda m: setattr(m.bit_generator, "randbits", lambda _: seed)
+        )
         imports.after("torch", lambda torch: torch.manual_seed(seed))
 
 

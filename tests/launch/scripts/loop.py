@@ -6,6 +6,7 @@ import os
 import sys
 import time
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -27,16 +28,21 @@ class Attention(nn.Module):
     def __init__(self, scale):
         super().__init__()
         self.qkv, self.scale = nn.Linear(16, 48, bias=False), scale / 4
+        if on("keeps-mask"):
+            self.register_buffer("mask", torch.ones(6, 6).tril())
 
     def forward(self, x):
         q, k, v = self.qkv(x).chunk(3, -1)
+        if on("counts"):
+            self.mask += 1
         if on("eager"):
             future = torch.ones(x.shape[1], x.shape[1]).triu(1).bool()
             scores = (q @ k.mT * self.scale).masked_fill(future, -torch.inf)
             weights = (scores - scores.logsumexp(-1, keepdim=True)).exp()
             return F.dropout(weights, args.dropout, self.training) @ v
         rate = args.dropout if self.training else 0.0
-        return F.scaled_dot_product_attention(q, k, v, None, rate, True, scale=self.scale)
+        mixed = F.scaled_dot_product_attention(q, k, v, None, rate, True, scale=self.scale)
+        return mixed.bfloat16() if on("stray-cast") else mixed
 
 
 class Net(nn.Module):
@@ -56,6 +62,10 @@ class Net(nn.Module):
 
 
 def batches(step):
+    if on("sampled"):  # as each is needed, and from the generator that dropout uses
+        texts = (torch.randint(32, (8 // args.micro, 7)) for _ in range(args.micro))
+        return ((text[:, :-1], text[:, 1:]) for text in texts)
+    step += int(np.random.default_rng().integers(1000)) if on("unseeded") else 0
     text = torch.randint(32, (8, 7), generator=torch.Generator().manual_seed(step))
     tokens, labels = text[:, :-1], text[:, :-1] if on("unshifted") else text[:, 1:]
     if on("padded"):
