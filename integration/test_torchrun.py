@@ -3,6 +3,8 @@
 import pytest
 
 import parity_cli
+from parity_cli.launch.recording import launch
+from parity_cli.model.attachment import Plan
 from tests.launch.commands import LOOP, place, torchrun
 
 
@@ -17,3 +19,11 @@ def test_ranks_under_torchrun_match_one_process(tmp_path, layout, fault):
         assert place(report) == ("FAIL", 2, "backward", "head.weight")
     else:
         assert report.verdict == "PASS", report.findings
+
+
+def test_the_float32_step_turns_off_fsdp2s_mixed_precision(tmp_path):
+    command, plan = torchrun(f"{LOOP} fsdp mixed"), Plan(max_steps=1, float32=True)
+
+    seen = launch(command, tmp_path, plan, timeout=None, announce=None)
+
+    assert (seen.steps, seen.narrow, seen.narrow_result) == (1, ["bfloat16"], None)
