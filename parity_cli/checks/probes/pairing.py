@@ -121,7 +121,8 @@ def _constant_buffers(keys: list[ProbeKey], holder: ProbeSet, lacker: ProbeSet) 
     checksums: dict[str, list[str | None]] = {}
     for key in keys:
         if key[1] in BUFFER_STAGES and (summary := holder.summary(*key)):
-            checksums.setdefault(key[2], []).append(summary.recorded and summary.recorded.checksum)
+            checksum = summary.recorded.checksum if summary.recorded else None
+            checksums.setdefault(key[2], []).append(checksum)
     names = {n for n, sums in checksums.items() if sums[0] and sums[1:] and len(set(sums)) == 1}
     return names and names - {name for _, _, name in lacker.probes}
 
