@@ -34,7 +34,8 @@ def float_limits(dtype: str) -> Any:
         return np.finfo(dtype)
     import ml_dtypes
 
-    return ml_dtypes.finfo(getattr(ml_dtypes, dtype))
+    finfo: Any = ml_dtypes.finfo  # annotated in some releases only
+    return finfo(getattr(ml_dtypes, dtype))
 
 
 @cache

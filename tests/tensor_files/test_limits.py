@@ -10,6 +10,7 @@ import zlib
 import numpy as np
 import pytest
 
+from fixtures.frameworks.make import unpack
 from parity_cli.readers import limits
 from parity_cli.readers.limits import MIB
 from tests.capped import run_capped
@@ -150,6 +151,55 @@ def pickle_reference_bomb(path):
     write_torch_zip(path, b"}" + b"q\x00h\x00\x86" * 60)
 
 
+@past("GGUF_ARRAY", "tensors", "a.gguf")
+def huge_gguf_array(path):
+    path.write_bytes(b"GGUF" + struct.pack("<IQQQIIQ", 3, 0, 1, 0, 9, 8, 1 << 40))
+
+
+@past("SPLIT_FILES", "tensors", "a-00001-of-99999.gguf")
+def gguf_split_too_finely(path):
+    path.write_bytes(b"GGUF" + struct.pack("<IQQ", 3, 0, 0))
+
+
+@past("SEQUENCE_TOKENS", "logprobs", "a.npy")
+def endless_sequence(path):
+    np.save(path, np.zeros((1, limits.SEQUENCE_TOKENS.most + 1), np.float16))
+
+
+@past("LOG_RECORD_CHARACTERS", "curves", "a.log")
+def long_record(path):
+    lines = [f"step {step} loss 3.{step}1 lr 0.001" for step in range(1, 9)]
+    path.write_text("\n".join(lines) + f" {'x' * limits.LOG_RECORD_CHARACTERS.most}\n")
+
+
+# Reaching these takes minutes, so they are lowered for a file that a real writer made.
+LOWERED = {
+    "LOG_RECORDS": (None, "a.log"),
+    "LOG_SHAPES": (None, "a.log"),
+    "RANKS": ("deepspeed", "zero1-dp2/ckpt"),
+    "STACKED_TENSORS": ("megatron", "dense-tp1-whole/ckpt"),
+    "ARRAY_CHUNKS": ("jax", "orbax-files/ckpt"),
+    "MSGPACK_VALUES": ("jax", "flax/ckpt"),
+}
+
+
+@pytest.mark.parametrize("limit", LOWERED)
+def test_past_a_lowered_limit_is_blocked_by_name(limit, tmp_path, parity, monkeypatch):
+    framework, name = LOWERED[limit]
+    if framework:
+        unpack(framework, tmp_path)
+    else:
+        (tmp_path / name).write_text("".join(f"step {s} loss 3.{s}1\n" for s in range(1, 9)))
+    command = "compare-checkpoints" if framework else "compare-curves"
+    assert parity(command, tmp_path / name, tmp_path / name).code == 0
+
+    monkeypatch.setattr(limits, limit, limits.Limit(LIMITS[limit].name, 0))
+    run = parity(command, tmp_path / name, tmp_path / name, "--json", "-")
+
+    assert run.code == 3
+    assert LIMITS[limit].name in run.out
+
+
 @pytest.mark.parametrize(("limit", "command", "name", "write", "caps"), CASES)
 def test_past_a_limit_is_blocked_by_name(limit, command, name, write, caps, tmp_path):
     file = tmp_path / name
@@ -183,6 +233,6 @@ def test_a_huge_memo_index_costs_no_memory(tmp_path):
 def test_every_limit_is_tested_and_documented():
     manual = (ROOT / "docs/limits.md").read_text()
 
-    assert {case.values[0] for case in CASES} | {"UNRANGED_BYTES"} == set(LIMITS)
+    assert {case.values[0] for case in CASES} | {"UNRANGED_BYTES", *LOWERED} == set(LIMITS)
     for limit in LIMITS.values():
         assert f"| {limit.name} | {limit.most:,} |" in manual

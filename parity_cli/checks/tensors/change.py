@@ -54,7 +54,9 @@ def _is_real(tensor: StoredTensor) -> bool:
 def _base_of(pair: Pair, held: dict[str, StoredTensor]) -> StoredTensor | None:
     """Under a map, the base may be in either side's layout."""
     found = _in_layout_of("baseline", pair, held)
-    return found if found or not pair.link else _in_layout_of("candidate", pair, held)
+    if found is None and pair.link is not None:
+        return _in_layout_of("candidate", pair, held)
+    return found
 
 
 def _in_layout_of(role: Role, pair: Pair, held: dict[str, StoredTensor]) -> StoredTensor | None:

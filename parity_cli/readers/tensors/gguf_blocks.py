@@ -14,13 +14,14 @@ from parity_cli.numerics.storage import Quantised
 
 def block_sizes(kind: str) -> tuple[int, int]:
     """The elements in a block, and its bytes."""
-    return gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
+    elements, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
+    return elements, size
 
 
 def dequantise(blocks: bytes | memoryview, kind: str) -> Array:
     """Raises NotImplementedError for a type that the package knows only by name."""
     stored = np.frombuffer(blocks, np.uint8).reshape(1, -1)
-    return gguf.dequantize(stored, gguf.GGMLQuantizationType[kind])
+    return np.asarray(gguf.dequantize(stored, gguf.GGMLQuantizationType[kind]))
 
 
 @dataclass(frozen=True)
