@@ -19,20 +19,10 @@ _SNAPSHOT_MARK = re.compile(rb'"format"\s*:\s*"parity-curves"')
 def _first_block(file: Location) -> bytes:
     """The start of a text file. Empty if it cannot be read, which its reader will report."""
     try:
-        is_text = file.is_file() and not is_tensor_file(file) and not _holds_events(file)
+        is_text = file.is_file() and not is_tensor_file(file)
         return next(utf8_blocks(file), b"") if is_text else b""
     except EvidenceError:
         return b""
-
-
-def _holds_events(file: Location) -> bool:
-    """Their zeros would pass for UTF-32, which is slow to decode in vain."""
-    if bytes(5) not in file.head(8):
-        return False
-    from parity_cli.readers.curves.format import Sample
-    from parity_cli.readers.curves.formats import events
-
-    return events.FORMAT.holds(Sample(file))
 
 
 def _has_case_rows(file: Location) -> bool:

@@ -66,7 +66,8 @@ def utf8_blocks(file: Location, size: int = BLOCK_BYTES) -> Iterator[bytes]:
     blocks = raw_blocks(file, size)
     first = next(blocks, b"")
     encoding = detect_encoding(first)
-    if encoding.startswith("utf-8"):
+    # The length that opens an event file would pass for UTF-32, and be slow to decode in vain.
+    if encoding.startswith("utf-8") or first[3:8] == bytes(5):
         yield first.removeprefix(codecs.BOM_UTF8)
         yield from blocks
         return

@@ -124,11 +124,22 @@ def load_run(
     """One side's curves, as the baseline or the candidate. None for `metrics` reads them all."""
     wanted = None
     if metrics is not None and side.load(case_metrics) is None:
-        # One reading serves every check. Any key may be renamed into a wanted one.
+        # Any key may be renamed into a wanted one.
         metrics = None if renamed else tuple(dict.fromkeys((*options.metric, *metrics)))
     if metrics is not None:
         wanted = tuple(name for metric in metrics for name in (metric, *metric.split("=", 1)))
-    return side.load(read_run, _run_name(options, role), options.pattern, wanted)
+    choice = _run_name(options, role), options.pattern
+    if side.load(case_metrics) is None:
+        earlier = side.load(_asked_of, *choice)
+        covering = (w for w in earlier if w is None or (wanted is not None and {*wanted} <= {*w}))
+        wanted = next(covering, wanted)
+        earlier.append(wanted)
+    return side.load(read_run, *choice, wanted)
+
+
+def _asked_of(*source: object) -> list[tuple[str, ...] | None]:
+    """What was wanted of a source so far, so that a reading which covers a later wish serves it."""
+    return []
 
 
 def whole_run(
