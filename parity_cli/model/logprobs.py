@@ -13,3 +13,4 @@ class Scored(Struct, frozen=True, gc=False):
     mask: Mask | None = None  # True where a token counts
     id: str | None = None
     padded: bool = False  # a row of an array, whose length tells nothing
+    float32: bool = False  # as stored

@@ -82,7 +82,7 @@ static PyObject *declined(PyObject *cells) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-static PyObject *of_json(PyObject *module, PyObject *args) {
+static PyObject *of_json(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *line, *joints, *cells;
     Text kept;
     Py_ssize_t width;
@@ -103,7 +103,7 @@ static PyObject *of_json(PyObject *module, PyObject *args) {
     }
 }
 
-static PyObject *of_csv(PyObject *module, PyObject *args) {
+static PyObject *of_csv(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *line, *cells, *flags;
     Text kept, at;
     Py_ssize_t width, size;
@@ -133,8 +133,9 @@ static PyObject *of_csv(PyObject *module, PyObject *args) {
 static PyMethodDef methods[] = {
     {"of_json", of_json, METH_VARARGS, NULL},
     {"of_csv", of_csv, METH_VARARGS, NULL},
-    {NULL},
+    {NULL, NULL, 0, NULL},
 };
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_cells", NULL, 0, methods};
+static PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT, .m_name = "_cells", .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__cells(void) { return PyModuleDef_Init(&definition); }

@@ -195,3 +195,13 @@ def test_input_ids_are_the_tokens_of_an_array(files, prompt):
         ids = np.array([[4] * prompt + [5, 6, last]])
         save_file({"logprobs": np.array(VALUES[:1]), "input_ids": ids}, file)
     assert place(parity_cli.compare_logprobs(*files)) == ("BLOCKED", "sequences_differ", "0", 2)
+
+
+def test_float32_equals_its_shortest_text_but_not_its_neighbour(files):
+    write_rows(files[0], [{"logprobs": [-0.1]}])
+    for value, passes in (
+        (np.float32(-0.1), True),
+        (np.nextafter(np.float32(-0.1), np.float32(0)), False),
+    ):
+        save_file({"logprobs": np.array([[value]])}, files[1])
+        assert parity_cli.compare_logprobs(*files).passed == passes

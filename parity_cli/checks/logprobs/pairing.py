@@ -80,6 +80,8 @@ class Pairing:
             self.notes["one side has no mask, so the other's served for both"] = None
         tokens, others = _kept(baseline.tokens, ours), _kept(candidate.tokens, theirs)
         values = _counted(baseline.values, ours), _counted(candidate.values, theirs)
+        if baseline.float32 != candidate.float32:  # text may spell a float32 in its fewest digits
+            values = _as_float32(values[0]), _as_float32(values[1])
         pair = Pair(name, *values, None if ours is None else np.flatnonzero(ours), tokens)
         if not (tokens and others and isinstance(tokens[0], str) == isinstance(others[0], str)):
             tokens = others = []
@@ -117,6 +119,10 @@ class Pairing:
 
 def _counted(values: Values, mask: Mask | None) -> Values:
     return values if mask is None else values[mask]
+
+
+def _as_float32(values: Values) -> Values:
+    return values.astype(np.float32).astype(np.float64)
 
 
 def _kept(tokens: list[Any] | None, mask: Mask | None) -> list[Any] | None:

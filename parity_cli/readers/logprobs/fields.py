@@ -83,7 +83,8 @@ class Fields:
                 raise self.damaged(f"has {len(tokens):,} tokens for {len(values):,} values", line)
             tokens = tokens[len(tokens) - len(values) :]  # those before are the prompt
         name = next((row[key] for key in ID_KEYS if row.get(key) is not None), None)
-        return Scored(values, tokens, mask, None if name is None else str(name), padded)
+        float32 = isinstance(given, np.ndarray) and given.dtype == np.float32
+        return Scored(values, tokens, mask, None if name is None else str(name), padded, float32)
 
     def damaged(self, problem: str, line: int | None = None) -> EvidenceError:
         return EvidenceError(self.file, problem, _WRITE, line=line)
