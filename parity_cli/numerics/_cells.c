@@ -1,5 +1,5 @@
-/* Passes over the numbers of a wide row without converting them. A row that is in any way
-   unusual is declined, and left to the general readers. */
+/* Takes the wanted cells out of many rows, and passes over other numbers without converting them.
+   A row that is in any way unusual is declined, and left to the general readers. */
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -8,6 +8,7 @@
 #include <string.h>
 
 enum { LONGEST_INTEGER = 300 }; /* digits: beyond the floats, it would not be a number */
+enum { CELLS_AT_ONCE = 2048 };
 
 /* Python ends its strings with a NUL, at which every scan here stops. */
 typedef const char *Text;
@@ -103,36 +104,98 @@ static PyObject *of_json(PyObject *Py_UNUSED(module), PyObject *args) {
     }
 }
 
-static PyObject *of_csv(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *line, *cells, *flags;
-    Text kept, at;
-    Py_ssize_t width, size;
-    int delimiter;
-    if (!PyArg_ParseTuple(args, "UCy#", &line, &delimiter, &kept, &width)) return NULL;
-    if (!PyUnicode_IS_ASCII(line)) Py_RETURN_NONE;
-    if (!(at = PyUnicode_AsUTF8AndSize(line, &size)) || !(cells = PyList_New(0))) return NULL;
-    if (append(cells, flags = PyBytes_FromStringAndSize(NULL, width))) return declined(cells);
-    char *filled = PyBytes_AS_STRING(flags);
-    Text end = at + size;
+typedef struct {
+    Text start, end;
+} Span;
+
+/* The end of a plain row that holds a number, or NULL. It sets `passed` and fills `cells`. */
+static Text past_csv_row(Text at, Text end, char delimiter, Text kept, Py_ssize_t width,
+                         char *restrict passed, Span *restrict cells) {
+    int numbers = 0;
     for (Py_ssize_t index = 0; index < width; index++) {
         while (*at == ' ') at++;
         Text cell = at;
-        char closer = index + 1 < width ? (char)delimiter : '\n';
+        char closer = index + 1 < width ? delimiter : '\n';
         if (kept[index]) {
+            if (!index && *at == '#') return NULL;
             while (*at >= ' ' && *at != closer && *at != '"' && *at != ',') at++;
-            if (append(cells, PyUnicode_FromStringAndSize(cell, at - cell))) return declined(cells);
+            *cells++ = (Span){cell, at};
+            numbers |= past_csv_number(cell, end) == at;
         } else if (*at != closer && !(at = past_csv_number(at, end))) {
-            return declined(cells);
+            return NULL;
         }
-        filled[index] = !kept[index] && at > cell;
-        if (at == end || *at++ != closer) return declined(cells);
+        numbers |= passed[index] = !kept[index] && at > cell;
+        if (at == end || *at++ != closer) return NULL;
     }
-    return at == end ? cells : declined(cells);
+    return numbers ? at : NULL;
+}
+
+static PyObject *of_csv(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *text, *cells, *found = NULL;
+    Text kept, begin;
+    Py_ssize_t start, width, size, taken = 0, rows = 0;
+    int delimiter;
+    if (!PyArg_ParseTuple(args, "UnCy#", &text, &start, &delimiter, &kept, &width)) return NULL;
+    if (!PyUnicode_IS_ASCII(text)) Py_RETURN_NONE;
+    if (!(begin = PyUnicode_AsUTF8AndSize(text, &size))) return NULL;
+    if (start < 0 || start > size || !width) Py_RETURN_NONE;
+    for (Py_ssize_t index = 0; index < width; index++) taken += kept[index] != 0;
+    Py_ssize_t most = taken ? CELLS_AT_ONCE / taken + 1 : 1;
+    Span *spans = PyMem_Malloc(most * taken * sizeof *spans + 2 * width);
+    if (!spans) return PyErr_NoMemory();
+    char *first = (char *)(spans + most * taken), *passed = first + width;
+    Text at = begin + start, end = begin + size, last = at, next;
+    Py_BEGIN_ALLOW_THREADS;
+    while (rows < most && (next = past_csv_row(at, end, (char)delimiter, kept, width,
+                                               rows ? passed : first, spans + rows * taken))) {
+        if (rows && memcmp(first, passed, width)) break;
+        last = at, at = next, rows++;
+    }
+    Py_END_ALLOW_THREADS;
+    if (!rows) {
+        found = Py_NewRef(Py_None);
+    } else if ((cells = PyList_New(0))) {
+        for (Span *cell = spans; cell < spans + rows * taken; cell++)
+            if (append(cells, PyUnicode_FromStringAndSize(cell->start, cell->end - cell->start)))
+                break;
+        if (!PyErr_Occurred())
+            found = Py_BuildValue("nns#y#O", rows, (Py_ssize_t)(at - begin) - start, last,
+                                  (Py_ssize_t)(at - last), first, width, cells);
+        Py_DECREF(cells);
+    }
+    PyMem_Free(spans);
+    return found;
+}
+
+static PyObject *column(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *rows, *name, *cells, *packed;
+    if (!PyArg_ParseTuple(args, "O!U", &PyList_Type, &rows, &name)) return NULL;
+    if (!(cells = PyList_New(0))) return NULL;
+    for (Py_ssize_t index = 0; index < PyList_GET_SIZE(rows); index++)
+        if (append(cells, PyObject_GetAttr(PyList_GET_ITEM(rows, index), name)))
+            return declined(cells);
+    Py_ssize_t size = PyList_GET_SIZE(cells), index = 0;
+    if (!(packed = PyBytes_FromStringAndSize(NULL, size * sizeof(double)))) return declined(cells);
+    for (; index < size; index++) {
+        PyObject *cell = PyList_GET_ITEM(cells, index);
+        double value;
+        if (PyFloat_CheckExact(cell)) {
+            value = PyFloat_AS_DOUBLE(cell);
+        } else if (!PyLong_CheckExact(cell) ||
+                   ((value = PyLong_AsDouble(cell)) == -1 && PyErr_Occurred())) {
+            PyErr_Clear(); /* an integer beyond the floats */
+            break;
+        }
+        memcpy(PyBytes_AS_STRING(packed) + index * sizeof value, &value, sizeof value);
+    }
+    Py_DECREF(index < size ? packed : cells);
+    return index < size ? cells : packed;
 }
 
 static PyMethodDef methods[] = {
     {"of_json", of_json, METH_VARARGS, NULL},
     {"of_csv", of_csv, METH_VARARGS, NULL},
+    {"column", column, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 static PyModuleDef definition = {

@@ -26,7 +26,15 @@ from parity_cli.model.run_curves import (
 )
 from parity_cli.model.source import Location
 from parity_cli.readers.rates import rates_by_group
-from parity_cli.readers.step_rows import Cell, StepRow, Table, last_rows, step_blocks
+from parity_cli.readers.step_rows import (
+    Cell,
+    Cells,
+    StepRow,
+    Table,
+    cells_of,
+    last_rows,
+    step_blocks,
+)
 from parity_cli.readers.text import decode, line_blocks
 
 FORMAT = "case evidence"
@@ -59,7 +67,7 @@ def read_metrics(file: Location, wanted: Sequence[str] | None = ()) -> RunCurves
     table, hashes, skipped = Table(), [np.empty(0, "S1")], [np.empty(0, bool)]
     for steps, rows in step_blocks(file, kind, problems):
         columns = _compared_columns(rows)
-        columns |= {key: [getattr(row, name) for row in rows] for name, key in attributes.items()}
+        columns |= {key: cells_of(rows, name) for name, key in attributes.items()}
         table.add(steps, columns)
         hashes.append(as_hashes([row.global_input_sha256 for row in rows]))
         skipped.append(np.frombuffer(bytes([row.step_skipped is True for row in rows]), bool))
@@ -106,13 +114,11 @@ def _roles(keys: Collection[str]) -> dict[str, str]:
     return roles | {name: spelt[name] for name in named}
 
 
-def _compared_columns(rows: list[MetricsRow]) -> dict[str, Sequence[Any]]:
-    return {
-        "loss": [row.loss for row in rows],
-        "grad_norm_pre_clip": [row.grad_norm_pre_clip for row in rows],
-        "grad_norm_post_clip": [row.grad_norm_post_clip for row in rows],
-        **rates_by_group(LR, [row.lr for row in rows]),
-    }
+def _compared_columns(rows: list[MetricsRow]) -> dict[str, Cells]:
+    columns = {name: cells_of(rows, name) for name in (*_ROLES.values(), LR)}
+    return (
+        {**columns, **rates_by_group(LR, rates)} if type(rates := columns[LR]) is list else columns
+    )
 
 
 def as_hashes(cells: list[Any]) -> Hashes:

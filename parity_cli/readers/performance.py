@@ -16,7 +16,7 @@ from parity_cli.model.run_curves import (
 )
 from parity_cli.model.source import Location
 from parity_cli.readers.metrics import FORMAT
-from parity_cli.readers.step_rows import Cell, StepRow, Table, step_blocks
+from parity_cli.readers.step_rows import Cell, StepRow, Table, cells_of, step_blocks
 
 _RANK_FILE = re.compile(r"performance_rank\d+\.jsonl")
 
@@ -47,7 +47,7 @@ def _series(
     table = Table()
     for file in files:
         for steps, rows in step_blocks(file, PerformanceRow, problems):
-            table.add(steps, {role: [getattr(row, role) for row in rows] for role in roles})
+            table.add(steps, {role: cells_of(rows, role) for role in roles})
     steps = table.steps
     columns = {role: table.column(role) for role in roles}
     return {role: (steps, values) for role, (values, present) in columns.items() if present.any()}

@@ -1,7 +1,6 @@
 """JSON Lines with one row for each step, read into columns."""
 
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -17,8 +16,14 @@ from parity_cli.model.wording import count
 from parity_cli.readers.json_text import read_rows
 from parity_cli.readers.passes import as_pass, pass_rows, worth_keeping
 
+try:
+    from parity_cli.numerics import _cells
+except ImportError:
+    _cells = None  # type: ignore[assignment]
+
 # A value of the wrong type is missing. It must not take the rest of its row with it.
 Cell = float | bool | str | list[Any] | dict[str, Any] | None
+Cells = Sequence[Any] | Values
 _NUMBERS = (int, float)
 
 
@@ -29,13 +34,19 @@ class StepRow(msgspec.Struct, gc=False):
 Row = TypeVar("Row", bound=StepRow)
 
 
+def cells_of(rows: list[Row], name: str) -> Cells:
+    """One field of each row. As an array where all are numbers and the extension was built."""
+    cells = _cells.column(rows, name) if _cells else [getattr(row, name) for row in rows]
+    return np.frombuffer(cells) if isinstance(cells, bytes) else cells
+
+
 def step_blocks(
     file: Location, kind: type[Row], problems: list[EvidenceError]
 ) -> Iterator[tuple[Steps, list[Row]]]:
     """Yield (steps, rows) block by block. Rows that have no step become one problem."""
     stepless: list[int] = []
     for lines, rows in read_rows(file, kind, problems):
-        steps, _ = _numbers([row.step for row in rows])
+        steps, _ = _numbers(cells_of(rows, "step"))
         whole = (np.abs(steps) < LARGEST_STEP) & (steps == np.floor(steps))
         if not whole.all():
             stepless += [line for line, good in zip(lines, whole, strict=True) if not good]
@@ -61,16 +72,12 @@ def _absent(rows: int) -> tuple[Values, Mask]:
     return np.full(rows, np.nan), np.zeros(rows, bool)
 
 
-def _numbers(cells: Sequence[Any]) -> tuple[Values, Mask]:
+def _numbers(cells: Cells) -> tuple[Values, Mask]:
     """The cells as floats, with NaN for those that are not numbers, and which ones are."""
-    found = set(map(type, cells))
-    if found.isdisjoint(_NUMBERS):
+    if isinstance(cells, np.ndarray):
+        return cells, np.ones(len(cells), bool)
+    if set(map(type, cells)).isdisjoint(_NUMBERS):
         return _absent(len(cells))
-    if found.issubset(_NUMBERS):
-        try:
-            return np.frombuffer(struct.pack(f"{len(cells)}d", *cells)), np.ones(len(cells), bool)
-        except struct.error:  # an integer beyond the floats
-            pass
     usable = [type(cell) is float or (type(cell) is int and abs(cell) < 1e308) for cell in cells]
     values = [cell if good else np.nan for cell, good in zip(cells, usable, strict=True)]
     return np.array(values, np.float64), np.array(usable, bool)
@@ -83,7 +90,7 @@ class Table:
     _steps: list[Steps] = field(default_factory=list)
     _columns: dict[str, dict[int, tuple[Values, Mask]]] = field(default_factory=dict)
 
-    def add(self, steps: Steps, columns: dict[str, Sequence[Any]]) -> None:
+    def add(self, steps: Steps, columns: Mapping[str, Cells]) -> None:
         for key, cells in columns.items():
             values, present = _numbers(cells)
             if present.any():

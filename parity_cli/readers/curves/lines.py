@@ -8,7 +8,7 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.source import Location
 from parity_cli.model.wording import some
 from parity_cli.readers.curves import names
-from parity_cli.readers.text import decode, line_blocks
+from parity_cli.readers.text import BLOCK_BYTES, decode, line_blocks
 
 CUT_SHORT = "the file ends in the middle of this line"
 OPENING_CHARACTERS = 1 << 16
@@ -21,10 +21,20 @@ _SHOWN = 200  # characters of a line
 
 
 def text_blocks(file: Location, problems: list[EvidenceError]) -> Iterator[tuple[int, str]]:
-    """Yield (first line number, whole lines), without colours and with LF for CRLF."""
-    number, ends_with_cr = 1, None
+    """Yield (first line number, whole lines), as `plain_texts` has them."""
+    number = 1
+    for text in plain_texts(file, problems):
+        yield number, text
+        number += line_counter(text)(0, len(text))
+
+
+def plain_texts(
+    file: Location, problems: list[EvidenceError], size: int = BLOCK_BYTES
+) -> Iterator[str]:
+    """Blocks of whole lines, without colours and with LF for CRLF."""
+    ends_with_cr = None
     try:
-        for block in line_blocks(file):
+        for block in line_blocks(file, size):
             text = decode(block).replace("\N{NO-BREAK SPACE}", " ")
             if "\r" in text:  # one character is found far faster than two
                 text = text.replace("\r\n", "\n")
@@ -32,10 +42,7 @@ def text_blocks(file: Location, problems: list[EvidenceError]) -> Iterator[tuple
                 text = _ESCAPES.sub("", text)
             if ends_with_cr is None:
                 ends_with_cr = "\n" not in text
-            if ends_with_cr:
-                text = text.replace("\r", "\n")
-            yield number, text
-            number += line_counter(text)(0, len(text))
+            yield text.replace("\r", "\n") if ends_with_cr else text
     except EvidenceError as error:
         problems.append(error)
 
@@ -53,7 +60,7 @@ def line_counter(text: str) -> Callable[[int, int], int]:
 def opening(file: Location) -> str:
     """The first lines: enough to tell the format by."""
     text = ""
-    for _, block in text_blocks(file, []):
+    for block in plain_texts(file, []):
         text += block
         if len(text) >= OPENING_CHARACTERS:
             break

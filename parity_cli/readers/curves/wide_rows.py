@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,9 +31,13 @@ _SAMPLE_BYTES, _SHORTEST_CELL = 1 << 16, 6
 
 
 class Skimmed(NamedTuple):
-    line: str
+    """Successive rows whose cells are filled alike."""
+
+    rows: int
+    length: int  # of their text
+    last_line: str
     passed: bytes  # set for each column whose number was passed over
-    cells: list[str]  # of the other columns
+    cells: list[str]  # of the other columns, row after row
 
 
 @dataclass
@@ -59,39 +64,32 @@ class WideCsv:
             else cls(keys, delimiter, bytes(kept))
         )
 
-    def skim(self, line: str) -> Skimmed | None:
-        found = _cells.of_csv(line, self.delimiter, self.kept)
-        if found is None or found[1].startswith("#"):
-            return None
-        if 1 in found[0] or any(map(NUMBER.fullmatch, found[1:])):  # no header, and not blank
-            return Skimmed(line, found[0], found[1:])
-        return None
+    def skim(self, text: str, start: int, end: int) -> Skimmed | None:
+        """From the line between `start` and `end` on."""
+        if not text.isascii():
+            text, start = text[start:end], 0
+        found = _cells.of_csv(text, start, self.delimiter, self.kept)
+        return found and Skimmed(*found)
 
     def columns(self, rows: Sequence[list[str] | Skimmed], first_row: int) -> list[Sequence[str]]:
-        """Those that were passed over have no cells, unless some row had to be read in full."""
+        """A number that was passed over has no cell, or an empty one among rows read in full."""
         batch = [row for row in rows if isinstance(row, Skimmed)]
-        if len(batch) < len(rows):
-            return self._mixed(rows, first_row)
-        return self._skimmed(batch, np.arange(first_row, first_row + len(rows)))
-
-    def _mixed(self, rows: Sequence[list[str] | Skimmed], first_row: int) -> list[Sequence[str]]:
-        """A number that was passed over stands as an empty cell."""
-        skimmed = {n: row for n, row in enumerate(rows) if isinstance(row, Skimmed)}
-        whole = {n: row for n, row in enumerate(rows) if not isinstance(row, Skimmed)}
-        if not skimmed:
-            return list(zip(*whole.values(), strict=False))
-        places = np.array(list(skimmed))
-        columns: list[Sequence[str]] = []
-        for index, cells in enumerate(self._skimmed(list(skimmed.values()), first_row + places)):
-            column = np.full(len(rows), "", object)
-            column[places] = cells or ""
-            column[list(whole)] = [row[index] for row in whole.values()]
-            columns.append(column.tolist())
+        whole = [row for row in rows if not isinstance(row, Skimmed)]
+        if not batch:
+            return list(zip(*whole, strict=False))
+        sizes = [row.rows if isinstance(row, Skimmed) else 1 for row in rows]
+        skimmed = np.repeat([isinstance(row, Skimmed) for row in rows], sizes)
+        columns = self._skimmed(batch, first_row + np.flatnonzero(skimmed))
+        for index, cells in enumerate(columns if whole else ()):
+            column = np.full(len(skimmed), "", object)
+            column[skimmed] = cells or ""
+            column[~skimmed] = [row[index] for row in whole]
+            columns[index] = column.tolist()
         return columns
 
     def _skimmed(self, batch: Sequence[Skimmed], rows: Rows) -> list[Sequence[str]]:
         ways = {way: n for n, way in enumerate(dict.fromkeys(row.passed for row in batch))}
-        way_of = np.array([ways[row.passed] for row in batch])
+        way_of = np.repeat([ways[row.passed] for row in batch], [row.rows for row in batch])
         passed = np.frombuffer(b"".join(ways), bool).reshape(len(ways), -1).T
         alike: dict[bytes, Rows] = {}
         for key, own in zip(self.keys, passed, strict=True):
@@ -99,7 +97,8 @@ class WideCsv:
                 if own.tobytes() not in alike:
                     alike[own.tobytes()] = rows[own[way_of]]
                 self._unread[key].append(alike[own.tobytes()])
-        read = zip(*(row.cells for row in batch), strict=True)
+        cells, width = list(chain.from_iterable(row.cells for row in batch)), sum(self.kept)
+        read = (cells[index::width] for index in range(width))
         return [next(read) if kept else () for kept in self.kept]
 
     def finish(self, table: Table) -> None:

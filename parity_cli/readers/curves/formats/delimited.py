@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.source import Location
@@ -22,7 +22,8 @@ from parity_cli.readers.curves.header import (
     find_header,
     is_rule,
 )
-from parity_cli.readers.curves.lines import CUT_SHORT, RECENT_LINES, looks_cut, opening, text_blocks
+from parity_cli.readers.curves.lines import CUT_SHORT, RECENT_LINES, looks_cut, opening, plain_texts
+from parity_cli.readers.json_text import ROW_BLOCK_BYTES
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -36,7 +37,7 @@ _GROUPED_BY_DOTS = re.compile(r"\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?\s*")
 _COMMA_NUMBER = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
 _TENSORBOARD_DOWNLOAD = re.compile(r"tag-(.+?)\.csv", re.IGNORECASE)
 
-Row = tuple[int, "list[str] | Skimmed"]
+Row = tuple[int, "list[str] | Skimmed"]  # with the line on which it ends
 
 
 def _holds(sample: Sample) -> bool:
@@ -58,13 +59,12 @@ def _read(reading: Tabular) -> CurveSet:
         reading.notes.append(f"the header is on line {header.line}; what is above it was not read")
     keys = _keys(header, file)
     wide = _wide(header, keys, reading)
-    rows = _rows(file, header, reading, wide)
     decimal_comma = None
-    while batch := list(islice(rows, _ROWS_AT_ONCE)):
+    for lines, batch in _batches(_rows(file, header, reading, wide)):
         if wide:
-            columns = wide.columns([cells for _, cells in batch], table.row_count)
+            columns = wide.columns(batch, table.row_count)
         else:
-            columns = list(zip(*(_in_full(cells, header) for _, cells in batch), strict=False))
+            columns = list(zip(*(_in_full(cells, header) for cells in batch), strict=False))
         if decimal_comma is None:
             decimal_comma = _has_decimal_commas(columns)
         cells = {
@@ -73,13 +73,27 @@ def _read(reading: Tabular) -> CurveSet:
             if key
         }
         _check_twins(header, columns, reading)
-        table.add_columns(cells, [line for line, _ in batch])
+        table.add_columns(cells, lines)
     if wide:
         wide.finish(table)
     if _is_wandb_export(header):
         reading.empty_may_be_nan = False  # a row is there for any run's step
         return reading.finish_runs(_runs_of_export(keys[1:], reading.curves()))
     return reading.curve_set()
+
+
+def _batches(rows: Iterator[Row]) -> Iterator[tuple[list[int], list[list[str] | Skimmed]]]:
+    """Rows with the numbers of their lines."""
+    lines: list[int] = []
+    batch = []
+    for line, cells in rows:
+        lines += [line] if isinstance(cells, list) else range(line + 1 - cells.rows, line + 1)
+        batch.append(cells if isinstance(cells, list) else cells._replace(last_line=""))
+        if len(lines) >= _ROWS_AT_ONCE:
+            yield lines, batch
+            lines, batch = [], []
+    if batch:
+        yield lines, batch
 
 
 def _wide(header: Header, keys: list[str], reading: Tabular) -> WideCsv | None:
@@ -131,41 +145,50 @@ def _runs_of_export(keys: list[str], curves: list[Curve]) -> dict[str, list[Curv
     return runs
 
 
-def _rows(file: Location, header: Header, reading: Tabular, wide: WideCsv | None) -> Iterator[Row]:
-    """The rows below the header that are whole."""
-    ended = True
+class _Lines:
+    """A file's lines. While `wide` is set, rows that it can skim come in their place."""
 
-    def lines() -> Iterator[str]:
-        nonlocal ended
-        for _, text in text_blocks(file, reading.problems):
+    def __init__(self, file: Location, reading: Tabular) -> None:
+        self.ended = True
+        self.wide: WideCsv | None = None
+        self.each: Iterator[Any] = self._walk(plain_texts(file, reading.problems, ROW_BLOCK_BYTES))
+
+    def _walk(self, texts: Iterator[str]) -> Iterator[str | Skimmed]:
+        for text in texts:
             start = 0
             while end := text.find("\n", start) + 1:  # on long lines, far faster than `split`
-                yield text[start:end]
-                start = end
+                skimmed = self.wide and self.wide.skim(text, start, end)
+                yield skimmed or text[start:end]
+                start = start + skimmed.length if skimmed else end
             if rest := text[start:]:
-                ended = rest.rstrip().endswith(('"', *BARS))
+                self.ended = rest.rstrip().endswith(('"', *BARS))
                 yield rest
 
+
+def _rows(file: Location, header: Header, reading: Tabular, wide: WideCsv | None) -> Iterator[Row]:
+    """The rows below the header that are whole."""
+    lines = _Lines(file, reading)
     width = len(header.names)
     last_cells: deque[str] = deque(maxlen=RECENT_LINES)
     prose: list[int] = []
     last_row: list[str] | Skimmed = []
     last_line = header.line
-    for line, cells in _split(lines(), header, reading, wide):
+    for line, cells in _split(lines, header, reading, wide):
         if not isinstance(cells, list):
-            last_cells.append(cells.cells[-1])
+            step = len(cells.cells) // cells.rows
+            last_cells.extend(cells.cells[step - 1 :: step])
             last_line, last_row = line, cells
-            yield line, cells._replace(line="")
+            yield line, cells
             continue
         last_row = _in_full(last_row, header)
         if not "".join(cells).strip() or cells[0].startswith("#") or header.is_repeated_by(cells):
             continue
         if header.delimiter in _RULED and is_rule(cells):
             continue
-        doubtful = len(cells) != width or not ended or header.delimiter is None
+        doubtful = len(cells) != width or not lines.ended or header.delimiter is None
         if doubtful and last_row and _is_prose(cells, last_row):
             prose.append(line)
-        elif not ended and (
+        elif not lines.ended and (
             len(cells) < max(width, len(last_row)) or looks_cut(cells[-1], last_cells)
         ):
             reading.damage(CUT_SHORT, line)
@@ -193,10 +216,9 @@ def _is_prose(cells: list[str], row: list[str]) -> bool:
     return first[0].isdigit() != above[0].isdigit() or " " in first or len(row) == 1
 
 
-def _split(
-    lines: Iterator[str], header: Header, reading: Tabular, wide: WideCsv | None
-) -> Iterator[Row]:
-    below = islice(lines, header.line, None)
+def _split(lines: _Lines, header: Header, reading: Tabular, wide: WideCsv | None) -> Iterator[Row]:
+    below = lines.each
+    deque(islice(below, header.line), maxlen=0)
     if header.delimiter is None:
         yield from enumerate(map(str.split, below), header.line + 1)
         return
@@ -205,7 +227,7 @@ def _split(
         yield from enumerate(rows, header.line + 1)
         return
     if wide:
-        yield from _skim(below, header, reading, wide)
+        yield from _skim(lines, header, reading, wide)
         return
     reader = _reader(below, header)
     while True:
@@ -217,19 +239,20 @@ def _split(
             reading.damage(f"not valid CSV: {error}", header.line + reader.line_num)
 
 
-def _skim(lines: Iterator[str], header: Header, reading: Tabular, wide: WideCsv) -> Iterator[Row]:
-    number = header.line
-    for line in lines:
-        if skimmed := wide.skim(line):
-            yield (number := number + 1), skimmed
+def _skim(lines: _Lines, header: Header, reading: Tabular, wide: WideCsv) -> Iterator[Row]:
+    number, lines.wide = header.line, wide
+    for line in lines.each:
+        if not isinstance(line, str):
+            yield (number := number + line.rows), line
             continue
-        reader = _reader(chain([line], lines), header)  # a quoted cell may take further lines
+        lines.wide = None  # a quoted cell may take further lines
+        reader = _reader(chain([line], lines.each), header)
         try:
             cells = next(reader)
             yield number + reader.line_num, cells
         except csv.Error as error:
             reading.damage(f"not valid CSV: {error}", number + reader.line_num)
-        number += reader.line_num
+        number, lines.wide = number + reader.line_num, wide
 
 
 def _reader(lines: Iterable[str], header: Header) -> Reader:
@@ -237,7 +260,7 @@ def _reader(lines: Iterable[str], header: Header) -> Reader:
 
 
 def _in_full(row: list[str] | Skimmed, header: Header) -> list[str]:
-    return row if isinstance(row, list) else next(_reader([row.line], header))
+    return row if isinstance(row, list) else next(_reader([row.last_line], header))
 
 
 def _has_decimal_commas(columns: Sequence[Sequence[str]]) -> bool:
