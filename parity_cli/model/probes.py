@@ -1,7 +1,9 @@
 """Probes: what a run recorded about its tensors at each step and stage."""
 
+import struct
 from array import array
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -25,6 +27,7 @@ BUFFER_AFTER = "buffer_after"
 BUFFER_STAGES = (BUFFER, BUFFER_AFTER)
 ACTIVATION_STAGES = (ACTIVATION, ACTIVATION_GRAD)
 SKETCH_LENGTH = 256
+PACKED_SKETCH = struct.Struct(f"<{SKETCH_LENGTH}d")
 # The evidence's own stages, in execution order.
 PROBE_STAGES = {
     WEIGHT_BEFORE: Stage.START,
@@ -59,7 +62,7 @@ class Recorded(Struct, frozen=True, gc=False):
     """What parity's Recorder keeps of a tensor, beyond what case evidence has."""
 
     checksum: str | None  # equal if and only if the values are, under any sharding
-    sketch: "array[float] | None"  # see numerics.sketch; absent where there are values
+    sketch: bytes | None  # packed, see numerics.sketch; absent where there are values
     zeros: int
     infinities: int  # they count as zero in every other figure
     precision_bits: int | None  # the longest significand: at most 8 fits bfloat16
@@ -134,6 +137,12 @@ class RowsByStep(Mapping[ProbeKey, tuple[Probe, ...]]):
                 self._latest = orders
             self._orders[step] = self._latest
         return rows
+
+    def with_values(self, read: Callable[[int], ProbeRows]) -> "RowsByStep":
+        """Other rows under the same keys. `read` must ask this one for the step."""
+        twin = copy(self)
+        twin.at = lru_cache(maxsize=2)(read)
+        return twin
 
     def orders(self, step: int) -> _Orders:
         if self._orders.get(step, {}) is None:

@@ -6,13 +6,20 @@ hash serves a block of 256 neighbours: it turns the block around the buckets and
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from parity_cli.model.probes import SKETCH_LENGTH
+from parity_cli.numerics.backend import VARIANTS
 from parity_cli.numerics.checksum import mix
+
+try:
+    from parity_cli.numerics import _sketch
+except ImportError:
+    _sketch = None  # type: ignore[assignment]
 
 BUCKETS = SKETCH_LENGTH
 _PATTERNS = 64
@@ -34,36 +41,55 @@ def bucket_and_sign(index: Any) -> tuple[Any, Any]:
     return (index + hashed) & (BUCKETS - 1), pattern | (index & (BUCKETS - 1))
 
 
-class Estimate(NamedTuple):
+def packed(sketch: NDArray[np.float64]) -> bytes:
+    """As recordings hold it."""
+    return sketch.astype("<f8", copy=False).tobytes()
+
+
+def unpacked(sketch: bytes) -> NDArray[np.float64]:
+    return np.frombuffer(sketch, "<f8")
+
+
+class Estimate(Struct, frozen=True, gc=False):
     distance: float  # of candidate - baseline, L2
     slope: float | None  # <candidate, baseline> / <baseline, baseline>
 
 
 def estimate(
-    baseline: NDArray[np.float64],
-    candidate: NDArray[np.float64],
-    baseline_l2: float,
-    candidate_l2: float,
+    baseline: bytes, candidate: bytes, baseline_l2: float, candidate_l2: float
 ) -> Estimate:
-    """Compare two tensors by their sketches and their true norms.
+    """Compare two tensors by their packed sketches and their true norms.
 
     The candidate is a multiple of the baseline plus a perpendicular rest. Only the rest has to
     come from the sketches, so a change of scale or sign is measured exactly.
     """
-    sketch_l2 = math.hypot(*baseline.tolist())
     if baseline_l2 == 0:
         return Estimate(candidate_l2, None)
-    if sketch_l2 == 0:  # a few equal elements can cancel
-        distance = max(math.hypot(*candidate.tolist()), abs(candidate_l2 - baseline_l2))
+    parts = _sketch.split(baseline, candidate, baseline_l2) if _sketch and VARIANTS else None
+    parts = parts or _split(unpacked(baseline), unpacked(candidate), baseline_l2)
+    if parts is None:  # a few equal elements can cancel
+        distance = max(math.hypot(*unpacked(candidate).tolist()), abs(candidate_l2 - baseline_l2))
         return Estimate(distance, None)
-    direction, gap = baseline / sketch_l2, (candidate - baseline) / baseline_l2
-    along = float(gap.dot(direction))
-    gap -= along * direction
-    rest = math.sqrt(gap.dot(gap))
-    slope = 1 + along * baseline_l2 / sketch_l2
+    slope, rest = 1 + parts[0], parts[1]
     ratio = candidate_l2 / baseline_l2
-    rest = min(rest, ratio)
+    if rest > ratio:
+        rest = ratio
     size = math.sqrt((ratio - rest) * (ratio + rest))
     if rest < size or size < abs(slope):
         slope = math.copysign(size, slope)
     return Estimate(baseline_l2 * math.hypot(slope - 1, rest), slope)
+
+
+def _split(
+    baseline: NDArray[np.float64], candidate: NDArray[np.float64], unit: float
+) -> tuple[float, float] | None:
+    """The difference as a multiple of the baseline, and the norm of the rest in `unit`s.
+
+    `_sketch.c` leaves to this the sketches whose squares a float64 cannot hold.
+    """
+    if not (sketch_l2 := math.hypot(*baseline.tolist())):
+        return None
+    direction, gap = baseline / sketch_l2, (candidate - baseline) / unit
+    along = float(gap.dot(direction))
+    gap -= along * direction
+    return along * unit / sketch_l2, math.sqrt(gap.dot(gap))

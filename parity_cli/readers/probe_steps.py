@@ -2,8 +2,10 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise, starmap
+from operator import eq, itemgetter
 
 from msgspec.structs import replace
 
@@ -12,10 +14,9 @@ from parity_cli.model.probes import ProbeRows, ProbeSet, RowsByStep
 from parity_cli.model.source import Location
 from parity_cli.readers import limits
 from parity_cli.readers.json_text import ROW_BLOCK_BYTES, count_lines, parse_rows
-from parity_cli.readers.probes import ProbeRecord, gather, probe_files
+from parity_cli.readers.probes import Blocks, ProbeRecord, gather, probe_files
 from parity_cli.readers.recording import read_recording, recording_damage
 from parity_cli.readers.stores.local import LocalLocation
-from parity_cli.readers.text import BLOCK_BYTES, line_blocks, whole_lines
 
 LONG_BYTES = 16 * limits.MIB
 _STEP = re.compile(rb'"step": ?(-?\d{1,18})\b|\n')
@@ -29,78 +30,116 @@ class Irregular(EvidenceError):
         super().__init__(place, "changed while it was being read", "compare again")
 
 
-class _Span(NamedTuple):
-    """The rows of one step in one file."""
+class _StepFile:
+    """Where each step lies is found by sampling. Reading it shows whether all rows are its own."""
 
-    start: int
-    size: int
-    line: int
-    rows: int
+    def __init__(self, file: Location, least_rows: int) -> None:
+        self.file, self._least_rows = file, least_rows
+        self.cuts: dict[int, list[int]] = {}  # the offsets between each step's blocks of lines
+        for step, start, end in _stretches(file):
+            if step < next(reversed(self.cuts), step):
+                raise Irregular(file)
+            self.cuts.setdefault(step, [start]).append(end)
+        self._steps = list(self.cuts)
+        self._first_lines = [1]  # of the steps, as far as they were counted
+
+    def text(self, step: int) -> Iterator[bytes]:
+        try:
+            for start, end in pairwise(self.cuts[step]):
+                yield bytes(self.file.read(start, end - start))
+            self.file.require_unchanged()
+        except EvidenceError as error:
+            raise Irregular(self.file) from error
+
+    def first_line(self, step: int) -> int:
+        position = bisect_right(self._steps, step) - 1
+        for skipped in self._steps[len(self._first_lines) - 1 : position]:
+            self.counted(skipped, sum(map(count_lines, self.text(skipped))))
+        return self._first_lines[position]
+
+    def counted(self, step: int, rows: int) -> None:
+        end, following = self.first_line(step) + rows, bisect_right(self._steps, step)
+        if following == len(self._first_lines):
+            self._first_lines.append(end)
+        too_few = following == len(self._steps) and end <= self._least_rows
+        if too_few or end != self._first_lines[following]:
+            raise Irregular(self.file)
+
+    def blocks(self, step: int, problems: list[EvidenceError]) -> Blocks:
+        first, rows = self.first_line(step), 0
+        for lines, records in parse_rows(
+            self.text(step), self.file, ProbeRecord, problems, line=first
+        ):
+            rows += len(records)
+            if problems or not lines or lines[-1] != first + rows - 1:  # a line is blank
+                raise Irregular(self.file)
+            yield lines, records
+        self.counted(step, rows)
 
 
 class StepParser:
     """Runs that agree write the same text, which a parser that serves both parses once."""
 
     def __init__(self) -> None:
-        self._text: object = None
-        self._parsed: tuple[ProbeRows, set[int], int] = {}, set(), 0  # and its first line
+        self._latest: tuple[_StepFile, int, ProbeRows, set[int]] | None = None
 
-    def rows(self, step: int, held: list[tuple[Location, _Span]]) -> tuple[ProbeRows, set[int]]:
+    def rows(self, step: int, holders: list[_StepFile]) -> tuple[ProbeRows, set[int]]:
         """A step's rows, and their ranks."""
-        if len(held) > 1:
-            return _parse(step, held, (_chunks(*own) for own in held))
-        ((file, span),) = held
-        chunks = list(_chunks(file, span))
-        if (text := (file.name, step, chunks)) != self._text:
-            self._text, self._parsed = None, ({}, set(), 0)  # to free them first
-            rows, ranks = _parse(step, held, [chunks])
-            self._text, self._parsed = text, (rows, ranks, span.line)
-            return rows, ranks
-        rows, ranks, line = self._parsed
-        label, moved = str(file), span.line - line
-        return {
-            key: tuple([replace(row, file=label, line=row.line + moved) for row in own])
-            for key, own in rows.items()
-        }, ranks
+        if len(holders) > 1:
+            return _parse(step, holders)
+        (own,) = holders
+        if self._latest is not None:
+            other, parsed_step, rows, ranks = self._latest
+            if parsed_step == step and _same_text(own, other, step):
+                own.counted(step, sum(map(len, rows.values())))
+                label, moved = str(own.file), own.first_line(step) - other.first_line(step)
+                return {
+                    key: tuple([replace(row, file=label, line=row.line + moved) for row in held])
+                    for key, held in rows.items()
+                }, ranks
+        self._latest = own, step, *_parse(step, holders)
+        return self._latest[2:]
 
 
-def _parse(
-    step: int, held: list[tuple[Location, _Span]], texts: Iterable[Iterable[bytes]]
-) -> tuple[ProbeRows, set[int]]:
+def _same_text(ours: _StepFile, theirs: _StepFile, step: int) -> bool:
+    """The name counts too, as it gives the rank of rows that have none."""
+    alike = ours.file.name == theirs.file.name and len(ours.cuts[step]) == len(theirs.cuts[step])
+    return alike and all(starmap(eq, zip(ours.text(step), theirs.text(step), strict=True)))
+
+
+def _parse(step: int, holders: list[_StepFile]) -> tuple[ProbeRows, set[int]]:
     problems: list[EvidenceError] = []
-    parsed = (
-        (file, parse_rows(whole_lines(text, file), file, ProbeRecord, problems, line=span.line))
-        for (file, span), text in zip(held, texts, strict=True)
-    )
+    parsed = ((own.file, own.blocks(step, problems)) for own in holders)
     rows, ranks, replaced = gather(parsed, problems)
-    whole = sum(map(len, rows.values())) == sum(span.rows for _, span in held)
-    if problems or replaced or not whole or {key[0] for key in rows} != {step}:
-        raise Irregular(held[0][0])
+    if problems or replaced or set(map(itemgetter(0), rows)) != {step}:
+        raise Irregular(holders[0].file)
     return rows, ranks
 
 
 def read_by_step(side: Location, parser: StepParser) -> ProbeSet | None:
-    """None for short, remote or plainly irregular files. Reading a step may raise Irregular."""
+    """None for short, remote or plainly irregular files.
+
+    Reading a step may raise Irregular, so nothing holds until every step has been read.
+    """
     files = probe_files(side)
     try:
         if not isinstance(side, LocalLocation) or sum(file.size() for file in files) < LONG_BYTES:
             return None
         recording = read_recording(side)
-        spans = [(file, _spans(file)) for file in files]
-    except EvidenceError:
-        return None
-    if recording and sum(span.rows for span in spans[0][1].values()) < recording.probe_rows:
+        recorded = recording.probe_rows if recording else 0
+        indexed = [_StepFile(file, recorded if file is files[0] else 0) for file in files]
+    except (EvidenceError, OSError):
         return None
     ranks: set[int] = set()
 
     def read(step: int) -> ProbeRows:
-        rows, found = parser.rows(step, [(file, own[step]) for file, own in spans if step in own])
+        rows, found = parser.rows(step, [own for own in indexed if step in own.cuts])
         ranks.update(() if ranks else found)
         if found - ranks:
             raise Irregular(side)
         return rows
 
-    probes = RowsByStep(sorted({step for _, own in spans for step in own}), read)
+    probes = RowsByStep(sorted({step for own in indexed for step in own.cuts}), read)
     probes.at(probes.steps[0])
     return ProbeSet(
         label=str(side),
@@ -111,44 +150,40 @@ def read_by_step(side: Location, parser: StepParser) -> ProbeSet | None:
     )
 
 
-def _spans(file: Location) -> dict[int, _Span]:
-    """Found by bisection. Reading a step shows whether its rows were all its own."""
+def _stretches(file: Location) -> Iterator[tuple[int, int, int]]:
+    """The step, start and end of each block of lines. One inside a step is passed over unread."""
     if file.head(2) != b'{"':  # a place in the text would not be that place in the file
         raise Irregular(file)
-    spans: dict[int, _Span] = {}
-    offset, line, last = 0, 1, None
-    for block in line_blocks(file, ROW_BLOCK_BYTES):
-        for step, size, rows in _stretches(block, file):
-            if last is not None and step < last:
-                raise Irregular(file)
-            known = spans.get(step, _Span(offset, 0, line, 0))
-            spans[step] = known._replace(size=known.size + size, rows=known.rows + rows)
-            offset, line, last = offset + size, line + rows, step
-    return spans
+    longest, offset, step = limits.LINE_BYTES.most, 0, None
+    with file.open() as stream:
+        while True:
+            stream.seek(offset + ROW_BLOCK_BYTES)
+            rest, line = stream.readline(longest), stream.readline(longest)
+            if rest[-1:] == line[-1:] == b"\n" and (ahead := _step_at(file, line, 0)) == step:
+                yield ahead, offset, stream.tell()
+            else:
+                stream.seek(offset)
+                if not (block := stream.read(ROW_BLOCK_BYTES) + stream.readline(longest)):
+                    return
+                for step, start, end in _bisected(block, file):
+                    yield step, offset + start, offset + end
+            offset = stream.tell()
 
 
-def _stretches(block: bytes, file: Location) -> Iterator[tuple[int, int, int]]:
-    """The steps of a block, each with its bytes and lines."""
-
-    def step_at(position: int) -> int:
-        found = _STEP.search(block, block.rfind(b"\n", 0, position) + 1)
-        if found is None or found[1] is None:
-            raise Irregular(file)
-        return int(found[1])
-
+def _bisected(block: bytes, file: Location) -> Iterator[tuple[int, int, int]]:
+    if not block.endswith(b"\n"):
+        raise Irregular(file)
+    step_at = partial(_step_at, file, block)
     start, end, last = 0, 0, step_at(len(block) - 1)
     while (start := end) < len(block):
         step, end = step_at(start), len(block)
         if step != last:
             end = bisect_right(range(end), step, start + 1, key=step_at)
-        yield step, end - start, count_lines(block[start:end])
+        yield step, start, end
 
 
-def _chunks(file: Location, span: _Span) -> Iterator[bytes]:
-    end = span.start + span.size
-    try:
-        for at in range(span.start, end, BLOCK_BYTES):
-            yield bytes(file.read(at, min(BLOCK_BYTES, end - at)))
-        file.require_unchanged()
-    except EvidenceError as error:
-        raise Irregular(file) from error
+def _step_at(file: Location, block: bytes, position: int) -> int:
+    found = _STEP.search(block, block.rfind(b"\n", 0, position) + 1)
+    if found is None or found[1] is None:
+        raise Irregular(file)
+    return int(found[1])

@@ -2,8 +2,8 @@
 
 import math
 import re
-import sys
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.layouts import Layout, Shape, plain_placement
 from parity_cli.model.probes import (
+    PACKED_SKETCH,
     SKETCH_LENGTH,
     Form,
     Probe,
@@ -34,7 +35,6 @@ from parity_cli.readers.recording import read_recording, recording_damage
 
 _FILE_NAME = r"rank(.*)\.jsonl(?:\.gz)?"
 _MAX_ELEMENTS = 2**100  # keeps arithmetic on a damaged shape within a float
-_SKETCH_BYTES = 8 * SKETCH_LENGTH
 Step = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 
 
@@ -156,7 +156,7 @@ def _read_file(
     label = str(file)
     named = re.match(r"rank(\d{1,9})\.", file.name)
     file_rank = int(named[1]) if named else 0
-    by_rank: dict[int, ProbeRows] = {}
+    by_rank: dict[int, ProbeRows] = defaultdict(dict)
     total = 0
     rerun_at: dict[int, int | None] = {}  # by rank: the step of its last row, if that is a repeat
     for lines, records in blocks:
@@ -173,7 +173,7 @@ def _read_file(
             probe = Probe(
                 content, record.comparison == "exact_hash", rank, label, line, record.order
             )
-            own = by_rank.setdefault(rank, {})
+            own = by_rank[rank]
             rerun_at[rank] = record.step if key in own else None
             own[key] = (probe,)
     for rank, step in rerun_at.items():
@@ -187,9 +187,9 @@ def _read_file(
 def _summary(record: SummaryRecord) -> Summary:
     form = _form(record.layout, record.global_shape, record.dtype)
     l2, total, least, most = record.l2, record.sum, record.min, record.max
-    # NaN or Inf in any number survives this sum, and finite numbers cannot overflow it.
-    witness = 0 * (l2 or 0.0) + 0 * (total or 0.0) + 0 * (least or 0.0) + 0 * (most or 0.0)
-    finite = record.finite if witness == 0 else False
+    # NaN or Inf in any number survives this product, and finite numbers cannot overflow it.
+    witness = 0.0 * (l2 or 0.0) * (total or 0.0) * (least or 0.0) * (most or 0.0)
+    finite = record.finite if witness == 0.0 else False
     values = defect = None
     if (listed := record.values) is not None:
         if not math.isfinite(sum(filter(None, listed))):
@@ -207,7 +207,7 @@ def _summary(record: SummaryRecord) -> Summary:
         defect = "it has no `global_shape`"
     elif finite is None:
         defect = "it has no `finite` flag"
-    elif l2 is not None and l2 < 0:
+    elif l2 is not None and l2 < 0.0:
         defect = "its `l2` is negative"
     replicas = None if record.replica is None else record.replica.replicas_equal
     sha256 = record.sha256 or None
@@ -215,14 +215,12 @@ def _summary(record: SummaryRecord) -> Summary:
 
 
 def _recorded(record: SummaryRecord) -> Recorded:
-    sketch = None
-    if record.sketch is not None and len(record.sketch) == _SKETCH_BYTES:
-        sketch = array("d", record.sketch)
-        if sys.byteorder == "big":
-            sketch.byteswap()
-        exponents = record.sketch[7::8]  # the sum is finite unless one of them is at its highest
-        if (0x7F in exponents or 0xFF in exponents) and not math.isfinite(sum(sketch)):
-            sketch = None
+    sketch = record.sketch
+    if sketch is None or len(sketch) != PACKED_SKETCH.size:
+        sketch = None
+    # The sum is finite unless an exponent is at its highest.
+    elif 0x7F in (exponents := sketch[7::8]) or 0xFF in exponents:
+        sketch = sketch if math.isfinite(sum(PACKED_SKETCH.unpack(sketch))) else None
     replica = record.replica or _NO_REPLICA
     return Recorded(
         record.checksum,

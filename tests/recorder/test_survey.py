@@ -14,7 +14,7 @@ from parity_cli.capture.recorder.device.reading import Reading
 from parity_cli.capture.recorder.measure import start_part_survey, start_survey
 from parity_cli.capture.recorder.regions import all_of
 from parity_cli.numerics import survey as module
-from parity_cli.numerics.sketch import estimate
+from parity_cli.numerics.sketch import estimate, packed
 from parity_cli.numerics.survey import survey, total
 
 EXACT_FIELDS = ("elements", "min", "max", "zeros", "infinities", "precision_bits", "checksum")
@@ -29,7 +29,7 @@ def assert_same(first, second):
 
 def estimated(baseline, candidate):
     ours, theirs = survey(baseline), survey(candidate)
-    return estimate(ours.sketch, theirs.sketch, ours.l2, theirs.l2)
+    return estimate(packed(ours.sketch), packed(theirs.sketch), ours.l2, theirs.l2)
 
 
 def one_row(rng, shape):

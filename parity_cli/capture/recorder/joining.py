@@ -15,7 +15,7 @@ from parity_cli.capture.recorder.reports import RankReport, Reduce
 from parity_cli.model import probes
 from parity_cli.model.names import MODEL_OUTPUT
 from parity_cli.numerics.checksum import MODULUS
-from parity_cli.numerics.sketch import estimate
+from parity_cli.numerics.sketch import estimate, packed
 from parity_cli.numerics.survey import Survey, total
 
 Row = dict[str, Any]
@@ -55,7 +55,7 @@ def _summary(survey: Survey, shape: Sequence[int], dtype: str) -> Row:
         "infinities": survey.infinities,
         "precision_bits": survey.precision_bits,
         "checksum": f"{survey.checksum:016x}" if survey.checksum else None,
-        "sketch": base64.b64encode(survey.sketch.astype("<f8").tobytes()).decode(),
+        "sketch": base64.b64encode(packed(survey.sketch)).decode(),
     }
 
 
@@ -109,7 +109,8 @@ def _replica_record(shards: list[list[tuple[int, Piece]]]) -> Row:
         ours = first.survey
         for rank, theirs in ((rank, piece.survey) for rank, piece in others):
             if theirs.checksum != ours.checksum:
-                distance = estimate(ours.sketch, theirs.sketch, ours.l2, theirs.l2).distance
+                sketches = packed(ours.sketch), packed(theirs.sketch)
+                distance = estimate(*sketches, ours.l2, theirs.l2).distance
                 drift[rank] = distance / (ours.l2 or theirs.l2 or 1.0)
     record = {"logical_shards": len(shards), "replicas_equal": not drift}
     return record | ({"ranks": sorted(drift), "rel_l2": max(drift.values())} if drift else {})

@@ -30,9 +30,11 @@ def held_against(
         elif gap.mode == "values":
             allowed, ratio = _each_element(tolerance, baseline, candidate)
         else:
-            allowed = tolerance.allows(gap.distance, gap.scale)
-            ratio = relative_to(gap.distance, tolerance.allowance(gap.scale))
-        within, over_limit = within and allowed, max(over_limit, ratio)
+            allowance = tolerance.allowance(gap.scale)
+            allowed, ratio = gap.distance <= allowance, relative_to(gap.distance, allowance)
+        within = within and allowed
+        if ratio > over_limit:
+            over_limit = ratio
     return within, over_limit
 
 

@@ -12,9 +12,6 @@ from parity_cli.model.probes import Summary
 from parity_cli.terms.tolerance import SMALLEST_SCALE
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
     from parity_cli.numerics.sketch import Estimate
 
 Mode = Literal["values", "sketch", "summary"]
@@ -32,7 +29,7 @@ class Gap(Struct, frozen=True, gc=False):
 
     @property
     def relative(self) -> float:
-        return self.distance / max(self.scale, SMALLEST_SCALE)
+        return self.distance / (SMALLEST_SCALE if self.scale < SMALLEST_SCALE else self.scale)
 
 
 def measure(baseline: Summary, candidate: Summary) -> Gap | None:
@@ -48,33 +45,42 @@ def measure(baseline: Summary, candidate: Summary) -> Gap | None:
     distance = 0.0 if baseline is candidate else max(_floors(baseline, candidate))
     if baseline.recorded is None or candidate.recorded is None:
         return Gap("summary", distance, distance, baseline.l2)
-    checksums = (baseline.recorded.checksum, candidate.recorded.checksum)
+    mine, other = baseline.recorded.checksum, candidate.recorded.checksum
+    known = mine is not None and other is not None
     slope: float | None = 1.0 if baseline.l2 else None
     rounding = SUMMATION_ERROR * baseline.l2
-    if None in checksums or checksums[0] != checksums[1] or distance > rounding:
-        found = _estimator()(baseline, candidate)
-        distance, slope = max(distance, found.distance), found.slope
-    if None not in checksums and checksums[0] != checksums[1]:
-        distance = max(distance, math.ulp(baseline.l2))  # errors can cancel in a sketch
-    elif distance <= rounding:
-        distance = 0.0
+    if not known or mine != other or distance > rounding:
+        found = _estimator()(
+            baseline.recorded.sketch or _sketch_of(ours),
+            candidate.recorded.sketch or _sketch_of(theirs),
+            baseline.l2,
+            candidate.l2,
+        )
+        slope = found.slope
+        if found.distance > distance:
+            distance = found.distance
+    if not known or mine == other:
+        distance = 0.0 if distance <= rounding else distance
+    elif distance < (least := math.ulp(baseline.l2)):  # errors can cancel in a sketch
+        distance = least
     return Gap("sketch", distance, distance, baseline.l2, slope)
 
 
 @cache
-def _estimator() -> Callable[[Summary, Summary], "Estimate"]:
+def _estimator() -> Callable[[bytes, bytes, float, float], "Estimate"]:
     """NumPy is imported only when a sketch is needed, and then not again for each."""
+    from parity_cli.numerics.sketch import estimate
+
+    return estimate
+
+
+def _sketch_of(values: Sequence[float] | None) -> bytes:
     import numpy as np
 
-    from parity_cli.numerics.sketch import estimate
+    from parity_cli.numerics.sketch import packed
     from parity_cli.numerics.survey import survey
 
-    def sketch(summary: Summary) -> "NDArray[np.float64]":
-        if summary.recorded is not None and summary.recorded.sketch is not None:
-            return np.frombuffer(summary.recorded.sketch)
-        return survey(np.asarray(summary.values or ())).sketch
-
-    return lambda a, b: estimate(sketch(a), sketch(b), a.l2 or 0.0, b.l2 or 0.0)
+    return packed(survey(np.asarray(values or ())).sketch)
 
 
 def slope_of(gap: Gap, baseline: Summary, candidate: Summary) -> float | None:

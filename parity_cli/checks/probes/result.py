@@ -114,9 +114,10 @@ def _describe(reading: Reading) -> str:
 
 
 def _advice(tally: Tally) -> dict[str, str]:
-    if not could_be_rounding(tally.largest_relative):
+    uses = [track.bounds.use for track in tally.tracks.values()]
+    if not could_be_rounding(largest := max(use.relative for use in uses)):
         return {"passes": TOO_WIDE, "next": MEASURE_NOISE}
-    absolute, relative = round_up(tally.largest_absolute), round_up(tally.largest_relative)
+    absolute, relative = round_up(max(use.absolute for use in uses)), round_up(largest)
     advice = {"passes": f"--atol {absolute}, or a rule with rel_l2 = {relative}, for all probes"}
     if (quick := tally.terms.quick) is not None and quick.rtol and not quick.atol:
         advice["note"] = (

@@ -6,8 +6,8 @@ these reaches the optimizer, and a factor that does is left in.
 """
 
 import math
-from array import array
 from collections.abc import Iterator
+from operator import itemgetter
 from statistics import median
 
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from parity_cli.model.probes import (
     ACTIVATION_GRAD,
     GRAD_BEFORE_CLIP,
+    PACKED_SKETCH,
     ProbeKey,
     ProbeRows,
     ProbeSet,
@@ -31,7 +32,7 @@ def on_baseline_scale(baseline: ProbeSet, candidate: ProbeSet) -> ProbeSet:
     if baseline.recording is None or candidate.recording is None:
         return candidate
     if isinstance(candidate.probes, RowsByStep):
-        return _step_by_step(baseline, candidate)
+        return _step_by_step(baseline, candidate, candidate.probes)
     ranks = candidate.recording.data_parallel_size / baseline.recording.data_parallel_size
     gradients: dict[int, list[float]] = {}
     factors: dict[int, float] = {}
@@ -54,13 +55,13 @@ def on_baseline_scale(baseline: ProbeSet, candidate: ProbeSet) -> ProbeSet:
     return replace(candidate, probes=probes, divided_by=factors)
 
 
-def _step_by_step(baseline: ProbeSet, candidate: ProbeSet) -> ProbeSet:
+def _step_by_step(baseline: ProbeSet, candidate: ProbeSet, own: RowsByStep) -> ProbeSet:
     """A step's factor is known once its rows have been read."""
     factors: dict[int, float] = {}
 
     def scaled(step: int) -> ProbeRows:
-        rows = candidate.at(step)
-        if ACTIVATION_GRAD not in {key[1] for key in rows}:
+        rows = own.at(step)
+        if ACTIVATION_GRAD not in map(itemgetter(1), rows):
             return rows
         found = on_baseline_scale(
             *(replace(run, probes=run.at(step)) for run in (baseline, candidate))
@@ -68,8 +69,7 @@ def _step_by_step(baseline: ProbeSet, candidate: ProbeSet) -> ProbeSet:
         factors.update(found.divided_by)
         return found.at(step)
 
-    rows = RowsByStep(sorted(candidate.steps), scaled)
-    return replace(candidate, probes=rows, divided_by=factors)
+    return replace(candidate, probes=own.with_values(scaled), divided_by=factors)
 
 
 def _norm_ratios(
@@ -102,7 +102,8 @@ def _divided(summary: Summary, factor: float) -> Summary:
     if summary.recorded is None or summary.recorded.sketch is None:
         return summary
     figures = {name: getattr(summary, name) for name in ("l2", "sum", "min", "max")}
-    sketch = array("d", [bucket / factor for bucket in summary.recorded.sketch])
+    buckets = PACKED_SKETCH.unpack(summary.recorded.sketch)
+    sketch = PACKED_SKETCH.pack(*(bucket / factor for bucket in buckets))
     return replace(
         summary,
         recorded=replace(summary.recorded, sketch=sketch, checksum=None),

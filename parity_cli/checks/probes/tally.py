@@ -1,5 +1,6 @@
 """What the probes of two runs came to, kept by tensor so that its size is set by the model."""
 
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -71,10 +72,6 @@ class Reading(Struct, frozen=True, gc=False):
     ruling: Ruling | None = None  # where measured noise set the limit
 
     @property
-    def figures(self) -> Figures:
-        return self.over_limit, self.gap.relative, self.pair.key[0]
-
-    @property
     def slope(self) -> float | None:
         return slope_of(self.gap, self.pair.baseline, self.pair.candidate)
 
@@ -85,23 +82,13 @@ class Track:
 
     bounds: GapLimit
     worst: Reading
+    worst_figures: Figures
     compared: int = 0
     failed: int = 0
     first_failure: Reading | None = None
-    agreed_steps: list[int] = field(default_factory=list)
+    agreed_steps: "array[int]" = field(default_factory=lambda: array("q"))
     columns: dict[int, Figures] = field(default_factory=dict)  # the worst of each run of steps
     bounds_applied: bool = False  # as opposed to measured noise
-
-    def add(self, reading: Reading, column: int) -> None:
-        self.compared += 1
-        known = self.columns.get(column)
-        if known is not None and not reading.over_limit and known[2] <= reading.pair.key[0]:
-            return  # as most do: it agrees, and is not the first
-        figures = reading.figures
-        if known is None or _is_worse(figures, known):
-            self.columns[column] = figures
-            if _is_worse(figures, self.worst.figures):
-                self.worst = reading
 
 
 @dataclass(slots=True)
@@ -128,7 +115,6 @@ class Tally:
         self.ignored: set[str] = set()
         self.unjudged: dict[str, dict[str, None]] = {}  # names, by reason
         self.waived_states = 0
-        self.largest_absolute = self.largest_relative = 0.0
         self.ignores = cache(self._ignores)
         ordered = sorted(baseline.steps)
         width = len(ordered) // MAP_COLUMNS + 1
@@ -151,7 +137,7 @@ class Tally:
         if track is None:
             # A rule for a parameter also covers its optimizer states.
             bounds = limit_on(self._limits, stage, (name, pair.parameter), gap.mode)
-            track = Track(bounds, Reading(pair, gap, 0.0))
+            track = Track(bounds, Reading(pair, gap, 0.0), (0.0, gap.relative, step))
             self.tracks[stage, name, gap.mode] = track
         noise = track.bounds.noise
         ruling = None if noise is None else noise.tensor(pair.tensor_gap(gap))
@@ -162,11 +148,16 @@ class Tally:
             return True, False
         else:
             within, over_limit = ruling.over_limit <= 1, ruling.over_limit
-        reading = Reading(pair, gap, over_limit, ruling)
-        track.add(reading, self._column[step])
-        if gap.absolute:
-            self._widen(gap)
-            track.bounds.use.passed(gap.absolute, gap.relative)
+        track.compared += 1
+        relative, column = gap.relative, self._column[step]
+        figures, known = (over_limit, relative, step), track.columns.get(column)
+        if known is None or _is_worse(figures, known):
+            track.columns[column] = figures
+            if _is_worse(figures, track.worst_figures):
+                track.worst, track.worst_figures = Reading(pair, gap, over_limit, ruling), figures
+        use = track.bounds.use
+        if gap.absolute and (gap.absolute > use.absolute or relative > use.relative):
+            use.passed(gap.absolute, relative)
         if within:
             track.agreed_steps.append(step)
         elif self.terms.after_inputs_part(step):
@@ -174,12 +165,8 @@ class Tally:
         else:
             track.failed += 1
             if track.first_failure is None or step < track.first_failure.pair.key[0]:
-                track.first_failure = reading
+                track.first_failure = Reading(pair, gap, over_limit, ruling)
         return within, ruling is None and track.bounds.exact
-
-    def _widen(self, gap: Gap) -> None:
-        self.largest_absolute = max(self.largest_absolute, gap.absolute)
-        self.largest_relative = max(self.largest_relative, gap.relative)
 
     def drift(self, pair: Pair, code: str, problem: str) -> None:
         """A difference in values, which different inputs would explain."""

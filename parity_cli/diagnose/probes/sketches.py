@@ -16,6 +16,7 @@ from parity_cli.diagnose.values.zeroed_or_localized import all_zero, stands_out
 from parity_cli.model.numbers import relative_to
 from parity_cli.model.probes import SKETCH_LENGTH, Recorded, Summary
 from parity_cli.model.run_curves import Values
+from parity_cli.numerics.sketch import unpacked
 
 _QUIET_BUCKETS = 0.2  # a dense difference leaves under 2% of them nearly untouched
 
@@ -36,7 +37,7 @@ def sketched(summary: Summary) -> Sketched | None:
     figures, recorded = figures_in(summary), summary.recorded
     if figures is None or recorded is None or recorded.sketch is None or not figures.elements:
         return None
-    return Sketched(figures, recorded, np.asarray(recorded.sketch), summary.form.shape or ())
+    return Sketched(figures, recorded, unpacked(recorded.sketch), summary.form.shape or ())
 
 
 @dataclass(frozen=True, kw_only=True)
