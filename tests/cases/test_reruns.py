@@ -62,10 +62,14 @@ def test_another_implementation_is_noted_and_the_numbers_decide(tmp_path):
         ("runs/x/step-1000", "runs/x/step-2000", {}, "FAIL"),
         ("runs/pretrained", "runs/tuned", {"out_dir": "runs/{}"}, "FAIL"),
         ("/work/base", "/work/chat", {"out_dir": "/work/{}"}, "FAIL"),
-        ("checkpoints/run1", "checkpoints/run2", {}, "PASS"),
-        ("/data/wide/ckpt", "/data/deep/ckpt", {}, "PASS"),
-        ("runs/wide", "runs/deep", {}, "PASS"),
-        ("saved/wide", "saved/deep", {"save_interval": "often"}, "PASS"),
+        ("checkpoints/run1", "checkpoints/run2", {}, "BLOCKED"),
+        ("/data/wide/ckpt", "/data/deep/ckpt", {}, "BLOCKED"),
+        ("runs/wide", "runs/deep", {}, "BLOCKED"),
+        ("saved/wide", "saved/deep", {"save_interval": "often"}, "BLOCKED"),
+        ("/work/wide", "/work/deep", {"out_dir": "/work"}, "BLOCKED"),
+        ("/work/one", None, {"out_dir": "out/{}"}, "BLOCKED"),
+        ("/models/one", "/models/two", {"out_dir": "out/{}"}, "FAIL"),
+        ("runs/one/ckpt", "runs/two/ckpt", {"log_dir": "runs/{}/logs"}, "PASS"),
         ("saved/one", "saved/two", {"run_name": "{}"}, "PASS"),
         ("one/state", "two/state", {"out_dir": "{}"}, "PASS"),
         ("/work/one/ckpt", "/work/two/ckpt", {"out_dir": "/work/{}/out"}, "PASS"),
@@ -77,6 +81,11 @@ def test_a_checkpoint_folder_may_be_an_input(tmp_path, ours, theirs, others, ver
         for run, folder in (("one", ours), ("two", theirs))
     )
     assert compared(tmp_path, *sides).verdict == verdict
+    if verdict == "BLOCKED":  # until the losses show that both runs started alike
+        for side, factor in (("b", 1), ("c", 1 + 1e-6)):
+            rows = [row | {"loss": row["loss"] * factor} for row in log_rows()]
+            write(tmp_path / side / "metrics.jsonl", rows)
+        assert compare(tmp_path / "b", tmp_path / "c", rtol=1e-5).passed
 
 
 @pytest.mark.parametrize(

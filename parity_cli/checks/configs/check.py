@@ -114,7 +114,9 @@ class _Comparison:
             ours, theirs = self._values(key)
             reason = self._excuse(key, ours, theirs)
             tally.compared += reason is None
-            if key in changed and reason is None:
+            if key in changed and reason is None and self._is_in_doubt(key):
+                self._doubt_folder(key, tally)
+            elif key in changed and reason is None:
                 self._fail(key, "differs", tally)
             elif key in changed and reason:
                 tally.differences.append(self._difference(key, None, reason))
@@ -200,6 +202,23 @@ class _Comparison:
                 file=self.candidate.label,
                 details={"next": self._next_step(key)},
                 data={"baseline": difference.baseline, "candidate": difference.candidate},
+            )
+        )
+
+    def _is_in_doubt(self, key: str) -> bool:
+        return self.terms.policy.configs.default_ignores and self.excuses.may_be_written(key)
+
+    def _doubt_folder(self, key: str, tally: _Tally) -> None:
+        ours, theirs = (_shown(key, value) for value in self._values(key))
+        tally.differences.append(self._difference(key, Verdict.BLOCKED, "differs"))
+        tally.findings.append(
+            blocked(
+                "ambiguous",
+                f"{self.prefix}{key} is {ours} in the baseline and {theirs} in the candidate: "
+                "it may be where the run saves, or the weights that it starts from",
+                f"compare the curves too; or if it is only written, add --ignore {key}",
+                name=key,
+                file=self.candidate.label,
             )
         )
 

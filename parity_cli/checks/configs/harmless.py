@@ -40,15 +40,9 @@ _ARCHITECTURE = re.compile(
     r"|large|xx?l|instruct|chat|it|hf|(un)?cased))*"
 )
 _KERNEL = re.compile(r"^fused_?|_?(fused|foreach|for.loop)$")
-_OF_A_RUN = re.compile(
-    r"(?i)(((re)?run|exp(eriment)?|job|trial|try|attempt|version|out(put)?|new|old|first|second"
-    r"|baseline|candidate|before|after|ref)([-_].*|\d*|[a-z])|[a-z]|[\d_:.T-]+"
-    r"|(ckpts?|checkpoints?)[-_]([a-z]|\d|old|new|run.*))"
-)
-_OF_RESULTS = re.compile(r"(?i)runs|out(put)?s?|exps?|experiments|results|logs|work_dirs?")
-_OF_CHECKPOINTS = re.compile(r"(?i)ckpts?|checkpoints?")
 _OF_MODELS = re.compile(
-    r"(?i)models?|pretrain.*|hub|hf|weights|(.*step|iter|checkpoint|ckpt)[-_]?\d\d+"
+    r"(?i)models?|pretrain.*|hub|hf|weights|(.*[-_])?(base|instruct|chat|sft)"
+    r"|(.*step|iter|checkpoint|ckpt)[-_]?\d\d+"
 )
 
 
@@ -137,7 +131,7 @@ class Excuses:
     """As `harmless_group`, given the rest of the configs and of the evidence."""
 
     def __init__(self, *configs: Config, settled: Settled, resume: bool) -> None:
-        self._sides = [_Surroundings(config.values, config.label) for config in configs]
+        self._sides = [_Surroundings(config.values) for config in configs]
         self._settled, self._resume = settled, resume
 
     def of(self, key: str, ours: Any, theirs: Any) -> str | None:
@@ -162,22 +156,27 @@ class Excuses:
                 return "output path"
         return "moved input" if may_have_moved(key, ours, theirs) and self._confirms(key) else None
 
-    def _is_written(self, key: str) -> bool:
-        """`checkpoint_dir` may as well name the model to fine-tune."""
-        if all(side.writes_to(key) for side in self._sides):
-            return True
-        if not all(side.may_write_to(key) for side in self._sides):
-            return False
-        if self._settled.training or self._settled.weights:
-            return True
+    def may_be_written(self, key: str) -> bool:
+        """Whether it is a checkpoint folder whose paths do not read as those of two models."""
+        texts = all(_is_text(v) for side in self._sides for v in _given(side.values.get(key)))
+        above = (part for side in self._sides for part in side.parts_of(key)[-3:-1])
+        models = self._differs_in_model(key) or any(map(_OF_MODELS.fullmatch, above))
+        return belongs(key, "checkpoint folder") and texts and not models
+
+    def _differs_in_model(self, key: str) -> bool:
         ours, theirs = (set(side.parts_of(key)) for side in self._sides)
-        if any(map(_OF_MODELS.fullmatch, ours ^ theirs)):
-            return False
-        if all(map(_OF_A_RUN.fullmatch, ours ^ theirs)):
-            return not any(
-                _OF_MODELS.fullmatch(p) for s in self._sides for p in s.parts_of(key)[-2:]
-            )
-        return all(side.looks_written(key) for side in self._sides)
+        return any(
+            _OF_MODELS.fullmatch(p) or _ARCHITECTURE.fullmatch(p[:100]) for p in ours ^ theirs
+        )
+
+    def _is_written(self, key: str) -> bool:
+        """`checkpoint_dir` may as well name the model to fine-tune, which the loss would show."""
+        (ours, theirs), shown = self._sides, self._settled
+        if shown.training or shown.weights or (shown.agreed and not self._differs_in_model(key)):
+            return True
+        if ours.places_in_output(key) & theirs.places_in_output(key):
+            return True
+        return self.may_be_written(key) and bool(ours.without_name(key) & theirs.without_name(key))
 
     def _confirms(self, key: str) -> bool:
         shown = self._settled
@@ -204,7 +203,6 @@ class _Surroundings:
     """What the other keys of a config say about one of them."""
 
     values: dict[str, Any]
-    file: str
 
     @cached_property
     def _world(self) -> int:
@@ -221,11 +219,14 @@ class _Surroundings:
 
     @cached_property
     def _run_names(self) -> set[str]:
-        return {folder.name for folder in self._outputs}
-
-    @cached_property
-    def _run_parents(self) -> set[PurePosixPath]:
-        return {folder.parent for folder in self._outputs if folder.parent.name}
+        logs = (self._path(key) for key in self.values if belongs(key, "logging"))
+        folders = [*self._outputs, *(path for path in logs if path and len(path.parts) > 1)]
+        return {part for folder in folders for part in folder.parts} | {
+            value
+            for name, value in self.values.items()
+            if re.search("(name|id|exp(eriment)?)$", name) and type(value) is str
+            if belongs(name, "run name") or belongs(name, "bare name")
+        }
 
     def _path(self, key: str) -> PurePosixPath | None:
         value = self.values.get(key)
@@ -242,37 +243,16 @@ class _Surroundings:
     def places_in_output(self, key: str) -> set[PurePosixPath]:
         """The path as seen from each of the run's output folders that holds it."""
         path = self._path(key)
-        return {path.relative_to(f) for f in path.parents if f in self._outputs} if path else set()
+        if path is None:
+            return set()
+        return {path.relative_to(f) for f in (path, *path.parents) if f in self._outputs}
 
     def parts_of(self, key: str) -> tuple[str, ...]:
         path = self._path(key)
         return path.parts if path else ()
 
-    def writes_to(self, key: str) -> bool:
-        """Whether the folder lies in the run's output, or bears the run's name."""
+    def without_name(self, key: str) -> set[tuple[str, ...]]:
+        """The path with a blank for each of the run's names that it holds."""
         parts = self.parts_of(key)
-        if not parts or self.places_in_output(key) or self._path(key) in self._outputs:
-            return True
-        names = {
-            value
-            for name, value in self.values.items()
-            if re.search("(name|id|exp(eriment)?)$", name) and type(value) is str
-            if belongs(name, "run name") or belongs(name, "bare name")
-        }
-        if not self._outputs:  # then it is the only place to save in
-            names.add(PurePosixPath(self.file.replace("\\", "/")).parent.name)
-            if any(belongs(name, "saving") for name in self.values):
-                return True
-        return not (self._run_names | names).isdisjoint(parts)
-
-    def may_write_to(self, key: str) -> bool:
-        path = self._path(key)
-        return path is None or not self._outputs or path.parent in self._run_parents
-
-    def looks_written(self, key: str) -> bool:
-        """As `sweep-3/ckpt` does, and `runs/sweep-3` where no other output is named."""
-        parts = self.parts_of(key)
-        if not parts or any(map(_OF_MODELS.fullmatch, parts)):
-            return not parts
-        among_results = not self._outputs and any(map(_OF_RESULTS.fullmatch, parts[-3:]))
-        return among_results or _OF_CHECKPOINTS.fullmatch(parts[-1]) is not None
+        names = self._run_names.intersection(parts)
+        return {tuple("" if part == name else part for part in parts) for name in names}
