@@ -42,10 +42,7 @@ class Coverage:
         findings = [unreadable(error) for side in self.declared for error in side.damage]
         if found and not findings:
             findings = self.lost(found)
-        if not findings:
-            return result
-        whole = joined([result, conclude(result.name, findings, compared=0)])
-        return replace(whole, unit=result.unit)
+        return with_findings(result, findings)
 
     def lost(self, found: tuple[Extent, Extent]) -> list[Finding]:
         sides = zip(SIDES, self.declared, found, strict=True)
@@ -66,6 +63,13 @@ class Coverage:
             if own and (lost := sorted({*owed, *spaced} - own)):
                 message = f"the {role} ran on {count(size, 'rank')}, and lacks rank {some(lost)}"
                 yield blocked("missing_rank", message, "restore that rank's file", rank=lost[0])
+
+
+def with_findings(result: CheckResult, findings: list[Finding]) -> CheckResult:
+    if not findings:
+        return result
+    whole = joined([result, conclude(result.name, findings, compared=0)])
+    return replace(whole, unit=result.unit)
 
 
 def lost_steps(

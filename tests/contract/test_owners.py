@@ -72,6 +72,31 @@ def test_a_manifest_tells_how_many_steps_each_case_owes(tmp_path, declared, verd
 
 
 @pytest.mark.parametrize(
+    ("probed", "lost"),
+    [([1, 2, 3, 4, 5, 6], None), ([1, 3, 5], None), ([1, 2, 3, 4, 5], 6), ([2, 4], 6), ([1], 2)],
+)
+@pytest.mark.parametrize("told_by", ["metrics", "manifest"])
+def test_probes_that_both_cases_lost_are_missed(tmp_path, probed, lost, told_by):
+    cases = [tmp_path / "cases" / name for name in ("baseline", "tp2")]
+    for case in cases:
+        if told_by == "metrics":
+            write_case(case, range(1, 7))
+        write_probes(case, [probe(step=step) for step in probed])
+    if told_by == "manifest":
+        (tmp_path / "manifest.resolved.yaml").write_text("matrix: {steps: 6}")
+    found = outline(parity_cli.compare_probes(*cases))
+    assert found == [("BLOCKED", "missing_steps", lost)] * (2 if lost else 0)
+    assert parity_cli.compare_probes(*cases, steps=f":{probed[-1]}").passed
+
+
+def test_probes_that_both_cases_lost_within_the_last_step_are_missed(sides):
+    rows = [probe(step=step, name=name) for step in (1, 2, 3) for name in "vw"]
+    for side in sides:
+        write_probes(write_case(side), rows[:-1])
+    assert outline(parity_cli.compare(*sides)) == [("BLOCKED", "missing_steps", 3)] * 2
+
+
+@pytest.mark.parametrize(
     ("ours", "theirs", "rank"),
     [([0], [0], None), ([0, 1], [0, 1], None), ([0, 1], [0], 1), ([1], [0, 1], 0)],
 )

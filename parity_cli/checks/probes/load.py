@@ -20,12 +20,16 @@ from parity_cli.model.probes import (
     RowsByStep,
     module_of,
 )
+from parity_cli.model.report import CheckResult
+from parity_cli.model.sides import SIDES
 from parity_cli.model.steps import StepRange
+from parity_cli.model.verdict import Verdict
 from parity_cli.readers.case import PROBE_FOLDER
 from parity_cli.readers.matrix import MANIFEST
 from parity_cli.readers.probe_steps import Irregular, StepParser, read_by_step
 from parity_cli.readers.probes import probe_files, read_probes
-from parity_cli.terms.coverage import Extent
+from parity_cli.readers.runs import case_metrics
+from parity_cli.terms.coverage import Extent, with_findings
 from parity_cli.terms.naming import Naming
 from parity_cli.terms.options import Options
 
@@ -67,12 +71,31 @@ def _compare(ours: ProbeSet, theirs: ProbeSet, job: Job) -> Outcome:
     result = structs.replace(result, notes=[*result.notes, *timeline.notes(), *notes])
     whole = all(side.location.is_dir() for side in job.sides)
     found = (Extent(ranks=ours.ranks), Extent(ranks=theirs.ranks)) if whole else None
-    if found and any(side.source == MANIFEST and side.last_step for side in job.declared):
-        from parity_cli.checks.curves.load import extents
-
-        rows = extents(job)  # probes may be sparse, so the metrics tell how far a case ran
-        found = replace(found[0], steps=rows[0].steps), replace(found[1], steps=rows[1].steps)
+    uncounted = any(side.source == MANIFEST for side in job.declared)
+    if found and uncounted and result.verdict is Verdict.PASS:
+        result, found = _held_against_metrics(result, (ours, theirs), found, job)
     return Outcome(result, ProbeEvidence(baseline, candidate), found=found)
+
+
+def _held_against_metrics(
+    result: CheckResult, sides: tuple[ProbeSet, ProbeSet], found: tuple[Extent, Extent], job: Job
+) -> tuple[CheckResult, tuple[Extent, Extent]]:
+    """Without a recording, the metrics or else the manifest tell how far a case ran."""
+    measured = any(side.load(case_metrics) for side in job.sides)
+    if not measured and not any(side.last_step for side in job.declared):
+        return result, found
+    from parity_cli.checks.curves.load import extents
+    from parity_cli.checks.probes.ending import cut_short
+
+    rows = extents(job) if measured else (Extent(), Extent())
+    lost = [
+        finding
+        for role, own, extent, declared in zip(SIDES, sides, rows, job.declared, strict=True)
+        if own.recording is None
+        for finding in cut_short(role, own, extent.steps, declared, job.terms.timeline)
+    ]
+    found = replace(found[0], steps=rows[0].steps), replace(found[1], steps=rows[1].steps)
+    return with_findings(result, lost), found
 
 
 def _read_through(found: ProbeSet, steps: Iterable[int]) -> None:
