@@ -39,7 +39,7 @@ def compare_folders(job: Job, check: str | None) -> Report | None:
         return None
     finder = RunFinder(options.pattern)
     try:
-        if not (finder.holds_many(ours) or finder.holds_many(theirs)):
+        if not (finder.holds_many(ours, theirs) or finder.holds_many(theirs, ours)):
             return None
         rows = list(_rows("", ours, theirs, finder))
     except EvidenceError:  # the checks report what cannot be listed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -80,10 +81,14 @@ class CurveSet:
     notes: list[str] = field(default_factory=list)
     # Set where one file holds several runs and none was chosen; its roles are then ambiguous.
     runs: list[str] = field(default_factory=list)
-    ranks: dict[str, CurveSet] = field(default_factory=dict)  # where those runs are ranks
+    # Where those runs are ranks, or where the ranks of one run differ only in other scalars.
+    ranks: dict[str, CurveSet] = field(default_factory=dict)
     asked_run: str | None = None  # what --run said of this side
     run: str | None = None  # the name that answered to it
     blank: dict[str, str] = field(default_factory=dict)  # role -> its key, which holds no number
+    empty: Sequence[str] = ()  # every key that holds no number, whatever its name
+    # Keys of a log that may as well be the training loss as the one that has the role.
+    further_losses: Sequence[str] = ()
     # Step -> the identity of its batch, where a table holds the rows of case evidence.
     input_hashes: dict[int, list[object]] = field(default_factory=dict)
 

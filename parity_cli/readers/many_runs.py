@@ -8,6 +8,7 @@ from parity_cli.model.recording import RECORDING_FILE
 from parity_cli.model.source import Location
 from parity_cli.readers.case import is_case
 from parity_cli.readers.curves import Source, find_curves, read_curves
+from parity_cli.readers.curves.discovery import other_files
 from parity_cli.readers.curves.format import Kind
 from parity_cli.readers.runs import case_metrics, has_curves
 from parity_cli.readers.tensors import find_tensor_files
@@ -36,32 +37,33 @@ class RunFinder:
     pattern: str | None  # for logs in no known format
     _opened: int = 0
 
-    def holds_many(self, folder: Location) -> bool:
-        """Whether no one run stands for the folder."""
+    def holds_many(self, folder: Location, other: Location) -> bool:
+        """Whether no one run stands for the folder, which is to be compared with `other`."""
         if _is_whole(folder):
             return False
         sources = find_curves(folder)
         if not sources and not self.pattern:
             return find_tensor_files(folder).weights is None and self.holds_any(folder)
-        strays = self._strays(folder, sources)
+        strays = [*self._strays(folder, sources), *self._logs_above(folder, sources, other)]
         if len(sources) == 1 and not (strays or self.pattern):
             return False
         try:
             one = read_curves(folder, pattern=self.pattern, wanted=())
         except EvidenceError as error:
             return error.code == "ambiguous" or bool(strays) or not sources
-        from parity_cli.readers.curves.same_run import losses_differ  # NumPy is slow to import
+        from parity_cli.readers.curves.same_run import is_another_run  # NumPy is slow to import
 
         try:
             return any(
-                losses_differ(one, read_curves(s, pattern=self.pattern, wanted=())) for s in strays
+                is_another_run(one, read_curves(s, pattern=self.pattern, wanted=())) for s in strays
             )
         except EvidenceError:  # a case, or several more
             return True
 
     def must_be_opened(self, *folders: Location) -> bool:
         """Whether what they hold is to be paired by name, and not as the parts of one run."""
-        if any(self.holds_any(folder) and self.holds_many(folder) for folder in folders):
+        both = zip(folders, folders[::-1], strict=True)
+        if any(self.holds_any(own) and self.holds_many(own, other) for own, other in both):
             return True
         found = [[] if _is_whole(folder) else find_curves(folder) for folder in folders]
         names = {source.name for sources in found for source in sources}
@@ -84,7 +86,7 @@ class RunFinder:
         if not at_top and any(source.saved_at is not None for source in sources):
             return []
         searched = {source.name.partition("/")[0] for source in sources}
-        strays = [
+        return [
             child
             for name, child in members(folder).items()
             if name not in searched
@@ -93,7 +95,18 @@ class RunFinder:
             and not (at_top and _is_part_of(folder, child))
             and self.holds_any(child)
         ]
-        return strays if len(strays) > at_top else []  # a run may keep an earlier attempt
+
+    def _logs_above(
+        self, folder: Location, sources: list[Source], other: Location
+    ) -> list[Location]:
+        """The search prefers a run below. A log that only one side has is likely its job's."""
+        places = (source.name.rpartition("/")[0] or source.name for source in sources)
+        if any(s.folder == folder for s in sources) or any(map(_NAMED_BY_A_LOGGER.search, places)):
+            return []
+        shared = (
+            s for s in other_files(folder) if s.folder == folder and (other / s.name).is_file()
+        )
+        return [source.location for source in shared if self._is_run(source.location)]
 
     def _is_run(self, file: Location) -> bool:
         self._opened += 1

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from parity_cli.model.curves import Pass
+from parity_cli.model.curves import Curve, Pass
 from parity_cli.model.run_curves import Steps, Values
 
 
@@ -50,6 +50,11 @@ def as_pass(steps: Steps, values: Values) -> Pass:
     fresh = np.ones(len(steps), bool)
     fresh[1:] = (steps[1:] != steps[:-1]) | ~((values[1:] == values[:-1]) | np.isnan(values[:-1]))
     return Pass(steps[fresh], values[fresh])
+
+
+def has_several(curve: Curve) -> bool:
+    """Whether a step has several values within one pass."""
+    return any(not np.diff(one.steps).all() for one in curve.passes)
 
 
 def worth_keeping(passes: Iterable[Pass]) -> tuple[Pass, ...]:

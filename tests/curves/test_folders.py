@@ -76,7 +76,8 @@ def test_the_configs_of_the_runs_and_beside_them_count(tmp_path, path, row):
 
 def test_one_run_stays_one_run(tmp_path):
     copies = {"tb/metrics.jsonl": ROWS, "console/train.csv": ROWS}
-    for number, files in enumerate((copies, {"metrics.jsonl": ROWS, "old/metrics.jsonl": OFF})):
+    logged_twice = {"train.csv": ROWS, "out/metrics.jsonl": ROWS}
+    for number, files in enumerate((copies, logged_twice)):
         report = compare_curves(*folders(tmp_path / str(number), files, files))
         assert (report.verdict, report.cases) == ("PASS", [])
 
@@ -119,6 +120,26 @@ def test_a_log_at_the_top_does_not_hide_the_runs_below(tmp_path, command, log, t
     for number, (path, row) in enumerate(((log, top), (f"y/{log}", "y"))):
         sides = folders(tmp_path / str(number), files, files | {path: edited(OFF, 9, loss=1.0)})
         assert rows_of(command(*sides)) == dict.fromkeys((top, "x", "y"), "PASS") | {row: "FAIL"}
+
+
+@pytest.mark.parametrize("below", [OFF, log_rows(range(41, 61))], ids=["another", "later"])
+@pytest.mark.parametrize(
+    ("top", "log"),
+    [("metrics.jsonl",) * 2, ("train.csv",) * 2, ("train.csv", "metrics.jsonl")],
+)
+def test_a_log_at_the_top_and_one_run_below_both_count(tmp_path, top, log, below):
+    files = {top: ROWS, f"x/{log}": below}
+    assert compare(*folders(tmp_path, files, files)).passed
+    for path, rows in files.items():
+        step = rows[8]["step"]
+        report = compare(*folders(tmp_path, files, files | {path: edited(rows, step, loss=1.0)}))
+        assert (report.verdict, report.findings[0].step) == ("FAIL", step)
+
+
+def test_the_log_of_a_job_beside_its_run_is_named(tmp_path):
+    run = {"out/metrics.jsonl": ROWS}
+    report = compare_curves(*folders(tmp_path, run | {"job-1.csv": OFF}, run | {"job-2.csv": OFF}))
+    assert (report.verdict, "and not job-1.csv" in str(report.checks[0].notes)) == ("PASS", True)
 
 
 def test_configs_alone_have_a_row_for_each_run(tmp_path):

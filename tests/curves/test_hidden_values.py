@@ -219,3 +219,26 @@ def test_inspect_shows_the_choice_and_then_its_result(tmp_path):
     assert "holds 2 runs: a, b; choose with --run" in parity_cli.inspect(export)["notes"][0]
     chosen = parity_cli.inspect(export, metric=["b - loss"])
     assert (chosen["curves"]["loss"]["source_key"], chosen["notes"]) == ("b - loss", [])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("keys", [("grad_norm", "gn"), ("gn", "grad_norm")])
+@pytest.mark.parametrize("saved", [list, lambda rows: as_csv(rows).replace("None", "")])
+def test_a_renamed_scalar_is_owed_and_compared(curves, order, keys, saved):
+    def compared(value):
+        rows = [
+            saved([{"step": s, "loss": 8 - s / 4, key: norm} for s in range(1, 9)])
+            for key, norm in zip(keys, (1.5, value), strict=True)
+        ]
+        return outline(curves(*rows[::order], rename="^gn$=grad_norm"))
+
+    assert compared(1.5) == []
+    assert compared(2.5) == [("FAIL", "out_of_tolerance", "grad_norm", 1)]
+    assert compared(None) == [("BLOCKED", "missing_value", "grad_norm", None)]
+
+
+def test_a_scalar_with_a_rule_cannot_hide_as_null(curves):
+    sides = [[row | {"acc": value} for row in log_rows()] for value in (0.5, None)]
+    policy = {"rules": [{"match": "acc", "max_abs": 0.1}]}
+    assert outline(curves(*sides, policy=policy)) == [("BLOCKED", "missing_value", "acc", None)]
+    assert curves(*sides).verdict == "PASS"

@@ -62,10 +62,9 @@ def logged(request, curves):
         run(1, 4) + other(5, 7) + run(5),
         run(1, 7, at7=math.nan) + run(5, 9, at9=0.5) + run(8),
         other(1, 5) + run(),
-        other() + run(),
         random.Random(0).sample(run() + run(), 2 * END),
     ],
-    ids=["twice", "copied", "restart", "two restarts", "second try", "rerun", "shuffled"],
+    ids=["twice", "copied", "restart", "two restarts", "second try", "shuffled"],
 )
 def test_ordinary_repeats_pass(logged, candidate):
     assert logged(run(), candidate).verdict == "PASS"
@@ -99,6 +98,31 @@ def test_passes_that_both_sides_have_are_paired(logged):
         assert (found.name, found.step) == ("loss", 11)
     later = [(step + 1, loss) for step, loss in baseline]
     assert logged(baseline, later, step_offset=-1).verdict == "PASS"
+
+
+@pytest.mark.parametrize("name", ["csv", "events", "console"])
+def test_a_finished_pass_on_one_side_is_held_against_the_other(curves, name):
+    once = WRITERS[name](run())
+    for earlier in (run(at7=6.5), [(1, 7.75), (7, 6.5), (END + 1, 4.0)]):
+        twice = WRITERS[name](earlier + run())
+        for sides in ((once, twice), (twice, once)):
+            assert outline(curves(*sides, atol=0.24)) == [("BLOCKED", "repeated_steps", "loss", 7)]
+            assert curves(*sides, atol=0.25).verdict == "PASS"
+
+
+def test_ranks_that_share_a_loss_are_paired_in_other_scalars(curves):
+    def ranked(swapped_at=None, order=(0, 1)):
+        return [
+            {**row, "rank": rank, "acc": 0.25 + (rank ^ (row["step"] == swapped_at)) / 2}
+            for row in rows(run())
+            for rank in order
+        ]
+
+    assert curves(ranked(), ranked(order=(1, 0)), metric="acc").verdict == "PASS"
+    assert outline(curves(ranked(), ranked(7), metric="acc")) == [
+        ("FAIL", "out_of_tolerance", f"rank{rank} - acc", 7) for rank in (0, 1)
+    ]
+    assert curves(ranked(), ranked(7)).verdict == curves(ranked(), rows(run())).verdict == "PASS"
 
 
 def test_an_old_run_does_not_fill_in_for_a_new_one_that_died(logged):
@@ -169,7 +193,7 @@ def folder(tmp_path):
     [
         ([(10, run(at7=1.0), None), (11, run(), None)], [("FAIL", "out_of_tolerance", "loss", 7)]),
         ([(10, run(), None), (11, run(1, 9), None)], []),
-        ([(10, other(), None), (50, run(), None)], []),
+        ([(10, other(), None), (50, run(), None)], [("BLOCKED", "repeated_steps", "loss", 1)]),
         ([(10, run(1, 5, at5=math.nan), None), (50, run(5), None)], []),
         ([(10, run(at9=math.nan), None), (50, run(), 0)], []),
         ([(10, run(), None), (50, [], 5)], [("FAIL", "missing_steps", None, 5)]),

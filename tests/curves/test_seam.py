@@ -107,3 +107,10 @@ def test_final_weights_fail_only_where_they_are_of_one_step(tmp_path, end, verdi
         write(tmp_path / side / "metrics.jsonl", rows)
         save_file({"w": np.full(4, 1.0 + size)}, tmp_path / side / "model.safetensors")
     assert compare(tmp_path / "a", tmp_path / "b", resume=True).verdict == verdict
+
+
+@pytest.mark.parametrize(("last", "code"), [(10.25, "no_shared_step"), (10.4, "seam_jump")])
+def test_a_loss_may_leave_its_plateau_at_the_seam(tmp_path, last, code):
+    losses = [10.83, 10.87, 10.9, 10.87, 10.86, 10.83, 10.63, 10.62, 10.53, last]
+    rows = [{"step": 5 * n, "loss": loss + 1e-7 / 3} for n, loss in enumerate(losses)]
+    assert resumed(tmp_path, rows[:6], rows[6:])[1][0][1] == code

@@ -10,7 +10,7 @@ from parity_cli import compare, inspect
 from parity_cli.model.errors import EvidenceError
 from parity_cli.readers import limits, text
 from parity_cli.readers.curves import lines
-from tests.formats.log_styles import FURTHER, LOSSES, STYLES, TENS
+from tests.formats.log_styles import FURTHER, LOSSES, STYLES, TENS, Style
 from tests.formats.reading import curve, points, read, resolution, write
 
 PLAIN = STYLES["words"].log()
@@ -271,3 +271,46 @@ def test_a_second_sparser_loss_is_compared(tmp_path, second, steps):
     report = compare(folder / "a.log", folder / "b.log")
 
     assert ([found.step for found in report.findings], report.passed) == (steps, not steps)
+
+
+@pytest.mark.parametrize(
+    ("line", "closes", "place"),
+    [
+        ("loss {x}", "Evaluating...\n", 1),
+        ("step {s} loss {x}", "Evaluating...", 50),
+        ("step {s} avg_loss {x}", "step {s} loss 9.{e} acc 0.5\n", 50),
+        ("loss {x}", "Epoch {e}: loss 9.{e} acc 0.5\n", 5),
+        ("grad norm: {x}\nstep {s} loss 1.{n}", "", 50),
+        ("[{s}/80] loss 1.{n}\ngrad_norm {x}", "", 50),
+        ("step {s} loss 1.{n}\nEvaluating...\ngrad_norm {x}", "", 50),
+        ("step {s} loss 1.{n}\niter {s} grad_norm {x}", "", 50),
+        ("grad_norm {x}\ngrad_norm 0.{n}\nstep {s} loss 1.{n}", "", 9),
+        ("lr {x}\nstep {s} loss 1.{n}", "", 50),
+    ],
+)
+def test_a_figure_of_training_is_judged_wherever_it_stands(tmp_path, line, closes, place):
+    log = Style(line, None, closes=closes, end="\n").log()
+    write(tmp_path, {"a.log": log, "b.log": log.replace(str(LOSSES[4]), "3.7025")})
+
+    assert compare(tmp_path / "a.log", tmp_path / "a.log").passed
+    assert [f.step for f in compare(tmp_path / "a.log", tmp_path / "b.log").findings] == [place]
+
+
+def test_an_epoch_that_is_taken_for_an_evaluation_is_still_judged(tmp_path):
+    steps = [10, 20, 30, 5, 15, 25, 35, 45]
+    records = (
+        f"step {s} loss {x}\n" + "Evaluating...\n" * (s == 30)
+        for s, x in zip(steps, LOSSES, strict=True)
+    )
+    log = "".join(records)
+    write(tmp_path, {"a.log": log, "b.log": log.replace(str(LOSSES[4]), "3.7025")})
+
+    assert compare(tmp_path / "a.log", tmp_path / "b.log").verdict == "FAIL"
+
+
+@pytest.mark.parametrize("closes", ["Evaluating...\nLoss: 9.{e}1\n", "lr: 0.91\n"])
+def test_an_evaluation_or_a_setting_is_not_judged_as_training(tmp_path, closes):
+    log = Style("Step {s}\nLoss: {x}", None, closes=closes).log()
+    write(tmp_path, {"a.log": log, "b.log": log.replace("9.11", "9.15")})
+
+    assert compare(tmp_path / "a.log", tmp_path / "b.log").passed

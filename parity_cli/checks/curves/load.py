@@ -39,18 +39,36 @@ def run(job: Job) -> Outcome:
     request = _request(job)
     runs = [_readable(job, role, request.metrics) for role in ("baseline", "candidate")]
     ours, theirs = (run.scalars for run in runs)
-    runs[1] = replace(runs[1], scalars=_as_baseline(ours, theirs, job.terms.naming))
+    if job.terms.naming.renames:
+        theirs = _as_baseline(ours, theirs, job.terms.naming)
+        runs = [
+            replace(runs[0], scalars=_with_roles(ours, theirs)),
+            replace(runs[1], scalars=theirs),
+        ]
     result, evidence = compare_curves(runs[0], runs[1], job.terms, request)
     result = structs.replace(result, findings=[_with_fields(f, job) for f in result.findings])
     return Outcome(result, evidence, evidence.inputs_part_at, _extents(runs))
 
 
 def _as_baseline(ours: CurveSet, theirs: CurveSet, naming: Naming) -> CurveSet:
-    if naming.renames and theirs.ranks and ours.ranks.keys() == theirs.ranks.keys():
+    if theirs.ranks and ours.ranks.keys() == theirs.ranks.keys():
         ranks = {r: _as_baseline(ours.ranks[r], own, naming) for r, own in theirs.ranks.items()}
         theirs = replace(theirs, ranks=ranks)
-    spelling, notes = naming.as_baseline(ours.curves, theirs.curves)
+    spelling, notes = naming.as_baseline(*({*s.curves, *s.empty} for s in (ours, theirs)))
     return _renamed(theirs, spelling, ours.roles, notes) if spelling else theirs
+
+
+def _with_roles(ours: CurveSet, theirs: CurveSet) -> CurveSet:
+    """It may be the candidate's name that tells the role of a renamed key."""
+    gained = {
+        role: key
+        for role, key in theirs.roles.items()
+        if key in ours.curves and not ours.keys_for(role) and role not in ours.blank
+    }
+    ranks = {
+        rank: _with_roles(own, theirs.ranks.get(rank, own)) for rank, own in ours.ranks.items()
+    }
+    return replace(ours, roles=ours.roles | gained, ranks=ranks)
 
 
 def _with_fields(found: Finding, job: Job) -> Finding:
@@ -71,11 +89,13 @@ def _renamed(
     """A key that takes the baseline's spelling takes its role too."""
     curves = {spelling.get(key, key): curve for key, curve in scalars.curves.items()}
     own = {role: spelling.get(key, key) for role, key in scalars.roles.items()}
-    own |= {role: key for role, key in roles.items() if key in spelling.values()}
+    own |= {role: key for role, key in roles.items() if key in spelling.values() and key in curves}
     return replace(
         scalars,
         curves={key: replace(curve, key=key) for key, curve in curves.items()},
         roles=own,
+        blank={role: spelling.get(key, key) for role, key in scalars.blank.items()},
+        empty=[spelling.get(key, key) for key in scalars.empty if key not in scalars.curves],
         ambiguous={
             role: [spelling.get(key, key) for key in keys]
             for role, keys in scalars.ambiguous.items()

@@ -30,13 +30,19 @@ def as_it_stands(pair: Pair, remarks: Remarks, *, strict: bool) -> Pair:
     if not any(curve.passes for curve in curves):
         return pair
     shared = _shared_passes(*curves)
+    staged = bool(shared)
+    for index, side in enumerate(SIDES) if not (strict or staged) else ():
+        other = _standing(curves[1 - index])
+        for one in _finished_passes(curves[index]):
+            shared.append((other, one) if index else (one, other))
+            pair = replace(pair, ran_twice=side)
     settled = []
     for index, (side, curve) in enumerate(pair.sides.items()):
         standing, kept = _standing(curve), [both[index] for both in shared]
         paired = set(map(id, kept))
         dropped = [one for one in curve.passes[:-1] if id(one) not in paired]
         remarks.notes += _notes(side, curve, dropped) if pair.required else ()
-        if not strict and (doubt := _not_a_restart(standing, dropped, staged=bool(shared))):
+        if not strict and (doubt := _not_a_restart(standing, dropped, staged=staged)):
             message = f"{pair.name}: the {side} logged {spell(standing.steps)} before, {doubt}"
             remarks.findings.append(blocked("repeated_steps", message, _SEPARATE, name=pair.name))
         several = bool(kept) or _has_several(standing)
@@ -79,6 +85,19 @@ def _is_complete(one: Pass, standing: Pass) -> bool:
     return len(one.steps) > 0 and bool(among(standing.steps, one.steps).all())
 
 
+def _is_finished(one: Pass, standing: Pass) -> bool:
+    """Whether it is another run over the same range, at whatever logging interval."""
+    if not (len(one.steps) and len(standing.steps)) or np.array_equal(one.values, standing.values):
+        return False
+    return bool(one.steps[0] <= standing.steps[0] and one.steps[-1] >= standing.steps[-1])
+
+
+def _finished_passes(curve: Curve) -> list[Pass]:
+    """No restart purged these, so they are held against the other side too."""
+    earlier = (one for one in curve.passes[:-1] if np.isfinite(one.values).all())
+    return [one for one in earlier if _is_finished(one, curve.passes[-1])]
+
+
 def _not_a_restart(standing: Pass, dropped: Sequence[Pass], *, staged: bool) -> str | None:
     """A run that got to its end had no need to restart: it may be a rank, a stage or an epoch."""
     if not dropped or not len(standing.steps):
@@ -86,8 +105,7 @@ def _not_a_restart(standing: Pass, dropped: Sequence[Pass], *, staged: bool) -> 
     steps, values = (np.concatenate(part) for part in zip(*dropped, strict=True))
     if not np.isfinite(values).all() and np.isin(standing.steps, steps).all():
         return "with values that are not finite"
-    others = (one for one in dropped if not np.array_equal(one.values, standing.values))
-    if staged and any(_is_complete(one, standing) for one in others):
+    if staged and any(_is_finished(one, standing) for one in dropped):
         return "in a pass that the other side lacks"
     return None
 
@@ -131,7 +149,7 @@ def judge_repeats(
     failed = [f.step for f in remarks.findings if f.name == pair.name and f.verdict is Verdict.FAIL]
     for found in own.findings[:1]:
         if not any(step is not None and step <= (found.step or step) for step in failed):
-            remarks.findings.append(_among_repeats(found, rerun=strict and len(sides[0]) > 1))
+            remarks.findings.append(_among_repeats(found, pair, rerun=strict and len(sides[0]) > 1))
     return judged and replace(judged, compared=np.unique(judged.compared), limits=[])
 
 
@@ -189,14 +207,18 @@ def _joined(parts: list[AlignedCurve], span: StepRange) -> AlignedCurve:
     return AlignedCurve(name=parts[0].name, **columns).where(span.holds(columns["steps"]))
 
 
-def _among_repeats(found: Finding, *, rerun: bool) -> Finding:
+def _among_repeats(found: Finding, pair: Pair, *, rerun: bool) -> Finding:
     """A case counts optimizer steps, so its earlier pass is likely an older run's."""
     if found.code == "repeated_steps":
         return found
+    rerun = rerun or pair.ran_twice is not None
+    where = "among the values of repeated steps"
+    if pair.ran_twice:
+        where = f"in an earlier pass over the steps that only the {pair.ran_twice} has"
     return msgspec.structs.replace(
         found,
         verdict=Verdict.BLOCKED if rerun else found.verdict,
         code="repeated_steps" if rerun else found.code,
-        message=f"{found.message}, among the values of repeated steps",
+        message=f"{found.message}, {where}",
         details=found.details | {"next": _SEPARATE},
     )

@@ -28,6 +28,7 @@ class Pair:
     baseline: Curve
     candidate: Curve
     required: bool  # the loss, or a chosen metric
+    ran_twice: str | None = None  # the side with a whole earlier pass that the other lacks
 
     @property
     def stage(self) -> Stage | None:

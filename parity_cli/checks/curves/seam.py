@@ -108,6 +108,8 @@ class _Seam:
         far_out = abs(excess[0]) > 2 and distances[0] >= 1
         if not (far_out or abs(np.sign(excess[outside]).sum()) >= 2):
             return None
+        if (excess[outside] < 0).all() and self._falls_so_later():
+            return None
         first, start = int(outside[0]), float(self.before.values[0])
         return self._finding(
             "seam_jump",
@@ -118,6 +120,12 @@ class _Seam:
             from_first_value=first == 0,
             back_at_start=bool(first == 0 and abs(early[0] - start) < 0.2 * (start - recent[-1])),
         )
+
+    def _falls_so_later(self) -> bool:
+        """A loss may leave a plateau at the seam. Then it goes on to fall at least as fast."""
+        values = self.after.values[:_RECENT]
+        across = self.before.values[-1] - values[0]
+        return bool(0 < across <= -np.diff(values[1:]).min(initial=0))
 
     @property
     def rate_leaps(self) -> bool:

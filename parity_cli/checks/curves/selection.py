@@ -7,7 +7,7 @@ import numpy as np
 
 from parity_cli.checks.curves.repeats import as_it_stands
 from parity_cli.checks.curves.request import Pair, Remarks, are_cases
-from parity_cli.checks.curves.values import blank_roles, with_due_nulls
+from parity_cli.checks.curves.values import blank_scalars, with_due_nulls
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError, suggest
 from parity_cli.model.finding import Finding, blocked, unreadable
@@ -22,6 +22,7 @@ from parity_cli.model.run_curves import (
 from parity_cli.model.sides import SIDES
 from parity_cli.model.wording import some
 from parity_cli.readers.curves.names import RUN_SEPARATOR, SECOND_LOSS, plain
+from parity_cli.readers.passes import has_several
 from parity_cli.terms.rules import matches
 from parity_cli.terms.terms import Terms
 
@@ -89,9 +90,13 @@ def select_pairs(
     """The chosen metrics, and the loss, gradient norms and learning rates that both sides have."""
     sources = (runs[0].scalars, runs[1].scalars)
     remarks.findings += map(unreadable, unmet_runs(*sources))
-    whole_keys = any(split_metric(m, *sources)[0] in sources[0].curves for m in metrics)
+    first_keys = sources[0].curves if sources[0].runs else ()
+    whole_keys = any(split_metric(m, *sources)[0] in first_keys for m in metrics)
     if whole_keys or not sources[0].ranks or sources[0].ranks.keys() != sources[1].ranks.keys():
         pairs = _select(runs, metrics, terms, remarks)
+    elif not any(scalars.runs for scalars in sources):
+        merged = _select(runs, metrics, terms, remarks)
+        pairs = [own for pair in merged for own in _by_rank(pair, sources)]
     else:
         pairs = []
         for rank in sources[0].ranks:
@@ -100,6 +105,20 @@ def select_pairs(
             pairs += [replace(pair, name=rank + RUN_SEPARATOR + pair.name) for pair in own]
         remarks.not_checked[:] = {(n.name, n.reason): n for n in remarks.not_checked}.values()
     return [with_due_nulls(as_it_stands(pair, remarks, strict=are_cases(runs))) for pair in pairs]
+
+
+def _by_rank(pair: Pair, sources: tuple[CurveSet, CurveSet]) -> Iterator[Pair]:
+    """Ranks that share a loss may each have their own value of another scalar."""
+    ours, theirs = (
+        {rank: own.curves[curve.key] for rank, own in side.ranks.items() if curve.key in own.curves}
+        for side, curve in zip(sources, pair.sides.values(), strict=True)
+    )
+    apart = all(map(has_several, pair.sides.values()))
+    if not (apart and ours and ours.keys() == theirs.keys()):
+        yield pair
+    for rank in filter(theirs.__contains__, ours) if apart else ():
+        name = rank + RUN_SEPARATOR + pair.name
+        yield replace(pair, name=name, baseline=ours[rank], candidate=theirs[rank])
 
 
 def unmet_runs(baseline: CurveSet, candidate: CurveSet) -> Iterator[EvidenceError]:
@@ -127,7 +146,8 @@ def _select(
         if metric not in terms.policy.curves.metrics:
             remarks.findings += _asked_and_ignored(chosen, terms)
         pairs += chosen
-    blank = [found for found in blank_roles(sources) if not terms.ignores(found.name or "")]
+    blank = list(blank_scalars(sources, ruled_names(terms)))
+    blank = [found for found in blank if not terms.ignores(found.name or "")]
     remarks.findings += blank
     said = any(found.name == LOSS for found in blank)
     if not metrics and not strict and not said and not terms.ignores(LOSS):
@@ -155,22 +175,29 @@ def ruled_names(terms: Terms) -> list[str]:
 
 
 def _ruled(sources: tuple[CurveSet, CurveSet], pairs: list[Pair], terms: Terms) -> list[Pair]:
-    """A scalar with a rule, and a log's second loss, are compared where both sides have them."""
+    """A scalar with a rule, and a log's other losses, are compared where both sides have them."""
     globs, (ours, theirs) = ruled_names(terms), (scalars.curves for scalars in sources)
     taken = {name for pair in pairs for name in pair.names}
+    losses = []  # they may be means, which a resume or another interval would change
     if LOSS in taken and not terms.resume and not terms.ignores(LOSS):
-        globs.append(SECOND_LOSS)  # it may be a mean, which a resume would start anew
+        further = (k for side in sources for k in side.further_losses if k in ours and k in theirs)
+        losses = [SECOND_LOSS, *(k for k in further if _logged_alike(ours[k], theirs[k]))]
     return [
         Pair(
             name=key,
-            role=LOSS if key == SECOND_LOSS else None,  # so that the limits of the loss apply
+            role=LOSS if key in losses else None,  # so that the limits of the loss apply
             baseline=ours[key],
             candidate=theirs[key],
             required=False,
         )
         for key in ours
-        if key in theirs and key not in taken and any(matches(key, glob) for glob in globs)
+        if key in theirs and key not in taken
+        if key in losses or any(matches(key, glob) for glob in globs)
     ]
+
+
+def _logged_alike(ours: Curve, theirs: Curve) -> bool:
+    return np.array_equal(ours.steps, theirs.steps)
 
 
 def _asked_and_ignored(pairs: list[Pair], terms: Terms) -> Iterator[Finding]:

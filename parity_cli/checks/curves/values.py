@@ -15,6 +15,7 @@ from parity_cli.model.run_curves import (
     LR,
     POST_CLIP_NORM,
     STAGE_OF_ROLE,
+    TRAINING_ROLES,
     CaseRows,
     RunCurves,
     Steps,
@@ -22,6 +23,7 @@ from parity_cli.model.run_curves import (
 from parity_cli.model.sides import SIDES
 from parity_cli.model.steps import StepRange
 from parity_cli.model.wording import count
+from parity_cli.terms.rules import matches
 from parity_cli.terms.steps import among, spell
 
 # Case evidence owes these in every row. Others may be null, but then on both sides.
@@ -75,19 +77,27 @@ def with_due_nulls(pair: Pair) -> Pair:
     return replace(pair, baseline=due(baseline, candidate), candidate=due(candidate, baseline))
 
 
-def blank_roles(sources: tuple[CurveSet, CurveSet]) -> Iterator[Finding]:
+def blank_scalars(sources: tuple[CurveSet, CurveSet], ruled: list[str]) -> Iterator[Finding]:
     """Scalars without one number. Only the loss is owed where neither side has any."""
     for side, own, other in zip(SIDES, sources, sources[::-1], strict=True):
-        for role, key in own.blank.items():
-            if role == LOSS or other.keys_for(role):
-                yield blocked(
-                    "missing_value",
-                    f"{key} is null or empty in every row of the {side}",
-                    f"look for a NaN, which some writers store so, or add --ignore {role}",
-                    stage=STAGE_OF_ROLE.get(role),
-                    name=role,
-                    file=own.label,
-                )
+        owed = {
+            role: key for role, key in own.blank.items() if role == LOSS or other.keys_for(role)
+        }
+        for key in filter(other.curves.__contains__, own.empty):
+            roles = [r for r in TRAINING_ROLES if key in (other.roles.get(r), own.blank.get(r))]
+            if roles and not own.keys_for(roles[0]):
+                owed.setdefault(roles[0], key)
+            elif not roles and any(matches(key, glob) for glob in ruled):
+                owed[key] = key
+        for name, key in owed.items():
+            yield blocked(
+                "missing_value",
+                f"{key} is null or empty in every row of the {side}",
+                f"look for a NaN, which some writers store so, or add --ignore {name}",
+                stage=STAGE_OF_ROLE.get(name),
+                name=name,
+                file=own.label,
+            )
 
 
 def missing_values(

@@ -55,6 +55,7 @@ class Reading:
     known: Known = field(default_factory=dict)
     whole: bool = False  # it holds all that the run logged, as an export need not
     wanted: Wanted = None
+    empty: Sequence[str] = ()  # columns that hold no number
 
     def damage(self, problem: str, line: int | None = None, file: object = None) -> None:
         self.problems.append(EvidenceError(file or self.source, problem, RESTORE, line=line))
@@ -92,6 +93,7 @@ class Reading:
             ambiguous=roles.ambiguous,
             scales=roles.scales,
             blank=roles.blank,
+            empty=[*self.empty, *(key for key in every if key not in curves)],
             problems=problems,
             notes=list(dict.fromkeys(self.notes)),
         )

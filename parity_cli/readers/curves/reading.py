@@ -107,7 +107,16 @@ def _read_preferred(
         found = _noted(found, f"read {source.name}; steps after that checkpoint are not in it")
     elif others := [s.name for s in every if s is not source and _is_worth_naming(s, found)]:
         found = _noted(found, f"read {source.name}, and not {some(others)}; --run chooses")
+    if source.folder != folder and (logs := _logs_passed_over(folder, every)):
+        found = _noted(
+            found, f"read {source.name}, and not {some(logs)}; name a file to compare it"
+        )
     return found
+
+
+def _logs_passed_over(folder: Location, sources: list[Source]) -> list[str]:
+    searched = {source.name for source in sources}
+    return [s.name for s in other_files(folder) if s.folder == folder and s.name not in searched]
 
 
 def _by_rank(sources: list[Source]) -> dict[str, Source]:

@@ -16,17 +16,29 @@ def losses_differ(first: CurveSet, second: CurveSet) -> bool:
     ours, theirs = (found.curves[found.roles["loss"]] for found in (first, second))
     if _is_averaged(ours) != _is_averaged(theirs):
         return False
+    printed = (c.precision.digits for c in (ours, theirs) if c.precision.kind == "decimals")
+    slack = max([_ROUNDING, *(10.0**-digits for digits in printed)])
     if len(ours.values) == len(theirs.values):  # loggers may number the same points differently
-        return not _alike(ours.values, theirs.values)
+        return not _alike(ours.values, theirs.values, slack)
     if any(not curve.has_steps or curve.step_key == LOG_CALLS for curve in (ours, theirs)):
         return False
     _, left, right = np.intersect1d(ours.steps, theirs.steps, return_indices=True)
-    return not _alike(ours.values[left], theirs.values[right])
+    return not _alike(ours.values[left], theirs.values[right], slack)
+
+
+def is_another_run(first: CurveSet, second: CurveSet) -> bool:
+    """Whether the losses differ, or are of different stretches of steps."""
+    if "loss" not in first.roles or "loss" not in second.roles:
+        return False
+    ours, theirs = (found.curves[found.roles["loss"]] for found in (first, second))
+    numbered = all(curve.has_steps and curve.step_key != LOG_CALLS for curve in (ours, theirs))
+    apart = numbered and (ours.steps[-1] < theirs.steps[0] or theirs.steps[-1] < ours.steps[0])
+    return bool(apart) or losses_differ(first, second)
 
 
 def _is_averaged(curve: Curve) -> bool:
     return curve.interval_mean and bool((np.diff(curve.steps) > 1).any())
 
 
-def _alike(ours: Values, theirs: Values) -> bool:
-    return np.allclose(ours, theirs, rtol=_ROUNDING, atol=_ROUNDING, equal_nan=True)
+def _alike(ours: Values, theirs: Values, slack: float) -> bool:
+    return np.allclose(ours, theirs, rtol=_ROUNDING, atol=slack, equal_nan=True)

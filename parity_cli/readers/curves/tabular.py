@@ -20,6 +20,7 @@ from parity_cli.readers.curves.nulls import Sparsity, due_steps
 from parity_cli.readers.curves.precision import EXACT, infer_precision
 from parity_cli.readers.curves.table import INPUT_HASH, RANK, Rows, Table
 from parity_cli.readers.curves.wanted import only_listed
+from parity_cli.readers.passes import has_several
 
 _BOOKKEEPING = ("_runtime", "_timestamp")
 _UNLABELLED = "unlabelled"
@@ -49,6 +50,7 @@ class Tabular(Reading):
         self._keys = [key for key in filled if key not in (*step_keys, *_BOOKKEEPING)]
         blank = (key for key, c in self.table.columns.items() if c.nulls or c.empties)
         self._keys += [key for key in blank if key not in filled and names.names_a_role(key)]
+        self.empty = [k for k, c in self.table.columns.items() if not (c.parts or c.unreadable)]
         self._epoch_key = next((key for key in filled if names.core(key) == "epoch"), None)
         self._epochs = self._spread(self._epoch_key)
         self._run_of = np.full(self.table.row_count, len(self.table.runs))  # the last is unlabelled
@@ -70,7 +72,9 @@ class Tabular(Reading):
         # One name serves both sides, and says nothing against a log that only names its ranks.
         if self.run and are_ranks and not matching_runs(labels, self.run):
             self.run = self.run if labels and self.run.startswith(RANK) else None
-        runs = self._runs(are_ranks)
+        runs = self._runs()
+        if are_ranks and len(labels) > 1 and not self.run and ranks.agree(runs):
+            return self._as_one_run(runs)
         if len(runs) == 1:
             (curves,) = runs.values()
             chosen = self.chosen_run(labels, list(runs)) if self.run else None
@@ -81,6 +85,13 @@ class Tabular(Reading):
         if are_ranks and found.runs:
             return replace(found, ranks={name: self.finish(runs[name]) for name in found.runs})
         return found
+
+    def _as_one_run(self, runs: Runs) -> CurveSet:
+        found = replace(self.finish(ranks.merged(runs)), input_hashes=self._input_hashes())
+        if not any(map(has_several, found.curves.values())):
+            return found
+        filled = (name for name, curves in runs.items() if any(len(c.steps) for c in curves))
+        return replace(found, ranks={name: self.finish(runs[name]) for name in filled})
 
     def curves(self) -> list[Curve]:
         """Of all the rows. What is wrong with them goes to the reading."""
@@ -100,7 +111,7 @@ class Tabular(Reading):
             hashes[step] = [self.table.input_hashes.get(row) for row in adjacent]
         return hashes
 
-    def _runs(self, are_ranks: bool) -> Runs:
+    def _runs(self) -> Runs:
         if len(self.table.runs) < 2:
             return {next(iter(self.table.runs), ""): self.curves()}
         self._survey()
@@ -111,8 +122,6 @@ class Tabular(Reading):
         if idle and len(idle) < len(runs):
             self.notes.append(f"left out {count(len(idle), 'rank')} whose loss is always -1")
             runs = {name: runs[name] for name in runs if name not in idle}
-        if are_ranks and not self.run and ranks.agree(runs):
-            return {"": ranks.merged(runs)}
         return runs or {"": []}
 
     def _split(self) -> dict[int, list[Curve]]:

@@ -34,6 +34,7 @@ class Shape:
     label: str  # the text before the first field, without its numbers
     stem: str  # the same up to the word `loss`, by which a line that lost its value is known
     phase: str  # the evaluation that the line speaks of, if any
+    titled: bool  # its phase is that of a line above it
     aside: bool
     keras: bool
 
@@ -49,6 +50,11 @@ class Shape:
         """The figures that name the training loss best."""
         best = self.loss_rank
         return tuple(key for key in self.figures if best is not None and loss_rank(key) == best)
+
+    @cached_property
+    def has_gradient_norm(self) -> bool:
+        """An evaluation has none, whatever was printed above the line."""
+        return any(names.role_rank("grad_norm", key) == 0 for key in self.figures)
 
     @cached_property
     def steps(self) -> list[str]:
@@ -201,7 +207,7 @@ class _Parse:
 def layout_of(line: str, phase: str = "") -> Layout:
     """`phase` is that of a heading above the line."""
     blanked = masked(line)
-    text = blanked.text
+    text, titled = blanked.text, bool(phase)
     if stated := _STATED_PHASE.search(text):
         phase = vocabulary.phase_in(stated[1] or stated[2], phase)
     parse = _Parse(text, blanked.counters, phase)
@@ -231,6 +237,7 @@ def layout_of(line: str, phase: str = "") -> Layout:
         else "",
         stem=stem[0] if stem and BAR not in counters else "",
         phase=parse.phase if figures else vocabulary.phase_in(tail, parse.phase),
+        titled=titled,
         aside=has_loss and vocabulary.is_aside(text[: parse.loss_at]),
         keras=blanked.keras,
     )

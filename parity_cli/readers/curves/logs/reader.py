@@ -17,6 +17,7 @@ from parity_cli.readers.curves.logs.counting import Counting
 from parity_cli.readers.curves.logs.layout import Shape
 from parity_cli.readers.curves.logs.scan import Row, Scan, rank_of
 from parity_cli.readers.curves.logs.series import Series, has_diverged, is_lesser
+from parity_cli.readers.curves.logs.standing import gaps_filled, has_twin_lines, takes_turns
 from parity_cli.readers.curves.logs.vocabulary import AVERAGED, EPOCH, RANK, loss_rank
 
 _STEP = "step"
@@ -36,6 +37,7 @@ class _Records:
     main: Series
     rows: list[tuple[int, dict[str, object]]] = field(default_factory=list)
     owners: dict[str, Series] = field(default_factory=dict)
+    further_losses: list[str] = field(default_factory=list)
 
     def add(self, series: Series, renamed: dict[str, str], counting: Counting) -> None:
         """An empty name in `renamed` leaves a figure out."""
@@ -49,6 +51,12 @@ class _Records:
                     and self.owners.setdefault(name, series) is series
                 ]
             self.append(row, {name: row.cells[place] for name, place in taken}, counting)
+
+    def add_beside(self, series: Series) -> None:
+        """Each of these lines belongs to the main line that it stands beside."""
+        for row, beside in zip(series.rows, self.main.rows, strict=True):
+            keys = (k for k in row.shape.figures if self.owners.setdefault(k, series) is series)
+            self.append(beside, {key: row.own(key) for key in keys}, self.main.counting)
 
     def append(self, row: Row, record: dict[str, object], counting: Counting) -> None:
         step = counting.step(row)
@@ -79,7 +87,10 @@ def read_series(reading: Tabular, scan: Scan, every: list[Series], main: Series)
     for one in sorted(others, key=lambda one: -len(one.rows)):
         if one not in rivals:
             _add_divergences(reading, records, one)
-            _add_other(records, one)
+            if one.announced or has_twin_lines(one, main):
+                _add_announced(records, one)
+            else:
+                _add_other(records, one)
     _drop_idle_ranks(records)
     records.rows.sort(key=itemgetter(0))
     reading.table.add_records([row for _, row in records.rows], [line for line, _ in records.rows])
@@ -88,12 +99,32 @@ def read_series(reading: Tabular, scan: Scan, every: list[Series], main: Series)
     found = reading.curve_set()
     first, line = _first_line(scan, main)
     taken = next(row for number, row in records.rows if number >= first.number)
-    return replace(_settled(found, main), example=example(first.number, line, taken))
+    return replace(_settled(found, records), example=example(first.number, line, taken))
 
 
 def _first_line(scan: Scan, series: Series) -> tuple[Row, str]:
     first = scan.rows[series.rows[0].shape][0]
     return first, scan.examples[first.shape]
+
+
+def _add_announced(records: _Records, one: Series) -> None:
+    """Lines like the main ones, after `Evaluating...`. The evaluation may have printed nothing."""
+    main = records.main
+    if one.announced:
+        renamed = {key: f"eval/{key}" for row in one.rows for key in row.shape.figures}
+        records.add(one, renamed, Counting())
+        records.further_losses += map(renamed.__getitem__, one.shape.losses)
+        return
+    training, tied = gaps_filled(one, main)
+    for row in training:
+        cells = (row.own(key) for key in one.shape.figures)
+        records.append(row, dict(zip(main.shape.figures, cells, strict=True)), main.counting)
+    lines = {row.number for row in training}
+    if rest := [row for row in one.rows if row.number not in lines]:
+        left = Series(one.shape, rest)
+        records.add(left, {}, _counting_beside(left, main.counting))
+        keys = zip(one.shape.figures, main.shape.figures, strict=True)
+        records.further_losses += [k for k, twin in keys if twin in main.shape.losses and not tied]
 
 
 def _add_other(records: _Records, one: Series) -> None:
@@ -104,20 +135,40 @@ def _add_other(records: _Records, one: Series) -> None:
     if len(one.rows) < 2 and not (one.evaluates and counting.counter):
         return
     renamed = {}
+    beside = takes_turns(one, main)
     stepped = counting == main.counting and counting.counter in shape.steps and not one.drawn
     for key in {key for row in one.rows for key in row.shape.figures}:
         roles = [role for role in (GRAD_NORM, LR) if names.role_rank(role, key) is not None]
         logged = (names.role_rank(r, k) is not None for r in roles for k in main.shape.figures)
-        if roles and ((is_logged := any(logged)) or counting != main.counting):
-            # A setting or a remark, beside the steps' own; or a figure of no known step.
-            renamed[key] = "" if is_logged or LR in roles else f"summary/{key}"
+        if roles and any(logged):
+            renamed[key] = ""  # a setting or a remark, beside the steps' own
+        elif roles and counting != main.counting:
+            if not (beside or _is_logged_throughout(one, key, main)):
+                renamed[key] = "" if LR in roles else f"summary/{key}"
         elif lesser and one.evaluates:  # both losses are estimates over other batches
             renamed[key] = f"eval/{key}"
         elif lesser and stepped and shape.losses == (key,) and not shape.aside:
             renamed[key] = names.SECOND_LOSS
         elif loss_rank(key) is not None and (lesser or main.shape.loss_rank == AVERAGED):
             renamed[key] = f"summary/{key}"
-    records.add(one, renamed, counting)
+    if (
+        beside
+        and not renamed
+        and (counting != main.counting or one.rows[0].number < main.rows[0].number)
+    ):
+        records.add_beside(one)
+    else:
+        records.add(one, renamed, counting)
+    # The main lines may be those of an evaluation that does not say so.
+    if len(one.rows) >= len(main.rows) and not (one.drawn or one.of_micro_batches or one.evaluates):
+        records.further_losses += [renamed.get(key, key) for key in shape.losses]
+
+
+def _is_logged_throughout(one: Series, key: str, main: Series) -> bool:
+    """As opposed to a setting, or a warning of an overflow."""
+    among = (row for row in one.rows if row.number > main.rows[0].number and not one.drawn)
+    cells = {row.own(key) or "" for row in among}
+    return sum(any(map(str.isdecimal, cell)) for cell in cells) > 1
 
 
 def _counting_beside(one: Series, main: Counting) -> Counting:
@@ -199,14 +250,14 @@ def _units(main: Series) -> Iterator[tuple[str, tuple[str, float]]]:
             yield RESERVED, (key, 2.0**30)
 
 
-def _settled(found: CurveSet, main: Series) -> CurveSet:
+def _settled(found: CurveSet, records: _Records) -> CurveSet:
     """Without the epoch, which only places the rows, and with how their steps were counted."""
-    counting = main.counting
+    counting = records.main.counting
     counted = None if counting.first_epoch is None else (counting.first_epoch, counting.length)
     curves = {
         key: replace(curve, counted_from=counted)
         for key, curve in found.curves.items()
         if key.rpartition(names.RUN_SEPARATOR)[2] != EPOCH
     }
-    ranks = {rank: _settled(own, main) for rank, own in found.ranks.items()}
-    return replace(found, curves=curves, ranks=ranks)
+    ranks = {rank: _settled(own, records) for rank, own in found.ranks.items()}
+    return replace(found, curves=curves, ranks=ranks, further_losses=records.further_losses)

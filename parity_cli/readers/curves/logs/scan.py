@@ -184,7 +184,8 @@ class Scan:
                 opening = self._records(drawn[:_OPENING])
                 self.overlong += [(number, shape.stem) for shape, _ in opening]
             records = self._records(drawn)
-            if records and records[0][0].figures and not records[0][0].counters:
+            alone = records[0][0] if records and not records[0][0].counters else None
+            if alone and alone.figures and not alone.has_gradient_norm:
                 records = self._records(drawn, self._phase_above(start))
             for shape, cells in records:
                 if not (shape.stem or self._is_wanted(shape, in_block)):

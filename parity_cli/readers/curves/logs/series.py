@@ -27,6 +27,7 @@ class Series:
 
     shape: Shape  # the most common
     rows: list[Row]
+    announced: bool = False  # only a title sets them apart from the lines of training
 
     @cached_property
     def counting(self) -> Counting:
@@ -42,7 +43,7 @@ class Series:
 
     @property
     def evaluates(self) -> bool:
-        return any(map(vocabulary.evaluates, self.shape.figures))
+        return self.announced or any(map(vocabulary.evaluates, self.shape.figures))
 
     def losses(self) -> list[tuple[str | None, ...]]:
         return list(map(_losses, self.rows))
@@ -69,14 +70,17 @@ def all_series(rows: Mapping[Shape, list[Row]]) -> list[Series]:
         if BAR in main.counters:
             joined = _in_order_drawn(joined, main)
         elif any(row.titled for row in joined):
-            joined = _without_evaluations(joined)
+            kept = _without_evaluations(joined)
+            lines = {row.number for row in kept}
+            found.append(Series(main, [r for r in joined if r.number not in lines], announced=True))
+            joined = kept
         found.append(Series(main, _counted_once(joined)))
     return sorted((one for one in found if one.rows), key=lambda one: one.rows[0].number)
 
 
 def main_series(every: list[Series]) -> Series | None:
     """That of the training loss; or in a log with none, of another result."""
-    losses = [one for one in every if one.shape.losses and _is_a_curve(one)]
+    losses = [one for one in every if one.shape.losses and not one.announced and _is_a_curve(one)]
     most = max((len(one.rows) for one in losses if not one.drawn), default=0)
 
     def merit(one: Series) -> tuple[int, ...]:
