@@ -20,6 +20,6 @@ LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.
 export LD_PRELOAD ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH="$copy"
 unset PARITY_KERNEL
 # The build is optional, so make sure that the tests will not quietly use NumPy.
-"$python" -c 'import os, parity_cli.numerics._checksum, parity_cli.numerics._kernel as k; assert os.path.samefile(os.path.dirname(k.__file__), "parity_cli/numerics")'
+"$python" -c 'import os, parity_cli.numerics._checksum, parity_cli.numerics._sketch, parity_cli.numerics._kernel as k; assert os.path.samefile(os.path.dirname(k.__file__), "parity_cli/numerics")'
 "$python" -m pytest -q -p no:cacheprovider tests/tensors/test_kernel.py tests/tensors/test_engine.py tests/tensors/test_many_small.py \
     tests/formats/test_wide.py tests/recorder/test_survey.py "$@"

@@ -98,7 +98,8 @@ class Summary(Struct, frozen=True, gc=False):
 
     def lines_up_with(self, other: "Summary") -> bool:
         """False where the Recorder could not place both tensors' elements alike."""
-        ours, theirs = (side.recorded and side.recorded.indexing for side in (self, other))
+        ours = self.recorded and self.recorded.indexing
+        theirs = other.recorded and other.recorded.indexing
         return ours == theirs and (ours is None or self.form.shape == other.form.shape)
 
 

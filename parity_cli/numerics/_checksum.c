@@ -126,7 +126,7 @@ INLINE void add_part(const Part *part, Totals *totals, Shortcut shortcut) {
 
 #ifdef __x86_64__
 #define AVX512 __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl")))
-enum { NOT_FINITE = 0x99, AHEAD = 4096 };
+enum { NOT_FINITE = 0x99, AHEAD = 4096, GROUP = 8 };
 typedef uint64_t Words __attribute__((vector_size(64), may_alias));
 
 __attribute__((target("avx2"))) static void add_part_avx2(const Part *part, Totals *totals) {
@@ -134,8 +134,9 @@ __attribute__((target("avx2"))) static void add_part_avx2(const Part *part, Tota
 }
 
 /* Writing over an operand: on recent Intel cores, the product waits for its destination. */
-AVX512 INLINE __m512i times(__m512i words, __m512i factor) {
-    __asm__("vpmullq %1, %0, %0" : "+v"(words) : "v"(factor));
+AVX512 INLINE Words mixed(Words words, int shift, uint64_t factor) {
+    words ^= words >> shift;
+    __asm__ volatile("vpmullq %1, %0, %0" : "+v"(words) : "v"(_mm512_set1_epi64(factor)));
     return words;
 }
 
@@ -145,23 +146,23 @@ AVX512 static int add_finite_block(Totals *totals, const char *from, Py_ssize_t 
     if (item_size == sizeof(double)) return 0;
     _Alignas(64) float block[BUCKETS];
     __m512 min = _mm512_set1_ps(INFINITY), max = _mm512_set1_ps(-INFINITY);
-    __mmask16 special = 0;
+    __m512 zero = _mm512_setzero_ps(), witness = zero; /* zero times an infinity is NaN */
+    uintptr_t ahead = (uintptr_t)from + AHEAD;
     uint64_t zeros = 0;
     for (int i = 0; i < BUCKETS; i += 2 * LANES, from += 2 * LANES * item_size) {
-        __builtin_prefetch((const void *)((uintptr_t)from + AHEAD));
         __m512 values =
             item_size == sizeof(float)
                 ? _mm512_loadu_ps(from)
                 : (__m512)_mm512_slli_epi32(
                       _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from)), 16);
-        values = _mm512_add_ps(values, _mm512_setzero_ps());
-        special |= _mm512_fpclass_ps_mask(values, NOT_FINITE);
+        values = _mm512_add_ps(values, zero);
+        witness = _mm512_fmadd_ps(values, zero, witness);
         zeros += __builtin_popcount(_mm512_testn_epi32_mask((__m512i)values, (__m512i)values));
         min = _mm512_min_ps(min, values);
         max = _mm512_max_ps(max, values);
         _mm512_store_ps(block + i, values);
     }
-    if (special) return 0;
+    if (_mm512_fpclass_ps_mask(witness, NOT_FINITE)) return 0;
 
     uint64_t hashed = scramble((index / BUCKETS + 1) * GOLDEN_RATIO);
     double *sketch = totals->sketch + hashed % BUCKETS;
@@ -169,18 +170,25 @@ AVX512 static int add_finite_block(Totals *totals, const char *from, Py_ssize_t 
     Words positions = ((Words){1, 2, 3, 4, 5, 6, 7, 8} + index) * GOLDEN_RATIO;
     Words checksum = {0}, bits = {0};
     __m512d sum = _mm512_load_pd(totals->sum), squares = _mm512_load_pd(totals->squares);
-#pragma GCC unroll 4
-    for (int i = 0; i < BUCKETS; i += LANES, positions += LANES * GOLDEN_RATIO) {
-        __m512d values = _mm512_cvtps_pd(_mm256_load_ps(block + i));
-        __m512d sign = _mm512_cvtps_pd(_mm256_loadu_ps(signs + i));
-        _mm512_storeu_pd(sketch + i, _mm512_fmadd_pd(values, sign, _mm512_loadu_pd(sketch + i)));
-        sum = _mm512_add_pd(sum, values);
-        squares = _mm512_fmadd_pd(values, values, squares);
-        bits |= (Words)values;
-        Words word = (Words)values + positions;
-        word = (Words)times((__m512i)(word ^ word >> 30), _mm512_set1_epi64(FIRST_FACTOR));
-        word = (Words)times((__m512i)(word ^ word >> 27), _mm512_set1_epi64(SECOND_FACTOR));
-        checksum += word ^ word >> 31;
+    /* A product takes long, so a group goes through each stage of the hash together. */
+#pragma GCC unroll 1
+    for (int first = 0; first < BUCKETS; first += GROUP * LANES) {
+        Words words[GROUP];
+        for (int k = 0; k < GROUP; k++, positions += LANES * GOLDEN_RATIO) {
+            int i = first + k * LANES;
+            /* Here memory is idle. In the loop above, the requests would wait for each other. */
+            if (k % 2 == 0) __builtin_prefetch((const void *)(ahead + i * item_size), 0, 2);
+            __m512d values = _mm512_cvtps_pd(_mm256_load_ps(block + i));
+            __m512d sign = _mm512_cvtps_pd(_mm256_loadu_ps(signs + i));
+            __m512d before = _mm512_loadu_pd(sketch + i);
+            _mm512_storeu_pd(sketch + i, _mm512_fmadd_pd(values, sign, before));
+            sum = _mm512_add_pd(sum, values);
+            squares = _mm512_fmadd_pd(values, values, squares);
+            bits |= (Words)values;
+            words[k] = mixed((Words)values + positions, 30, FIRST_FACTOR);
+        }
+        for (int k = 0; k < GROUP; k++) words[k] = mixed(words[k], 27, SECOND_FACTOR);
+        for (int k = 0; k < GROUP; k++) checksum += words[k] ^ words[k] >> 31;
     }
     _mm512_store_pd(totals->sum, sum);
     _mm512_store_pd(totals->squares, squares);

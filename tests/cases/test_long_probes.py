@@ -28,6 +28,7 @@ EDITS = {
     "windows": (lambda rows: [row.replace(b"\n", b"\r\n") for row in rows], "PASS", True),
     "broken": (changed(b'"finite":', b'"finite"'), "BLOCKED", False),
     "other step": (changed(b'"step":3', b'"step":5'), "BLOCKED", False),
+    "blank": (lambda rows: [*rows[:ROW], b"\n", *rows[ROW:]], "PASS", False),
     "lost": (lambda rows: rows[:ROW] + rows[ROW + 1 :], "BLOCKED", False),
     "cut": (lambda rows: [*rows[:-1], rows[-1][:-9]], "BLOCKED", False),
     "doubled": (lambda rows: rows[: ROW + 1] + rows[ROW:], "PASS", False),
@@ -36,15 +37,17 @@ EDITS = {
 }
 
 
+@pytest.mark.parametrize("block", [5000, 1 << 18])  # under a step, and over the file
 @pytest.mark.parametrize("edit", EDITS)
-def test_the_report_is_the_same(tmp_path, monkeypatch, edit):
+def test_the_report_is_the_same(tmp_path, monkeypatch, edit, block):
     change, verdict, by_step = EDITS[edit]
     sides = [write_recording(tmp_path / side, PARAMETERS, STEPS, 0) for side in "bc"]
     file = sides[1] / "parameter_probes/rank0.jsonl"
     file.write_bytes(b"".join(change(file.read_bytes().splitlines(keepends=True))))
-    choices = ({}, {"steps": "4:"})
+    choices = ({}, {"steps": "4:"}, {"steps": "3:4"})
     whole = [compare(*sides, **options) for options in choices]
     monkeypatch.setattr(probe_steps, "LONG_BYTES", 0)
+    monkeypatch.setattr(probe_steps, "ROW_BLOCK_BYTES", block)
     if by_step:
         monkeypatch.delattr(load, "read_probes")
     for options, expected in zip(choices, whole, strict=True):
