@@ -14,6 +14,7 @@ from parity_cli.readers.text import utf8_blocks
 
 _CASE_KEYS = (b'"grad_norm_pre_clip"', b'"global_input_sha256"')
 _SNAPSHOT_MARK = re.compile(rb'"format"\s*:\s*"parity-curves"')
+_LARGE_TABLE_BYTES = 1 << 25
 
 
 def _first_block(file: Location) -> bytes:
@@ -71,6 +72,12 @@ def has_curves(location: Location) -> bool:
     from parity_cli.readers.curves import find_curves
 
     return _owes_metrics(location) or bool(find_curves(location))
+
+
+def gains_by_a_thread(location: Location) -> bool:
+    """A large table is mostly skimmed outside Python's lock. Other formats only add memory."""
+    is_table = location.name.lower().endswith((".csv", ".tsv"))
+    return is_table and location.is_file() and location.size() > _LARGE_TABLE_BYTES
 
 
 def read_run(

@@ -100,3 +100,22 @@ def test_a_gap_fails_however_its_scalar_is_asked_for(tmp_path, write):
     ):
         (found,) = compare(baseline, side, **options).checks[0].findings
         assert (found.code, found.name, found.step) == ("out_of_tolerance", WANTED, 7)
+
+
+def test_two_large_tables_read_at_once_keep_their_sides_and_their_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr("parity_cli.readers.runs._LARGE_TABLE_BYTES", 0)
+    records = [next(rows(0)) | {"step": step, "loss": 1 / step} for step in range(1, 901)]
+    ours, theirs = tmp_path / "a.csv", tmp_path / "b.csv"
+    lines = as_csv(records)
+    ours.write_text("\n".join(lines) + "\n")
+    theirs.write_text("\n".join(lines) + "\n")
+    assert compare(ours, theirs).passed
+    records[700]["loss"] = 7.0
+    theirs.write_text("\n".join(as_csv(records)) + "\n")
+    report = compare(ours, theirs)
+    assert (report.verdict, report.first_divergence.step) == ("FAIL", 701)
+    lines[800] = lines[800][:100]
+    theirs.write_text("\n".join(lines) + "\n")
+    report = compare(ours, theirs)
+    assert report.verdict == "BLOCKED"
+    assert (report.findings[0].file, report.findings[0].line) == (str(theirs), 801)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from parity_cli.readers.curves import names
+from parity_cli.readers.curves.lines import OPENING_CHARACTERS
 
 NUMBER = re.compile(r"[-+]?(?:[.,]?\d[\d.,]*+(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 BARS = ("|", "│")
@@ -36,7 +37,8 @@ def find_header(text: str, *, any_names: bool = False) -> Header | None:
 
     With `any_names`, failing that, the first row of any names that has.
     """
-    headers = _likeliest_first(tuple(text.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED]))
+    searched = min(_LINES_SEARCHED, text.count("\n", 0, OPENING_CHARACTERS) + 1 + _ROWS_TO_NUMBERS)
+    headers = _likeliest_first(tuple(text.split("\n", searched)[:searched]))
     for header in headers:
         steps = names.step_keys(header.names)
         named = header.delimiter is not None and any(map(names.names_a_role, header.names))
