@@ -1,17 +1,16 @@
 """Handing what the checks saw to `diagnose`."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from parity_cli.checks.job import Job, Outcome
 from parity_cli.model.report import Cause, Divergence
 from parity_cli.model.verdict import Verdict
 
 
-@dataclass
-class Diagnosis:
+class Diagnosis(Struct):
     first_divergence: Divergence | None = None
-    causes: list[Cause] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # on the parts that were given up
+    causes: list[Cause] = []
+    notes: list[str] = []  # on the parts that were given up
 
 
 def diagnose(job: Job, outcomes: dict[str, Outcome]) -> Diagnosis:

@@ -1,9 +1,9 @@
 """Two folders that each hold many runs or golden files: one verdict, with a row for each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from parity_cli.api.assembly import assemble, case_finding
 from parity_cli.api.runner import run_checks
@@ -21,8 +21,7 @@ from parity_cli.readers.stores.locate import locate
 _RUN, _OTHER = "run", "other evidence"
 
 
-@dataclass(frozen=True)
-class _Row:
+class _Row(Struct, frozen=True):
     path: str
     sides: tuple[Location | None, Location | None]
     kind: str

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
+
+from msgspec import Struct
 
 if TYPE_CHECKING:
     from parity_cli.checks.job import Job, Outcome, Side
@@ -49,8 +50,7 @@ class Evidence(Protocol):
         """The terms with the fact that the spec `tells`. Other checks need no such function."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class CheckSpec:
+class CheckSpec(Struct, frozen=True, kw_only=True):
     name: str
     summary: str  # the command's help
     example: str  # its arguments

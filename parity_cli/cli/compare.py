@@ -57,8 +57,9 @@ def register(app: typer.Typer) -> None:
     every = [*RELATION, *JUDGING]
     epilog = example("parity compare runs/tp1 runs/tp2 --policy parity.toml")
     app.command("compare", help=compare.__doc__, epilog=epilog)(_two_sided(compare, every))
+    unlisted = {flag.name: hidden(flag) for flag in every}
     for name, spec in CHECKS.items():
-        flags = [flag if spec.honours(flag.name) else hidden(flag) for flag in every]
+        flags = [flag if spec.honours(flag.name) else unlisted[flag.name] for flag in every]
         epilog = example(f"parity {spec.command} {spec.example}")
         app.command(spec.command, help=spec.summary, epilog=epilog)(
             _two_sided(COMMANDS[name], flags)

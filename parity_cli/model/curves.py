@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from msgspec import Struct
+
 from parity_cli.model.errors import EvidenceError
 
 if TYPE_CHECKING:
@@ -13,14 +15,16 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-@dataclass(frozen=True)
-class Precision:
+class Precision(Struct, frozen=True):
     """How a format or a whole column rounded its values."""
 
     kind: Literal["exact", "float32", "decimals", "significant"] = "exact"
     digits: int = 0
     # Only the values suggest it: neither the format nor the way they are printed says so.
     inferred: bool = False
+
+
+EXACT = Precision()
 
 
 class Pass(NamedTuple):
@@ -37,7 +41,7 @@ class Curve:
     key: str  # as the source spells it
     steps: NDArray[np.int64]
     values: NDArray[np.float64]
-    precision: Precision = Precision()
+    precision: Precision = EXACT
     has_steps: bool = True  # False: `steps` only numbers the rows
     interval_mean: bool = False  # each value is the mean since the previous one
     repeated: int = 0  # earlier values that were replaced

@@ -1,13 +1,13 @@
 """What a run says of itself, against which its evidence is held."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from parity_cli.model.errors import EvidenceError
 
 
-@dataclass(frozen=True, kw_only=True)
-class Declared:
+class Declared(Struct, frozen=True, kw_only=True):
     source: str = ""  # the file that tells the steps
     first_step: int | None = None
     last_step: int | None = None

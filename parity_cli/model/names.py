@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from parity_cli.model.lazy_regex import lazy_regex
+
 # The attributes under which torch's wrappers keep the module that they wrap. DDP's is `module`.
 WRAPPER_ATTRIBUTES = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
@@ -11,9 +13,9 @@ WRAPPER_ATTRIBUTES = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_
 ACT, ACT_GRAD, GRAD = "act/", "act_grad/", "grad/"
 MODEL_OUTPUT = "(output)"  # the model's own path is empty
 
-_WRAPPER = re.compile(rf"(?:^|(?<=[./]))(?:module|{'|'.join(WRAPPER_ATTRIBUTES)})\.")
-_CONTAINERS = re.compile(r"((state_dict|base_model|model|transformer|bert|roberta|params)\.)*")
-_INDEX = re.compile(r"\d(?<![^./_]\d)\d{0,8}(?![^./_])")  # a leading digit is found fastest
+_WRAPPER = lazy_regex(rf"(?:^|(?<=[./]))(?:module|{'|'.join(WRAPPER_ATTRIBUTES)})\.")
+_CONTAINERS = lazy_regex(r"((state_dict|base_model|model|transformer|bert|roberta|params)\.)*")
+_INDEX = lazy_regex(r"\d(?<![^./_]\d)\d{0,8}(?![^./_])")  # a leading digit is found fastest
 
 
 def unwrapped(name: str) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from msgspec import Struct
+
 from parity_cli.model.curves import CurveSet
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.examined import Examined
@@ -43,8 +45,7 @@ def role_of(name: str) -> str:
     return name.partition("[")[0]
 
 
-@dataclass(frozen=True)
-class CaseRows:
+class CaseRows(Struct, frozen=True):
     """Every step that case evidence has a row for, sorted, and the identity of its batch."""
 
     steps: Steps

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Container
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from parity_cli.model.errors import UsageError
 
@@ -42,8 +44,7 @@ def with_step_moved(path: str, offset: int, known: Container[str] = ()) -> str:
     return next((own for own in (padded, bare) if own in known), STEP_IN_NAME.sub(moved, path))
 
 
-@dataclass(frozen=True)
-class StepRange:
+class StepRange(Struct, frozen=True):
     """Both ends are included, and None leaves an end open."""
 
     first: int | None = None

@@ -3,7 +3,9 @@
 import re
 from typing import NamedTuple
 
-_URL = re.compile(
+from parity_cli.model.lazy_regex import lazy_regex
+
+_URL = lazy_regex(
     r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+)://"
     # A password may hold any character; a port is not one. In hf://, @ names a revision.
     r"(?:(?P<user>[^/:?#]*:(?!\d+(?:[/?]|$))[^@]*(?:@[^/@]*)*?|(?<!hf://)[^/?#]*)@(?![^/]*@))?"

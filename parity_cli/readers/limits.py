@@ -1,14 +1,13 @@
 """Limits on evidence. Each is far above real use, and stops a damaged file quickly."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from parity_cli.model.errors import EvidenceError
 
 MIB = 1 << 20
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(Struct, frozen=True):
     name: str
     most: int
 

@@ -1,9 +1,11 @@
 """Whether a folder is one run, or holds many."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.recording import RECORDING_FILE
 from parity_cli.model.source import Location
 from parity_cli.readers.case import is_case
@@ -15,25 +17,24 @@ from parity_cli.readers.tensors import find_tensor_files
 
 MAX_DEPTH = 8
 _MAX_FILES = 20_000
-TEXT_FILE = re.compile(r".*\.(log|out|txt|csv|tsv|jsonl?|ndjson)(\.gz)?|stdout|loss", re.IGNORECASE)
-_NEVER = re.compile(r"\..*|__pycache__|node_modules|venv")
+TEXT_FILE = lazy_regex(r".*\.(log|out|txt|csv|tsv|jsonl?|ndjson)(\.gz)?|stdout|loss", re.IGNORECASE)
+_NEVER = lazy_regex(r"\..*|__pycache__|node_modules|venv")
 # What one run keeps in folders of its own.
-_OF_ONE_RUN = re.compile(
+_OF_ONE_RUN = lazy_regex(
     r"logs?|files|wandb|mlruns|artifacts|eval|evaluation|val|valid|validation|checkpoints?(-\d+)?"
 )
-_NAMED_BY_A_LOGGER = re.compile(
+_NAMED_BY_A_LOGGER = lazy_regex(
     r"(^|/)((\w+_)?logs?|tb\w*|tensorboard|wandb|mlruns|version_\d+|checkpoint-\d+)(/|$)|tfevents"
     r"|\d{4}-?\d\d-?\d\d|\d\d-\d\d-\d\d"
 )
-_SAVED_OR_RANK = re.compile(r"(step|iter|epoch|rank|ckpt|checkpoint)[-_=]?\d|^(best|final|last)")
+_SAVED_OR_RANK = lazy_regex(r"(step|iter|epoch|rank|ckpt|checkpoint)[-_=]?\d|^(best|final|last)")
 
 
 def members(folder: Location) -> dict[str, Location]:
     return {child.name: child for child in folder.children() if not _NEVER.fullmatch(child.name)}
 
 
-@dataclass
-class RunFinder:
+class RunFinder(Struct):
     pattern: str | None  # for logs in no known format
     _opened: int = 0
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, cast
 
 import msgspec
@@ -50,8 +49,7 @@ def _rank_files(folder: Location) -> list[Location]:
     return [file for file in folder.children() if _FILE_NAME.fullmatch(file.name)]
 
 
-@dataclass(frozen=True)
-class TraceFile:
+class TraceFile(msgspec.Struct, frozen=True):
     file: Location
     header: Header
 

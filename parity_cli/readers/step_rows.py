@@ -1,7 +1,7 @@
 """JSON Lines with one row for each step, read into columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
@@ -83,12 +83,11 @@ def _numbers(cells: Cells) -> tuple[Values, Mask]:
     return np.array(values, np.float64), np.array(usable, bool)
 
 
-@dataclass
-class Table:
+class Table(msgspec.Struct):
     """Columns of numbers, filled block by block. A column may begin in any block."""
 
-    _steps: list[Steps] = field(default_factory=list)
-    _columns: dict[str, dict[int, tuple[Values, Mask]]] = field(default_factory=dict)
+    _steps: list[Steps] = []
+    _columns: dict[str, dict[int, tuple[Values, Mask]]] = {}
 
     def add(self, steps: Steps, columns: Mapping[str, Cells]) -> None:
         for key, cells in columns.items():

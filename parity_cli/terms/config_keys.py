@@ -7,6 +7,8 @@ A pattern is a glob on the end of a dotted key, in lower case: `logging.*` cover
 import re
 from functools import cache, lru_cache
 
+from parity_cli.model.lazy_regex import lazy_regex
+
 KEY_GROUPS = {
     "output path": """
         output_dir output_path output_folder out_dir outdir save save_dir save_path save_folder
@@ -138,14 +140,14 @@ _CAUSE_GROUPS = {
 }
 
 # Words with other meanings: `lora.rank`, `graph.num_nodes`, `sde.start_time`, `teacher.load`.
-_EVERYDAY = re.compile(
+_EVERYDAY = lazy_regex(
     r"rank|pid|hostname|project|entity|description|notes|tags|timestamp|start_time|created_at"
     r"|log_freq\w*|log_steps|git_\w+|load|save|dirpath|resume|iteration|start_step|init_from"
     r"|load_path|load_dir|(ckpt|checkpoints?)_(dir|path)|[dtpce]p|world_size|num_nodes"
     r"|(num_)?devices|mesh_shape"
 )
 # They have their well-known meaning at the top, and in tables about the running of the job.
-_ABOUT_THE_JOB = re.compile(
+_ABOUT_THE_JOB = lazy_regex(
     r"(^|_)(train(er|ing)?|run(time)?|job|exp(eriment)?|meta(data)?|general|common|system|misc|io"
     r"|paths?|outputs?|log(ging|gers?|s)?|wandb|mlflow|comet|tensorboard|hydra|profil\w+|git"
     r"|\w*checkpoint(ing|er)?|ckpt|callbacks?|resume|dist(ributed)?|ddp|fsdp|parallel\w*|mesh"
@@ -153,30 +155,30 @@ _ABOUT_THE_JOB = re.compile(
     r"|strategy|megatron|deepspeed)(_|$)"
 )
 # A bare `name` or `output` is the run's only at the top, or in a table for the run itself.
-_THE_RUN = re.compile(r"((run|job|exp|experiment|meta|metadata|general|paths?)\.)?\w+")
-_INDEX = re.compile(r"\[\d+\]")
+_THE_RUN = lazy_regex(r"((run|job|exp|experiment|meta|metadata|general|paths?)\.)?\w+")
+_INDEX = lazy_regex(r"\[\d+\]")
 _WRAPPERS = ("args", "init_args", "kwargs", "config", "cfg", "params", "hparams", "value")
 _SETTINGS = ("model setting", "optimizer setting", "clipping setting", "data setting")
 # Groups with patterns for whole tables, in which a setting may still lie: `parallelism.seed`.
 _OPEN_ENDED = ("logging", "layout")
-_OTHER_MODEL = re.compile(r"(^|[._])(teacher|pretrained|ref|reference|reward|base|tokenizer)[._]")
+_OTHER_MODEL = lazy_regex(r"(^|[._])(teacher|pretrained|ref|reference|reward|base|tokenizer)[._]")
 # What a group's patterns would otherwise cover.
 _EXCEPTIONS = {
-    "checkpoint folder": re.compile(rf"checkpointer\.|{_OTHER_MODEL.pattern}"),  # torchtune's input
+    "checkpoint folder": lazy_regex(rf"checkpointer\.|{_OTHER_MODEL.pattern}"),  # torchtune's input
     "starting weights": _OTHER_MODEL,
     "resume": _OTHER_MODEL,
-    "logging": re.compile(
+    "logging": lazy_regex(
         r"\.(config|ema|env_set|early_stop\w*)\.|early_stop|comet\.(model|weight)"
     ),
-    "credential": re.compile("watermark"),
-    "layout": re.compile("precision|dtype"),
-    "implementation": re.compile("rng|data|loader"),
-    "batch size": re.compile("val|test|predict|generat"),
+    "credential": lazy_regex("watermark"),
+    "layout": lazy_regex("precision|dtype"),
+    "implementation": lazy_regex("rng|data|loader"),
+    "batch size": lazy_regex("val|test|predict|generat"),
 }
 
 
 # Wider than the group of credentials: hiding a value is harmless, and excusing one is not.
-_SECRET_KEY = re.compile(
+_SECRET_KEY = lazy_regex(
     r"(^|[_.-])(secret|password|passwd|credentials?|(api|access|secret|private)_?key)$"
     r"|(^|\.)token$|(^|[_.-])(access|api|auth|hf|hub|session|bearer|github|wandb)_token$",
     re.IGNORECASE,

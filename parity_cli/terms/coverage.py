@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from parity_cli.model.declared import Declared
@@ -30,8 +31,7 @@ class Extent:
     ranks: Collection[int] = ()
 
 
-@dataclass(frozen=True)
-class Coverage:
+class Coverage(Struct, frozen=True):
     declared: tuple[Declared, Declared]
     timeline: Timeline
 

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from parity_cli.model.run_curves import Steps
 from parity_cli.model.sides import SIDES
@@ -15,8 +15,7 @@ from parity_cli.terms.steps import among, spell, usual_interval
 _FEW, _MANY_TIMES = 4, 25
 
 
-@dataclass(frozen=True)
-class Shortfall:
+class Shortfall(Struct, frozen=True):
     """Steps that `side` should have logged too."""
 
     side: str

@@ -7,7 +7,6 @@ takes notes, so a control is always paired and measured exactly as a candidate i
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Protocol
 
 from msgspec import Meta, Struct
@@ -57,8 +56,7 @@ class Ruling(Struct, frozen=True, kw_only=True):
     limit: str = ""  # where it disagrees: the limit, and where it came from
 
 
-@dataclass(frozen=True)
-class Band:
+class Band(Struct, frozen=True):
     """The gap that noise allows a curve at each step."""
 
     allowed: NDArray[np.float64] | None  # None: only noise, not judged

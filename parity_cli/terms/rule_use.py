@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 
 from msgspec import Struct
 
@@ -52,14 +51,12 @@ def _further_bounds(rule: Rule) -> list[str]:
     return [k for k in METRIC_DIRECTIONS if k not in _ON_GAPS and getattr(rule, k) is not None]
 
 
-@dataclass
-class RuleUse:
-    uses: list[Use] = field(default_factory=list)
-    other_names: set[str] = field(default_factory=set)  # present, but held against no limit
+class RuleUse(Struct):
+    uses: list[Use] = []
+    other_names: set[str] = set()  # present, but held against no limit
 
 
-@dataclass(frozen=True)
-class RuleAudit:
+class RuleAudit(Struct, frozen=True):
     policy: Policy
     source: str
     record: RuleUse

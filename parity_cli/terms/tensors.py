@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from msgspec import Struct
+
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.terms.rules import Rule
 from parity_cli.terms.section import Section
@@ -49,8 +51,7 @@ class TensorPolicy(Section, frozen=True):
     equal_nan: bool = False
 
 
-@dataclass(frozen=True)
-class MetricBound:
+class MetricBound(Struct, frozen=True):
     """An inclusive bound on one metric. NaN is never within it."""
 
     metric: str

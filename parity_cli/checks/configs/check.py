@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from parity_cli.checks.configs.harmless import IMPLEMENTATION, Excuses, Settled, may_have_moved
 from parity_cli.checks.configs.layout import (
@@ -37,13 +38,12 @@ _NOTHING = Settled()
 _OTHER_RELEASE = "only one side's release of transformers writes it"
 
 
-@dataclass
-class _Tally:
+class _Tally(Struct):
     findings: list[Finding]
     compared: int = 0
-    differences: list[ConfigDifference] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    not_checked: list[NotChecked] = field(default_factory=list)
+    differences: list[ConfigDifference] = []
+    notes: list[str] = []
+    not_checked: list[NotChecked] = []
 
 
 def compare_configs(

@@ -12,35 +12,36 @@ from typing import Any
 
 from parity_cli.checks.configs.values import ABSENT
 from parity_cli.model.configs import Config
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.terms.config_keys import belongs, is_well_known
 
 IMPLEMENTATION = "implementation"
-_RELEASE = re.compile(r"v?\d+\.\d+[\w.+-]*")
-_TIME_OF_DAY = re.compile(r"\d\d?[:-]\d\d[:-]\d\d\b.*\d{4}|\d{4}\D?\d\d\D?\d\d\D{1,2}\d\d\D?\d\d")
+_RELEASE = lazy_regex(r"v?\d+\.\d+[\w.+-]*")
+_TIME_OF_DAY = lazy_regex(r"\d\d?[:-]\d\d[:-]\d\d\b.*\d{4}|\d{4}\D?\d\d\D?\d\d\D{1,2}\d\d\D?\d\d")
 _EPOCH_SECONDS = 1e9
-_SAVING_CADENCE = re.compile("save_(steps|strategy)$")
-_WEIGHTS = re.compile(r"model|weights|ckpt|checkpoint|pretrained|init")
-_NOT_THE_MODEL = re.compile(r"teacher|ref|reward|base|token|vocab|data|config|tower|vae")
-_DATA = re.compile(r"data|train|corpus|token|vocab|merges|input")
-_NOT_TRAINING_DATA = re.compile(r"model|weight|ckpt|checkpoint|pretrained|config|val|test")
-_WRITTEN = re.compile(
+_SAVING_CADENCE = lazy_regex("save_(steps|strategy)$")
+_WEIGHTS = lazy_regex(r"model|weights|ckpt|checkpoint|pretrained|init")
+_NOT_THE_MODEL = lazy_regex(r"teacher|ref|reward|base|token|vocab|data|config|tower|vae")
+_DATA = lazy_regex(r"data|train|corpus|token|vocab|merges|input")
+_NOT_TRAINING_DATA = lazy_regex(r"model|weight|ckpt|checkpoint|pretrained|config|val|test")
+_WRITTEN = lazy_regex(
     r"(^|[._])(logs?|metrics?|results?|out(put)?s?|plots?|figures?|profiler?|traces?|reports?"
     r"|events?|save|dump|summary|artifacts?|te?mp|predictions?|tb|export|history)[._]"
 )
 # A bare `name` or `output` with such a value chooses a part of the model or of its training.
-_MATHEMATICS = re.compile(
+_MATHEMATICS = lazy_regex(
     r"adamw?|sgd|lion|muon|adafactor|rmsprop|cosine|linear|(log_?)?(softmax|probs?)|sigmoid|tanh"
     r"|relu|logits?|mean|sum|cls|last|pooled|features|embeddings?|regression|classification"
 )
-_ARCHITECTURE = re.compile(
+_ARCHITECTURE = lazy_regex(
     r"(?i)([\w.-]+/)?(meta-|distil|tiny|code)?(gpt|llama|qwen|mi[sx]tral|gemma|phi|pythia|opt|olmo"
     r"|smollm|falcon|bloom|(ro|de|al)?berta?|bart|t5|vit|deit|swin|resnet|resnext|vgg|convnext"
     r"|(efficient|mobile|dense)net|whisper|yolov|[a-z]+(?=[\d.]*-[\d.]+[bm]\b))[\d.]*[a-z]?"
     r"([-_](\d[\d.x]*[bm]|\d\d\d?|[\d.]+(?=-)|v\d\.\d|[bslh]\d*|patch\d+|tiny|mini|small|base|medium"
     r"|large|xx?l|instruct|chat|it|hf|(un)?cased))*"
 )
-_KERNEL = re.compile(r"^fused_?|_?(fused|foreach|for.loop)$")
-_OF_MODELS = re.compile(
+_KERNEL = lazy_regex(r"^fused_?|_?(fused|foreach|for.loop)$")
+_OF_MODELS = lazy_regex(
     r"(?i)models?|pretrain.*|hub|hf|weights|(.*[-_])?(base|instruct|chat|sft)"
     r"|(.*step|iter|checkpoint|ckpt)[-_]?\d\d+"
 )

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from parity_cli.checks.configs.values import ABSENT, same
 from parity_cli.model.configs import Config
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.readers.configs.hub import GENERATION, defaults_of
 
 # Keys of earlier releases, and what they are called now.
@@ -20,12 +21,12 @@ _RESPELLED = (
     (re.compile(r"^(\w+_token)\.content$"), r"\1"),
 )
 # They describe the file, or where it came from. The weights tell their own dtype.
-_DESCRIPTIVE = re.compile(
+_DESCRIPTIVE = lazy_regex(
     r"(torch_)?dtype|architectures|_name_or_path|_from_model_config|_commit_hash"
     r"|_attn_implementation_autoset"
 )
 _OF_THE_LOAD = ("is_local", "local_files_only", "name_or_path", "special_tokens_map_file")
-_NUMBERED_LABEL = re.compile(r"id2label\.([01])|label2id\.LABEL_([01])")
+_NUMBERED_LABEL = lazy_regex(r"id2label\.([01])|label2id\.LABEL_([01])")
 
 
 def is_hub_file(config: Config) -> bool:

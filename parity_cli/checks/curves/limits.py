@@ -1,8 +1,7 @@
 """The limit on one curve, step by step."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from parity_cli.checks.curves.request import Pair
 from parity_cli.model.run_curves import (
@@ -19,8 +18,7 @@ from parity_cli.terms.terms import Terms
 from parity_cli.terms.tolerance import EXACT, Tolerance
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(Struct, frozen=True):
     """How each step of a curve stands against its limit."""
 
     text: str

@@ -1,9 +1,10 @@
 """Rules for long, noisy runs: windowed means, mean signed bias and the final window."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+from msgspec import Struct
 
 from parity_cli.checks.curves.request import Pair
 from parity_cli.checks.wording import TOO_WIDE, could_be_rounding, gap_size
@@ -39,8 +40,7 @@ def windowed(curve: AlignedCurve, in_doubt: Mask, window: int) -> tuple[AlignedC
     return averaged, np.logical_or.reduceat(in_doubt, firsts)
 
 
-@dataclass(frozen=True)
-class Trend:
+class Trend(Struct, frozen=True):
     """A bound on the gap between the two means over some points."""
 
     code: str

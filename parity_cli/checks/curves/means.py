@@ -1,8 +1,9 @@
 """Values that are means over their logging interval, averaged again to match."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+from msgspec import Struct
 
 from parity_cli.checks.curves.request import Pair, Remarks
 from parity_cli.checks.curves.resolution import half_unit, storage_gap
@@ -16,8 +17,7 @@ from parity_cli.terms.steps import among, spell, usual_interval
 _SUMMING_ERROR = 2.0**-22
 
 
-@dataclass(frozen=True)
-class _Windows:
+class _Windows(Struct, frozen=True):
     """One side's means over the windows that end at the shared steps."""
 
     means: Values

@@ -1,7 +1,9 @@
 """What a comparison of curves is asked to do, and what its parts report."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+from msgspec import Struct
 
 from parity_cli.model.curves import Curve
 from parity_cli.model.finding import Finding
@@ -11,8 +13,7 @@ from parity_cli.model.run_curves import STAGE_OF_ROLE, RunCurves
 from parity_cli.model.sides import SIDES
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(Struct, frozen=True, kw_only=True):
     metrics: tuple[str, ...] = ()  # BASE[=CAND]
     require_inputs: bool = False
     assume_same_inputs: bool = False
@@ -44,11 +45,10 @@ class Pair:
         return dict(zip(SIDES, (self.baseline, self.candidate), strict=True))
 
 
-@dataclass
-class Remarks:
-    findings: list[Finding] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    not_checked: list[NotChecked] = field(default_factory=list)
+class Remarks(Struct):
+    findings: list[Finding] = []
+    notes: list[str] = []
+    not_checked: list[NotChecked] = []
 
     def skip(self, name: str, reason: str) -> None:
         self.not_checked.append(NotChecked(name, reason))

@@ -1,9 +1,9 @@
 """An interrupted run and a continuation with no step in common: what the join alone can show."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from parity_cli.checks.curves.missing_steps import no_shared_step
@@ -61,8 +61,7 @@ def _finite(curve: Curve) -> Curve:
     return Curve(curve.key, curve.steps[kept], curve.values[kept], curve.precision)
 
 
-@dataclass(frozen=True, eq=False)
-class _Seam:
+class _Seam(Struct, frozen=True, eq=False):
     pair: Pair
     before: Curve
     after: Curve

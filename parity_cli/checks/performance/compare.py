@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from parity_cli.model.exhibits import Figure
 from parity_cli.model.finding import Finding, blocked, fail, unreadable
@@ -34,8 +34,7 @@ def _ninetieth(values: Values) -> float:
     return float(np.sort(values)[-(-9 * len(values) // 10) - 1])
 
 
-@dataclass(frozen=True)
-class _Measure:
+class _Measure(Struct, frozen=True):
     key: str
     title: str
     unit: str
@@ -56,8 +55,7 @@ _MEASURES = (
 )
 
 
-@dataclass(frozen=True)
-class _Summary:
+class _Summary(Struct, frozen=True):
     figures: dict[str, float | None]  # by a measure's key
     steady_steps: int
     left_out: int  # rows with no usable step time

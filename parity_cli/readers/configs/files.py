@@ -5,6 +5,7 @@ from typing import Any
 
 from parity_cli.model.configs import CASE_INVARIANTS, Config
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.source import Location
 from parity_cli.readers import limits
 from parity_cli.readers.case import RESOLVED_CONFIG, is_case
@@ -42,11 +43,11 @@ _COMPONENT_NAMES = (
     "preprocessor_config.json",
 )
 # Loggers and exporters keep copies there, often under a name that is new for each run.
-_NO_COMPONENT = re.compile(
+_NO_COMPONENT = lazy_regex(
     r"(^|/)(wandb|mlruns|runs|(\w+_)?logs?|onnx|openvino|coreml)(/|$)|\d{4}-?\d\d-?\d\d"
 )
 # What YAML makes of a log's lines: `step 3, loss`, `[12`, `iter_3`.
-_RECORD = re.compile(r"(?i)\d.*\s|\s.*\d|^\W*\d|^(step|iter(ation)?|epoch)\W?_?\d")
+_RECORD = lazy_regex(r"(?i)\d.*\s|\s.*\d|^\W*\d|^(step|iter(ation)?|epoch)\W?_?\d")
 _PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 

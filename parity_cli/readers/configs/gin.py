@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.source import Location
 from parity_cli.readers import limits
 from parity_cli.readers.damage import MEND
@@ -17,9 +18,9 @@ from parity_cli.readers.text import read_text
 UNREAD_INCLUDES = "include"
 _MOST_INCLUDES = 200
 # Values that TOML does not have.
-_OWN_LINE = re.compile(r"^[\w./]+ *= *([@%(\\]|(True|False|None) *$)", re.MULTILINE)
+_OWN_LINE = lazy_regex(r"^[\w./]+ *= *([@%(\\]|(True|False|None) *$)", re.MULTILINE)
 _SILENT = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENDMARKER)
-_SELECTOR = re.compile(r"[\w./]+")
+_SELECTOR = lazy_regex(r"[\w./]+")
 
 
 def is_gin(text: str, file: Location) -> bool:

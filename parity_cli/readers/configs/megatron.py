@@ -1,23 +1,23 @@
 """The block of arguments that Megatron-LM prints as it starts."""
 
 import ast
-import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.source import Location
 from parity_cli.model.wording import count, without_addresses
 from parity_cli.readers import limits
 from parity_cli.readers.text import decode, line_blocks, utf8_blocks
 
-_START = re.compile(rb"----- arguments -----")
-_END = re.compile(rb"----- end of arguments -----")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_START = lazy_regex(rb"----- arguments -----")
+_END = lazy_regex(rb"----- end of arguments -----")
+_COLOUR = lazy_regex(r"\x1b\[[0-9;]*m")
 # Two spaces, then the name padded with dots. A name of 48 letters or more gets none.
-_ARGUMENT = re.compile(r"(?:^ *|  )(?:(\w+) \.+|(\w{48,}) ?)(?: (.*))?$")
-_LITERAL = re.compile(r"[\[({].*|True|False|None")
+_ARGUMENT = lazy_regex(r"(?:^ *|  )(?:(\w+) \.+|(\w{48,}) ?)(?: (.*))?$")
+_LITERAL = lazy_regex(r"[\[({].*|True|False|None")
 
 
 def has_arguments(file: Location) -> bool:

@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 import numpy as np
 from numpy.typing import ArrayLike
 
-from parity_cli.model.curves import Curve, CurveSet, Pass, Precision
+from parity_cli.model.curves import EXACT, Curve, CurveSet, Pass, Precision
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.run_curves import Values
 from parity_cli.model.source import Location
 from parity_cli.model.wording import count, some
 from parity_cli.readers.curves.names import LOG_CALLS, RUN_SEPARATOR
-from parity_cli.readers.curves.precision import EXACT, has_decimals, shortest_decimals
+from parity_cli.readers.curves.precision import has_decimals, shortest_decimals
 from parity_cli.readers.curves.roles import NAMED_ROLES, Known, assign_roles
 from parity_cli.readers.curves.wanted import Wanted
 from parity_cli.readers.damage import RESTORE

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 
+from msgspec import Struct
+
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.run_curves import SKIPPED
 from parity_cli.readers.curves import names
 
 Fields = dict[str, str]
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(Struct, frozen=True):
     name: str
     # Where a record starts. It runs to the end of the line, or to the next record.
     start: re.Pattern[str]
@@ -23,9 +24,9 @@ class Dialect:
     implied: Callable[[Fields, Iterator[Fields]], Fields] | None = None
 
 
-_BETWEEN_BARS = re.compile(r"\| *([^|:]+): *([^|\s]+) *(?=\||$)")
-_STEP = re.compile(r"\b(?:step|iter\w*)[ :=]*\d+(?!.*%\|)", re.IGNORECASE)
-_in_dict = re.compile(r"'([^']+)': *((?:tensor|np\.float\d+)\([^)]*\)|[^,}]+)").findall
+_BETWEEN_BARS = lazy_regex(r"\| *([^|:]+): *([^|\s]+) *(?=\||$)")
+_STEP = lazy_regex(r"\b(?:step|iter\w*)[ :=]*\d+(?!.*%\|)", re.IGNORECASE)
+_in_dict = lazy_regex(r"'([^']+)': *((?:tensor|np\.float\d+)\([^)]*\)|[^,}]+)").findall
 
 
 def _megatron(start: re.Match[str], rest: str) -> Fields:

@@ -1,10 +1,11 @@
 """Where a directory keeps its curves."""
 
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.names import in_natural_order
 from parity_cli.model.source import Location
 from parity_cli.readers.batches import is_batch_stream
@@ -16,8 +17,7 @@ from parity_cli.readers.curves.registry import FORMATS, format_of
 from parity_cli.readers.ops import is_trace
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True):
     """One run's curves."""
 
     name: str  # its path below the directory, which is what --run takes
@@ -40,18 +40,18 @@ METRICS_FILES = (
     "training.jsonl",
     "wandb-history.jsonl",
 )
-_OTHER_FILE = re.compile(
+_OTHER_FILE = lazy_regex(
     r".*\.(jsonl|ndjson|csv|tsv|log|out|txt)|(golden_values|metrics|history|loss|log).*\.json"
     r"|\d{8}_\d{6}\.json|stdout|loss|ml(flow|runs)\.(db|sqlite3?)"
 )
 # Text that stands beside a run, and evidence of other checks.
-_NEVER = re.compile(
+_NEVER = lazy_regex(
     r"logprobs.*|(merges|vocab|requirements|readme|license)\b.*"
     r"|(performance|inputs?|probes?|ops|batches)"
     r"([_.-].*)?\.jsonl|.*rank\d+\.jsonl|(eval|val|valid|validation|test)[_.-].*"
 )
 _LOG_FOLDERS = ("", "log/", "logs/", "files/")
-_NOT_SEARCHED = re.compile(
+_NOT_SEARCHED = lazy_regex(
     r"\..*|latest-run|artifacts|node_modules|__pycache__|venv|(global_)?step[-_]?\d+|iter_\d+"
     r"|eval|evaluation|val|valid|validation"
     r"|.*\.(safetensors|distcp|bin|pt|pth|ckpt|np[yz]|json|jsonl|ya?ml|txt|log|py|png|jpg)"

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from parity_cli.model.curves import Curve, Precision
+from parity_cli.model.curves import EXACT, Curve, Precision
 from parity_cli.model.source import Location
 from parity_cli.readers.curves.assembly import Reading, make_curve
 from parity_cli.readers.curves.event_records import scalars_of
 from parity_cli.readers.curves.event_scalars import PURGE, Points
-from parity_cli.readers.curves.precision import EXACT
 
 
 @dataclass

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from parity_cli.model.curves import CurveSet
 from parity_cli.model.source import Location
@@ -33,8 +34,7 @@ class Kind(IntEnum):
     OTHER_FILE = 4
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(Struct, frozen=True):
     """One run's curves in a folder."""
 
     kind: Kind
@@ -42,8 +42,7 @@ class Found:
     saved_at: int | None = None  # the step of its checkpoint
 
 
-@dataclass(frozen=True)
-class CurveFormat:
+class CurveFormat(Struct, frozen=True):
     """Every format is imported to search a folder, so none may import NumPy before `read`."""
 
     name: str
@@ -59,8 +58,7 @@ def plain_name(file: Location) -> str:
     return file.name.lower().removesuffix(".gz")
 
 
-@dataclass
-class Sample:
+class Sample(Struct, dict=True):
     """The start of a file, read once for all the formats."""
 
     file: Location

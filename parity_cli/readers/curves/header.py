@@ -2,23 +2,24 @@
 
 import csv
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 
+from msgspec import Struct
+
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.lines import OPENING_CHARACTERS
 
-NUMBER = re.compile(r"[-+]?(?:[.,]?\d[\d.,]*+(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
+NUMBER = lazy_regex(r"[-+]?(?:[.,]?\d[\d.,]*+(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 BARS = ("|", "│")
-_RULE = re.compile(r"[\s:+]*[-=\u2500-\u257f]{2}[-=\u2500-\u257f\s:+]*|(\s*:?-:?\s*)+")
-_EMPHASIS = re.compile(r"(\*\*?|`|__)(.+)\1")
+_RULE = lazy_regex(r"[\s:+]*[-=\u2500-\u257f]{2}[-=\u2500-\u257f\s:+]*|(\s*:?-:?\s*)+")
+_EMPHASIS = lazy_regex(r"(\*\*?|`|__)(.+)\1")
 _DELIMITERS = (",", "\t", ";", *BARS, None)  # None is any white space
 _LINES_SEARCHED = 60
 _ROWS_TO_NUMBERS = 3
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(Struct, frozen=True):
     line: int
     delimiter: str | None
     names: list[str]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.source import Location
 from parity_cli.model.wording import some
 from parity_cli.readers.curves import names
@@ -13,9 +14,9 @@ from parity_cli.readers.text import BLOCK_BYTES, decode, line_blocks
 CUT_SHORT = "the file ends in the middle of this line"
 OPENING_CHARACTERS = 1 << 16
 RECENT_LINES = 200  # how many lines show what a whole one looks like
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\ufeff")
-_START_OF_NUMBER = re.compile(r"[-+]?[\d.]*([eE][-+]?\d*)?")
-_NUMBER = re.compile(r"[-+]?\d[\d.,]*(?:[eE][-+]?\d*)?")
+_ESCAPES = lazy_regex(r"\x1b\[[0-9;?]*[A-Za-z]|\ufeff")
+_START_OF_NUMBER = lazy_regex(r"[-+]?[\d.]*([eE][-+]?\d*)?")
+_NUMBER = lazy_regex(r"[-+]?\d[\d.,]*(?:[eE][-+]?\d*)?")
 _ENOUGH_TO_TELL = 3
 _SHOWN = 200  # characters of a line
 

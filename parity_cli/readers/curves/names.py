@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
+from parity_cli.model.lazy_regex import lazy_regex
+
+_WORD = lazy_regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 # Words that only say where a value was logged.
 _SETTING = frozenset(
     {"train", "training", "trainer", "tr", "metrics", "metric", "scalars", "stats", "logs"}
@@ -67,11 +69,11 @@ _STEP_NAMES = (
     r"\w+ (global )?step",
 )
 # These may as well be a size or a random draw, so they count steps only where they rise.
-_LESSER_STEP_NAMES = re.compile(
+_LESSER_STEP_NAMES = lazy_regex(
     "(train |training |global )?(batch|batches|minibatch|mini batch)( idx| index| id| num| no)?"
     "|(total|num|env|n) (steps?|iters?|iterations|updates)|timesteps?|frames|episode|round"
 )
-_OUT_OF = re.compile(r"(?:(?<=step)|(?<=steps)|(?<=iter))/(max|total)\w*$")
+_OUT_OF = lazy_regex(r"(?:(?<=step)|(?<=steps)|(?<=iter))/(max|total)\w*$")
 SUMMARIES = frozenset(
     {"total", "mean", "average", "avg", "final", "summary", "best", "overall", "median"}
     | {"min", "max", "std", "end", "done", "all"}

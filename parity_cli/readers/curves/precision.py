@@ -12,10 +12,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from parity_cli.model.curves import Precision
+from parity_cli.model.curves import EXACT, Precision
 from parity_cli.model.run_curves import Values
-
-EXACT = Precision()
 
 _WITNESSES = 3  # distinct values that must use the last digit
 _WITNESSES_OF_FEW_DIGITS = 10

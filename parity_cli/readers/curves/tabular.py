@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from parity_cli.model.curves import Curve, CurveSet
+from parity_cli.model.curves import EXACT, Curve, CurveSet
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.run_curves import Steps, Values
 from parity_cli.model.source import Location
@@ -17,7 +17,7 @@ from parity_cli.model.wording import count
 from parity_cli.readers.curves import names, ranks
 from parity_cli.readers.curves.assembly import Reading, make_curve, matching_runs
 from parity_cli.readers.curves.nulls import Sparsity, due_steps
-from parity_cli.readers.curves.precision import EXACT, infer_precision
+from parity_cli.readers.curves.precision import infer_precision
 from parity_cli.readers.curves.table import INPUT_HASH, RANK, Rows, Table
 from parity_cli.readers.curves.wanted import only_listed
 from parity_cli.readers.passes import has_several

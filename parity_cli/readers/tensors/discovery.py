@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.source import Location
 from parity_cli.model.tensors import TensorSet
 from parity_cli.model.wording import some
@@ -42,18 +43,18 @@ _WEIGHT_NAMES = [
     r"pytorch_model_fsdp_0",
     r"(diffusion_)?flax_model\.msgpack",
 ]
-_CHECKPOINT_FOLDER = re.compile(r"(tmp-)?(checkpoint|ckpt|global_step|iter_\d).*")
+_CHECKPOINT_FOLDER = lazy_regex(r"(tmp-)?(checkpoint|ckpt|global_step|iter_\d).*")
 # Weights in such a folder are those of another time. In any other, they are a part of this model.
-_SAVED_APART = re.compile(
+_SAVED_APART = lazy_regex(
     r"(^|[/_.-])(checkpoint|ckpt|snapshot|step|iter(ation)?|epoch|best|last|latest|final)s?(?![a-z])"
     r"|(^|/)\d+(/|$)",
     re.IGNORECASE,
 )
-_TOKENIZER_FILE = re.compile(
+_TOKENIZER_FILE = lazy_regex(
     r".*tokenizer.*\.(json|model)|special_tokens_map\.json|added_tokens\.json|vocab\.(json|txt)"
     r"|merges\.txt|spiece\.model|sentencepiece.*\.model|chat_template\.\w+"
 )
-_EXPORT = re.compile(r".*\.(gguf|onnx)", re.IGNORECASE)
+_EXPORT = lazy_regex(r".*\.(gguf|onnx)", re.IGNORECASE)
 _UNREAD = "in a format that parity does not read"
 _TEXT_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".txt", ".log", ".csv", ".md", ".py")
 

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Collection
 
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.source import Location
 
 _EXPORTS = r"gguf|ggml|onnx|ort|tflite|pte|pt2|engine|mlmodel"
-_NAMES = re.compile(
+_NAMES = lazy_regex(
     rf".*\.({_EXPORTS}|h5|hdf5|keras|ot|nemo|pdparams|params|weights|caffemodel|eqx|t7|jld2)"
     r"|.*\.data-\d+-of-\d+"
     r"|.*\.(safetensors|pt|pth|ckpt|npz|npy|msgpack|gguf|onnx|h5)(\.(gz|zst|xz|bz2|zip|tar))+"
@@ -14,21 +15,21 @@ _NAMES = re.compile(
     r"\.(bin|dat|pb|pkl|pickle|joblib|zip|tar|tgz|gz|zst|xz|bz2)",
     re.IGNORECASE,
 )
-_LOG = re.compile(r".*\.(jsonl?|csv|log|txt|out)\.(gz|zst|xz|bz2)|events\.out\..*")
+_LOG = lazy_regex(r".*\.(jsonl?|csv|log|txt|out)\.(gz|zst|xz|bz2)|events\.out\..*")
 # HDF5, TensorFlow Lite, ExecuTorch, Keras, and a pickle of arrays.
-_STARTS = re.compile(
+_STARTS = lazy_regex(
     rb"\x89HDF\r\n|.{4}(TFL3|ET\d\d)|PK\x03\x04.{26}metadata\.json"
     rb"|\x80[\x02-\x05].*(_reconstruct|_frombuffer|_rebuild_tensor|NumpyArrayWrapper)",
     re.DOTALL,
 )
-_OTHER_ARRAYS = re.compile(
+_OTHER_ARRAYS = lazy_regex(
     r"rng|random|result|metric|history|pred|eval|data|cache|stats|batch|sample", re.IGNORECASE
 )
 _HEAD_BYTES = 2048
-_EXPORT_FOLDER = re.compile(
+_EXPORT_FOLDER = lazy_regex(
     rf"({_EXPORTS}|openvino|coreml|tensorrt|executorch|exports?|original)(/.*)?", re.IGNORECASE
 )
-_SAME_MODEL = re.compile(
+_SAME_MODEL = lazy_regex(
     rf".*\.({_EXPORTS})|((tf|rust|openvino|ggml|pytorch)[_-])?model\..*", re.IGNORECASE
 )
 

@@ -3,11 +3,14 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+
+from msgspec import Struct
 
 from parity_cli.model.curves import Curve, CurveSet, Precision
 from parity_cli.model.errors import UsageError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.source import Location
 from parity_cli.model.wording import count
 from parity_cli.readers.curves import names
@@ -21,9 +24,9 @@ from parity_cli.readers.curves.lines import (
     text_blocks,
 )
 
-_RANK = re.compile(r"\[(?:rank|default) ?(\d+)\]|^ *(\d+): ", re.IGNORECASE)
-_NOT_FINITE = re.compile(r"[-+]?\b(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
-_EXPONENT = re.compile(r"[eE][-+]?\d+")
+_RANK = lazy_regex(r"\[(?:rank|default) ?(\d+)\]|^ *(\d+): ", re.IGNORECASE)
+_NOT_FINITE = lazy_regex(r"[-+]?\b(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
+_EXPONENT = lazy_regex(r"[eE][-+]?\d+")
 _NOT_VALUES = {"step", "rank"}
 _TRAINER_DIGITS = 4
 _EXAMPLE = r"Example: 'step (?P<step>\d+) loss (?P<loss>\S+)'"
@@ -31,8 +34,7 @@ _EXAMPLE = r"Example: 'step (?P<step>\d+) loss (?P<loss>\S+)'"
 Finder = Callable[[str], Iterator[Fields]]  # the records in one line
 
 
-@dataclass(slots=True)
-class _Record:
+class _Record(Struct):
     number: int
     line: str
     fields: Fields

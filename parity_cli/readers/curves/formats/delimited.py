@@ -10,6 +10,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from parity_cli.model.curves import Curve, CurveSet
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.source import Location
 from parity_cli.model.wording import count
 from parity_cli.readers.curves import names
@@ -32,10 +33,10 @@ if TYPE_CHECKING:
 
 _ROWS_AT_ONCE = 20_000
 _RULED = (*BARS, None)
-_GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*")
-_GROUPED_BY_DOTS = re.compile(r"\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?\s*")
-_COMMA_NUMBER = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
-_TENSORBOARD_DOWNLOAD = re.compile(r"tag-(.+?)\.csv", re.IGNORECASE)
+_GROUPED = lazy_regex(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*")
+_GROUPED_BY_DOTS = lazy_regex(r"\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?\s*")
+_COMMA_NUMBER = lazy_regex(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
+_TENSORBOARD_DOWNLOAD = lazy_regex(r"tag-(.+?)\.csv", re.IGNORECASE)
 
 Row = tuple[int, "list[str] | Skimmed"]  # with the line on which it ends
 

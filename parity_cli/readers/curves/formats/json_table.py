@@ -4,14 +4,15 @@ import re
 from typing import Any
 
 from parity_cli.model.curves import CurveSet
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.readers.curves import names
 from parity_cli.readers.curves.format import CurveFormat, Sample, Tabular
 from parity_cli.readers.json_text import parse_json
 from parity_cli.readers.text import read_text
 
-_LIST_OF_LOSSES = re.compile(r'"([^"]*loss[^"]*)"\s*:\s*\[\s*(?:-?\d+\.\d|NaN)', re.IGNORECASE)
-_NUMBERED_CELLS = re.compile(r'\{\s*"[^"]+"\s*:\s*\{\s*"0"\s*:\s*-?\d[^,{}]*,\s*"1"\s*:\s*-?\d')
-_LIST_OF_ROWS = re.compile(r'(?:\A|"\s*:\s*)\[\s*(\{[^\]]*)')
+_LIST_OF_LOSSES = lazy_regex(r'"([^"]*loss[^"]*)"\s*:\s*\[\s*(?:-?\d+\.\d|NaN)', re.IGNORECASE)
+_NUMBERED_CELLS = lazy_regex(r'\{\s*"[^"]+"\s*:\s*\{\s*"0"\s*:\s*-?\d[^,{}]*,\s*"1"\s*:\s*-?\d')
+_LIST_OF_ROWS = lazy_regex(r'(?:\A|"\s*:\s*)\[\s*(\{[^\]]*)')
 
 
 def _holds(sample: Sample) -> bool:
