@@ -41,7 +41,7 @@ def test_a_changed_or_diverged_loss_is_seen_in_every_style(name):
 
 @pytest.mark.parametrize("name", STYLES)
 def test_where_a_block_of_the_file_ends_makes_no_difference(name, monkeypatch):
-    monkeypatch.setattr(lines, "line_blocks", lambda file: text.line_blocks(file, 64))
+    monkeypatch.setattr(lines, "line_blocks", lambda file, _: text.line_blocks(file, 64))
 
     assert steps_and_losses(read(STYLES[name].log())) == (STYLES[name].steps, LOSSES)
 
