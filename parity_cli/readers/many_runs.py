@@ -4,13 +4,15 @@ import re
 
 from msgspec import Struct
 
+from parity_cli.model.curves import CurveSet
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.recording import RECORDING_FILE
+from parity_cli.model.run_curves import LOSS
 from parity_cli.model.source import Location
 from parity_cli.readers.case import is_case
 from parity_cli.readers.curves import Source, find_curves, read_curves
-from parity_cli.readers.curves.discovery import other_files
+from parity_cli.readers.curves.discovery import METRICS_FILES, other_files
 from parity_cli.readers.curves.format import Kind
 from parity_cli.readers.runs import case_metrics, has_curves
 from parity_cli.readers.tensors import find_tensor_files
@@ -52,14 +54,25 @@ class RunFinder(Struct):
             one = read_curves(folder, pattern=self.pattern, wanted=())
         except EvidenceError as error:
             return error.code == "ambiguous" or bool(strays) or not sources
+        # The same file below, on both sides, is another run even where its loss is the same.
+        own = [s.name for s in sources if s.folder == folder and s.kind is not Kind.OTHER_FILE]
+
+        def is_alike(stray: Location) -> bool:
+            return (other / stray.name).is_dir() and any((stray / name).is_file() for name in own)
+
+        return any(self._counts(stray, None if is_alike(stray) else one) for stray in strays)
+
+    def _counts(self, stray: Location, beside: CurveSet | None) -> bool:
+        """Whether it holds a training run, and not tables of results or a copy of `beside`."""
         from parity_cli.readers.curves.same_run import is_another_run  # NumPy is slow to import
 
         try:
-            return any(
-                is_another_run(one, read_curves(s, pattern=self.pattern, wanted=())) for s in strays
-            )
+            own = read_curves(stray, pattern=self.pattern, wanted=())
         except EvidenceError:  # a case, or several more
-            return True
+            files = [s.location for s in find_curves(stray) if s.kind is Kind.OTHER_FILE]
+            whole = not (files and stray.is_dir()) or _is_whole(stray)
+            return whole or any(self._counts(file, None) for file in files)
+        return is_another_run(beside, own) if beside else bool(own.keys_for(LOSS))
 
     def must_be_opened(self, *folders: Location) -> bool:
         """Whether what they hold is to be paired by name, and not as the parts of one run."""
@@ -87,7 +100,7 @@ class RunFinder(Struct):
         if not at_top and any(source.saved_at is not None for source in sources):
             return []
         searched = {source.name.partition("/")[0] for source in sources}
-        return [
+        strays = [
             child
             for name, child in members(folder).items()
             if name not in searched
@@ -96,6 +109,11 @@ class RunFinder(Struct):
             and not (at_top and _is_part_of(folder, child))
             and self.holds_any(child)
         ]
+        if at_top and len(strays) == 1 and sources[0].kind is not Kind.TRACKER:
+            # As the Trainer's `runs/` is, with a folder for each launch.
+            tracked = [source.kind is Kind.TRACKER for source in find_curves(strays[0])]
+            return [] if tracked and all(tracked) else strays
+        return strays
 
     def _logs_above(
         self, folder: Location, sources: list[Source], other: Location
@@ -131,8 +149,10 @@ def has_own_run(folder: Location) -> bool:
 
 def _is_part_of(run: Location, child: Location) -> bool:
     """A logger's or a checkpoint's folder, or one that TensorBoard makes for a group of scalars."""
-    if _NAMED_BY_A_LOGGER.search(child.name) or _SAVED_OR_RANK.search(child.name):
+    if _SAVED_OR_RANK.search(child.name):
         return True
+    if _NAMED_BY_A_LOGGER.search(child.name):  # unless the same program wrote there too
+        return not (members(run).keys() & members(child).keys() & {*METRICS_FILES})
     events = [["tfevents" in name for name in members(folder)] for folder in (run, child)]
     return any(events[0]) and all(events[1])
 

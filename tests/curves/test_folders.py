@@ -6,6 +6,7 @@ import pytest
 
 from parity_cli import compare, compare_configs, compare_curves
 from tests.curves.runs import as_csv, case_rows, edited, log_rows, write
+from tests.formats.encoding import event, simple
 
 ROWS = log_rows()
 OFF = edited(ROWS, 7, loss=9.0)
@@ -77,7 +78,9 @@ def test_the_configs_of_the_runs_and_beside_them_count(tmp_path, path, row):
 def test_one_run_stays_one_run(tmp_path):
     copies = {"tb/metrics.jsonl": ROWS, "console/train.csv": ROWS}
     logged_twice = {"train.csv": ROWS, "out/metrics.jsonl": ROWS}
-    for number, files in enumerate((copies, logged_twice)):
+    table = "id,a,b\n1,0.5,0.7\n2,0.6,0.1\n3,0.3,0.2\n"
+    with_results = {"metrics.jsonl": ROWS, "results/a.csv": table, "results/b.csv": table}
+    for number, files in enumerate((copies, logged_twice, with_results)):
         report = compare_curves(*folders(tmp_path / str(number), files, files))
         assert (report.verdict, report.cases) == ("PASS", [])
 
@@ -136,6 +139,14 @@ def test_a_log_at_the_top_and_one_run_below_both_count(tmp_path, top, log, below
         assert (report.verdict, report.findings[0].step) == ("FAIL", step)
 
 
+@pytest.mark.parametrize("name", ["x", "2031-03-04"])
+def test_a_run_below_counts_though_its_loss_is_that_of_the_top(tmp_path, name):
+    files = {"metrics.jsonl": ROWS, f"{name}/metrics.jsonl": ROWS}
+    changed = {f"{name}/metrics.jsonl": edited(ROWS, 7, grad_norm=9.0)}
+    report = compare_curves(*folders(tmp_path, files, files | changed))
+    assert (rows_of(report), report.findings[0].step) == ({".": "PASS", name: "FAIL"}, 7)
+
+
 def test_the_log_of_a_job_beside_its_run_is_named(tmp_path):
     run = {"out/metrics.jsonl": ROWS}
     report = compare_curves(*folders(tmp_path, run | {"job-1.csv": OFF}, run | {"job-2.csv": OFF}))
@@ -148,3 +159,13 @@ def test_configs_alone_have_a_row_for_each_run(tmp_path):
     report = compare_configs(*sides)
     assert rows_of(report) == {"x": "PASS", "y": "FAIL"}
     assert [item.name for item in report.not_checked] == ["z"]
+
+
+def test_the_launches_that_a_tracker_kept_are_parts_of_the_run(tmp_path):
+    for side in "ab":
+        write(tmp_path / side / "metrics.jsonl", ROWS)
+        for launch in (1, 2):
+            path = tmp_path / side / f"runs/{side}{launch}/events.out.tfevents.{launch}.host"
+            write(path, b"".join(event(step, simple("loss", launch / step)) for step in (1, 2, 3)))
+    report = compare(tmp_path / "a", tmp_path / "b")
+    assert (report.verdict, report.cases) == ("PASS", [])

@@ -217,3 +217,17 @@ def test_a_difference_in_any_value_that_stands_is_found(curves):
         assert curves(baseline, candidate).verdict == "PASS"
         rng.choice(candidate)["loss"] = rng.choice([rng.random(), math.nan, -math.inf, None])
         assert curves(baseline, candidate).verdict != "PASS"
+
+
+def test_a_rank_without_a_loss_on_both_sides_owes_none(curves):
+    def stages(norm=1.5, loss=None):
+        first = [{"step": step, "rank": 0, "grad_norm": norm} for step, _ in run()]
+        last = [{**row, "rank": 1, "grad_norm": 2.5} for row in rows(run())]
+        return [row | (loss or {}) for row in first] + last
+
+    assert curves(stages(), stages()).verdict == "PASS"
+    assert outline(curves(stages(), stages(1.75))) == [
+        ("FAIL", "out_of_tolerance", "rank0 - grad_norm", 1)
+    ]
+    assert curves(stages(loss={"loss": 1.0}), stages()).verdict == "BLOCKED"
+    assert curves(*[stages(loss={"loss": None})] * 2).verdict == "BLOCKED"

@@ -285,6 +285,7 @@ def test_a_second_sparser_loss_is_compared(tmp_path, second, steps):
         ("step {s} loss 1.{n}\nEvaluating...\ngrad_norm {x}", "", 50),
         ("step {s} loss 1.{n}\niter {s} grad_norm {x}", "", 50),
         ("grad_norm {x}\ngrad_norm 0.{n}\nstep {s} loss 1.{n}", "", 9),
+        ("{{'loss': 1.{n}, 'learning_rate': 0.1, 'epoch': {n}.0}}\ngrad norm: {x}", "", 5),
         ("lr {x}\nstep {s} loss 1.{n}", "", 50),
     ],
 )

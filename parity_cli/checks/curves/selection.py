@@ -101,10 +101,22 @@ def select_pairs(
         pairs = []
         for rank in sources[0].ranks:
             first, second = (RunCurves(scalars.ranks[rank]) for scalars in sources)
-            own = _select((first, second), metrics, terms, remarks)
+            owed = [m for m in metrics or (LOSS,) if not _is_of_other_ranks(m, rank, sources)]
+            chosen = tuple(owed) if metrics else ()
+            own = _select((first, second), chosen, terms, remarks, owes_loss=bool(owed))
             pairs += [replace(pair, name=rank + RUN_SEPARATOR + pair.name) for pair in own]
         remarks.not_checked[:] = {(n.name, n.reason): n for n in remarks.not_checked}.values()
     return [with_due_nulls(as_it_stands(pair, remarks, strict=are_cases(runs))) for pair in pairs]
+
+
+def _is_of_other_ranks(metric: str, rank: str, sources: tuple[CurveSet, CurveSet]) -> bool:
+    """Only one pipeline stage has a loss, while each may log its own gradient norm."""
+    holders = [
+        {r for r, own in side.ranks.items() if find_key(own, name) or own.keys_for(name)}
+        for side, name in zip(sources, split_metric(metric, *sources), strict=True)
+    ]
+    lost = any(metric in side.ranks[rank].empty for side in sources if metric != LOSS)
+    return holders[0] == holders[1] != set() and rank not in holders[0] and not lost
 
 
 def _by_rank(pair: Pair, sources: tuple[CurveSet, CurveSet]) -> Iterator[Pair]:
@@ -136,7 +148,12 @@ def unmet_runs(baseline: CurveSet, candidate: CurveSet) -> Iterator[EvidenceErro
 
 
 def _select(
-    runs: tuple[RunCurves, RunCurves], metrics: tuple[str, ...], terms: Terms, remarks: Remarks
+    runs: tuple[RunCurves, RunCurves],
+    metrics: tuple[str, ...],
+    terms: Terms,
+    remarks: Remarks,
+    *,
+    owes_loss: bool = True,
 ) -> list[Pair]:
     sources = (runs[0].scalars, runs[1].scalars)
     strict = are_cases(runs)
@@ -150,7 +167,7 @@ def _select(
     blank = [found for found in blank if not terms.ignores(found.name or "")]
     remarks.findings += blank
     said = any(found.name == LOSS for found in blank)
-    if not metrics and not strict and not said and not terms.ignores(LOSS):
+    if owes_loss and not metrics and not strict and not said and not terms.ignores(LOSS):
         pairs += _chosen(sources, (LOSS, LOSS), pairs, remarks)
     taken = {pair.name for pair in pairs}
     for name in _role_names(sources):

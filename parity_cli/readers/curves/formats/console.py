@@ -57,6 +57,10 @@ def _read_dialect(reading: Tabular, dialect: Dialect) -> CurveSet:
     reading.format = dialect.name
     reading.fixed_format, reading.epochs_as_steps = dialect is not TRAINER, False
     shown = _tabulate(reading, partial(_in_dialect, dialect), dialect)
+    if all(names.role_rank("grad_norm", key) is None for key in reading.table.columns):
+        from parity_cli.readers.curves.logs.finding import add_gradient_norms
+
+        add_gradient_norms(reading)
     found = reading.curve_set()
     quoted = dialect is TRAINER and _quotes_numbers(reading.source)
     curves = {key: _as_printed(curve, dialect, quoted) for key, curve in found.curves.items()}

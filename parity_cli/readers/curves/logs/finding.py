@@ -7,8 +7,9 @@ from parity_cli.readers.curves.dialects import TRAINER, Dialect, dialect_of
 from parity_cli.readers.curves.format import Sample, Tabular, plain_name
 from parity_cli.readers.curves.lines import OPENING_CHARACTERS, text_blocks
 from parity_cli.readers.curves.logs.reader import read_series
-from parity_cli.readers.curves.logs.scan import COUNTER_WORDS, Scan
+from parity_cli.readers.curves.logs.scan import COUNTER_WORDS, NORM_WORD, Scan, rank_of
 from parity_cli.readers.curves.logs.series import Series, all_series, longest_counted, main_series
+from parity_cli.readers.curves.names import role_rank
 
 _NEVER_LOGS = (".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg", ".json", ".py", ".ipynb")
 
@@ -76,3 +77,20 @@ def read_any_figures(reading: Tabular) -> CurveSet | None:
     every = all_series(scan.rows)
     main = main_series(every) or longest_counted(every)
     return read_series(reading, scan, every, main) if main else None
+
+
+def add_gradient_norms(reading: Tabular) -> None:
+    """Where a dialect's lines have none, a callback may print it. Such lines pair by order."""
+    scan = Scan(reading.source, (NORM_WORD,))
+    for first, text in text_blocks(reading.source, []):
+        scan.feed(first, text)
+    norms = (one for one in all_series(scan.rows) if one.shape.has_gradient_norm and not one.drawn)
+    longest = max(norms, key=lambda one: len(one.rows), default=None)
+    if longest is None or len({row.cells for row in longest.rows}) < 3:  # a setting or a warning
+        return
+    key = next(key for key in longest.shape.figures if role_rank("grad_norm", key) == 0)
+    records = [
+        {key: row.own(key)} | ({"rank": rank} if (rank := rank_of(row)) else {})
+        for row in longest.rows
+    ]
+    reading.table.add_records(records, [row.number for row in longest.rows])

@@ -140,8 +140,8 @@ def _add_other(records: _Records, one: Series) -> None:
     for key in {key for row in one.rows for key in row.shape.figures}:
         roles = [role for role in (GRAD_NORM, LR) if names.role_rank(role, key) is not None]
         logged = (names.role_rank(r, k) is not None for r in roles for k in main.shape.figures)
-        if roles and any(logged):
-            renamed[key] = ""  # a setting or a remark, beside the steps' own
+        if roles and any(logged):  # a setting or a remark, beside the steps' own
+            renamed[key] = "" if LR in roles or key in main.shape.figures else f"summary/{key}"
         elif roles and counting != main.counting:
             if not (beside or _is_logged_throughout(one, key, main)):
                 renamed[key] = "" if LR in roles else f"summary/{key}"

@@ -18,13 +18,14 @@ from parity_cli.readers.curves.logs.layout import Shape
 from parity_cli.readers.curves.logs.parser import Parser
 from parity_cli.readers.curves.logs.vocabulary import BAR, EPOCH, RANK
 
+NORM_WORD = re.compile(r"norm(?!al)(?<!layernorm)")
 # Only lines with one of these words are parsed. Each starts with a literal, which is sought fast.
 FIGURE_WORDS = (
     re.compile(
         r"l(?:oss|r(?!e)|earning.rate|(?<=[arep]l)"
         r"(?:(?<=val)(?!u)(?<!erval)|(?<=trl|ppl)|(?<=\btel)))"
     ),
-    re.compile(r"norm(?!al)(?<!layernorm)"),
+    NORM_WORD,
     re.compile(r"acc(?:\b|[_@\d]|ura)"),
     re.compile(r"reward"),
 )
