@@ -15,7 +15,8 @@ from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.report import Report
 from parity_cli.terms.options import Options
 
-_NAMING = [flag for flag in shared.JUDGING if flag.name in ("map", "rename", "equal_nan")]
+_NAMED = ("map", "rename", "equal_nan", "allow_cast")
+_NAMING = [flag for flag in shared.JUDGING if flag.name in _NAMED]
 
 Baseline = Annotated[
     str,

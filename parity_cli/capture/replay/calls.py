@@ -15,9 +15,11 @@ from parity_cli.model.names import ACT, ACT_GRAD, GRAD, MODEL_OUTPUT, pattern_of
 End = Literal["input", "output"]
 
 
-class Dropout(NamedTuple):
+@dataclass(frozen=True)
+class Dropout:
     rate: float
     active: bool  # the model meant to drop values
+    effect: list[float] = field(default_factory=list, compare=False)  # see dropouts.py
 
 
 class Attention(NamedTuple):

@@ -22,7 +22,7 @@ from parity_cli.terms.options import Options, flag_of
 from parity_cli.terms.terms import load_terms
 
 _ROUNDED = 1e-2  # an input that was only cast differs by less
-_OPTIONS = ("policy", "rtol", "atol", "ignore", "equal_nan", "map", "rename")
+_OPTIONS = ("policy", "rtol", "atol", "ignore", "equal_nan", "allow_cast", "map", "rename")
 
 
 def compare_models(
@@ -40,7 +40,8 @@ def compare_models(
     `inputs` is a tensor, a tuple of arguments or a dict of keywords. `candidate_inputs` is for a
     candidate that is called differently. `copy_weights` runs the candidate with the baseline's
     weights, found by name, `rename` or `map`. The other `options` are `policy`, `rtol`, `atol`,
-    `ignore` and `equal_nan`. Models, gradients and generators are left as they were.
+    `ignore`, `equal_nan` and `allow_cast`.
+    Models, gradients and generators are left as they were.
     """
     chosen = Options(**options)
     if unknown := [name for name in chosen.given if name not in _OPTIONS]:

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from parity_cli.capture.replay.calls import Attention, Call, Dropout
+from parity_cli.capture.replay.dropouts import weighed
 from parity_cli.capture.replay.ties import Choices
 from parity_cli.capture.replay.trees import NARROW
 
@@ -35,6 +38,7 @@ class Observer(TorchFunctionMode):
         self._doubles = dtype == torch.float64
         self.watches_attention: Callable[[Call], bool] = lambda call: False
         self.differentiates = False  # some result needs a gradient
+        self.in_dropout = False  # a module, which is weighed as a whole
         self._queries: Tensor | None = None
 
     def __torch_function__(
@@ -51,7 +55,13 @@ class Observer(TorchFunctionMode):
             return function(*args, **kwargs | {"dtype": torch.float32}).double()
         result = self._choices.made(name, function, args, kwargs)
         if rate:
-            call.dropouts.append(Dropout(float(rate), _is_training(name, args, kwargs)))
+            call.dropouts.append(dropout := Dropout(float(rate), _is_training(name, args, kwargs)))
+            if name == "scaled_dot_product_attention":
+                result = weighed(
+                    result, dropout, partial(_attention_products, *_detached(args, kwargs))
+                )
+            elif "dropout" in name and not self.in_dropout:
+                result = weighed(result, dropout)
         if isinstance(result, Tensor):
             call.operators[name + "_tanh" * (kwargs.get("approximate") == "tanh")] += 1
             self.differentiates |= result.requires_grad and torch.is_grad_enabled()
@@ -97,6 +107,19 @@ def _is_training(name: str, args: Any, kwargs: Any) -> bool:
     flags = [item for item in args if isinstance(item, bool)]  # a recurrent one has biases first
     given = flags[1:2] if name in _RECURRENT else flags[:1]
     return bool(kwargs.get("training", kwargs.get("train", all(given))))
+
+
+def _detached(args: Any, kwargs: Any) -> Any:
+    return tree_map_only(Tensor, Tensor.detach, (args, kwargs))
+
+
+def _attention_products(args: Any, kwargs: Any, mixed: Tensor, gradient: Tensor) -> Tensor:
+    """Each weight of a fused attention, times its gradient."""
+    value = args[2] if len(args) > 2 else kwargs["value"]
+    if kwargs.get("enable_gqa"):
+        value = value.repeat_interleave(mixed.shape[-3] // value.shape[-3], -3)
+    weights = _attention_of(*args, **kwargs).scores.softmax(-1).nan_to_num()
+    return torch.mul(weights, gradient @ value.mT.to(gradient.dtype))
 
 
 def _attention_of(

@@ -14,7 +14,9 @@ from torch import Tensor, nn
 from parity_cli.capture.determinism import capture_rng_state
 from parity_cli.capture.modules import tensors_in
 from parity_cli.capture.replay.calls import Call, Dropout, End, Port
+from parity_cli.capture.replay.dropouts import weighed
 from parity_cli.capture.replay.gradients import Gradients
+from parity_cli.capture.replay.inputs import Inputs
 from parity_cli.capture.replay.observer import Observer
 from parity_cli.capture.replay.padding import unpadded
 from parity_cli.capture.replay.staging import Side, Stage, unobserved
@@ -97,6 +99,8 @@ class Pass:
         self.users: dict[Tensor, list[Call]] = defaultdict(list)
         self.observer = Observer(lambda: self._open[-1], self.choices, dtype)
         self.output: Any = None
+        self.inputs: Inputs | None = None  # of a free pass
+        self.dtypes: dict[str, torch.dtype] = {}  # of its inexact outputs
         self.random = False
         self.read: set[Tensor] = set()  # parameters
         self._stage = Stage(side, dtype, self._receiver)
@@ -123,9 +127,11 @@ class Pass:
 
     def _run(self, backward: bool) -> None:
         case, before = self._stage.inputs(), _random_state()
+        self.inputs = Inputs(case) if type(self) is Pass else None
         try:
             with self.observer:
                 self.output = self.side.model(*case.args, **case.kwargs)
+            self.dtypes = {k: x.dtype for k, x in tensors_in(self.output) if is_inexact(x)}
             self._finished, self.random = True, before != _random_state()
             if backward and self._tokens:
                 torch.autograd.backward(self._tokens)
@@ -165,13 +171,7 @@ class Pass:
         if self._finished and around is None:
             return self._recomputed(module, inner, args, kwargs)
         if around is not None and is_dropout(module):
-            rates = (v for k, v in vars(module).items() if isinstance(v, float) and "p" in k)
-            around.dropouts.append(Dropout(next(rates, 0.0), training := module.training))
-            noted, module.training = len(around.dropouts), False
-            result = inner(*args, **kwargs)
-            around.dropouts[noted:] = [found for found in around.dropouts[noted:] if found.active]
-            module.training = training
-            return result
+            return self._dropped(module, around, partial(inner, *args, **kwargs))
         wrapped = around is not None and around.path == path and around.module is not module
         if wrapped or self._hidden or self._finished or (around and type(module) is nn.Identity):
             return self._invoke(module, inner, args, kwargs)
@@ -179,7 +179,8 @@ class Pass:
         self.calls.append(call)
         self._open.append(call)
         try:
-            return self._observed(call, inner, args, kwargs)
+            with self.inputs.watched(call.name) if self.inputs else nullcontext():
+                return self._observed(call, inner, args, kwargs)
         except Exception as error:
             if self._failed_in[0] is not error:
                 self._failed_in = error, path
@@ -187,6 +188,16 @@ class Pass:
         finally:
             self._open.pop()
             call.end = len(self.calls)
+
+    def _dropped(self, module: nn.Module, around: Call, run: Callable[[], Any]) -> Any:
+        rates = (v for k, v in vars(module).items() if isinstance(v, float) and "p" in k)
+        around.dropouts.append(dropout := Dropout(next(rates, 0.0), training := module.training))
+        noted, module.training, self.observer.in_dropout = len(around.dropouts), False, True
+        result = run()
+        module.training, self.observer.in_dropout = training, False
+        inner = [found for found in around.dropouts[noted:] if found.active]
+        around.dropouts[noted:] = inner
+        return weighed(result, inner[0] if inner and not training else dropout)
 
     def _recomputed(self, module: nn.Module, inner: Any, args: Any, kwargs: Any) -> Any:
         """Activation checkpointing calls a module again during the backward pass."""

@@ -8,6 +8,7 @@ from torch import nn
 
 from parity_cli.capture.replay import exhibits, state
 from parity_cli.capture.replay.attention import attention_causes
+from parity_cli.capture.replay.caller import seen_by_caller
 from parity_cli.capture.replay.calls import Call, Gap, Port
 from parity_cli.capture.replay.causes import causes_of
 from parity_cli.capture.replay.judging import CHECK, DEFAULT, WIDENED_LIMIT, Judge, Judged
@@ -25,6 +26,7 @@ from parity_cli.model.wording import clipped, some
 from parity_cli.terms.terms import Terms
 
 _MOST_EXPLAINED = 12
+_ONLY_NOISE = 0.1  # the error of a gradient that is zero in exact arithmetic
 
 
 def report_of(session: Session, terms: Terms) -> tuple[list[CheckResult], dict[str, Any]]:
@@ -96,6 +98,10 @@ def _replayed(
         judged += Judge(session, terms, compiled).all_gaps()
         faults = _faults(judged)
         session.notes.append("compiled modules were replayed eagerly, and then compiled as a whole")
+    findings += seen_by_caller(session, terms)
+    if not faults and not any(found.code == "dropout_differs" for found in held):
+        error = max((x.gap.error for x in judged if x.gap.error < _ONLY_NOISE), default=0.0)
+        findings += state.moved_dropouts(session, terms, error)
     own = {module: found for module, found in faults.items() if module not in weights.explained}
     findings += [_finding(session, found, module in in_eager) for module, found in own.items()]
     session.not_checked += [NotChecked(name, "ignored") for name in judge.ignored]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from parity_cli.capture.modules import joined
 from parity_cli.capture.replay.calls import Call, Dropout
+from parity_cli.capture.replay.dropouts import moved
 from parity_cli.capture.replay.judging import baseline_name
 from parity_cli.capture.replay.layouts import as_real, distance
 from parity_cli.capture.replay.passes import is_dropout
@@ -63,12 +64,12 @@ def differing_weights(session: Session, faulty: Collection[Call]) -> WeightDiffe
     if other_form:
         reason = "it has no equal in the other model, so only its effect on these inputs was judged"
         session.not_checked += [NotChecked(name, reason) for name in other_form]
-    moved: dict[str, str] = {}
+    exchanged: dict[str, str] = {}
     for holder, name in _exchanged(session, wrong):
         found.explained.add(holder)
         said = f"{name} holds the values of another of the baseline's weights"
-        moved.setdefault(name.rpartition(".")[0] or MODEL_OUTPUT, said)
-    found.findings += [_weights(*found_at) for found_at in moved.items()]
+        exchanged.setdefault(name.rpartition(".")[0] or MODEL_OUTPUT, said)
+    found.findings += [_weights(*found_at) for found_at in exchanged.items()]
     for ours_held, theirs_held in replay.pairs:
         if text := _misplaced_rows(session, ours_held, theirs_held):
             found.explained.add(theirs_held)
@@ -254,8 +255,8 @@ def differing_attributes(session: Session, ours: nn.Module, theirs: nn.Module) -
     return found
 
 
-def differing_dropouts(session: Session) -> Iterator[Finding]:
-    """In eval mode a function is often given no rate, so there a missing one says nothing."""
+def _dropouts(session: Session) -> dict[Call, tuple[list[Dropout], list[Dropout]]]:
+    """Both models', by the candidate's innermost paired call."""
     replay = session.replay
     partners = {call.partner: call for call in replay.calls if call.partner}
     rates: dict[Call, tuple[list[Dropout], list[Dropout]]] = defaultdict(lambda: ([], []))
@@ -263,6 +264,23 @@ def differing_dropouts(session: Session) -> Iterator[Finding]:
         rates[partners[call.nearest(partners.__contains__)]][0].extend(call.dropouts)
     for call in replay.calls:
         rates[call.nearest(lambda around: around.partner is not None)][1].extend(call.dropouts)
+    return rates
+
+
+def moved_dropouts(session: Session, terms: Terms, error: float) -> Iterator[Finding]:
+    wrong, unknown = moved(_dropouts(session), error)
+    for name in dict.fromkeys(map(baseline_name, sorted(wrong, key=lambda call: call.index))):
+        if not terms.ignores(name):
+            message = f"{name} applies dropout to other values than the baseline does"
+            yield fail("dropout_differs", message, name=name, stage=Stage.FORWARD)
+    if names := list(dict.fromkeys(map(baseline_name, unknown))):
+        reason = "no gradient reaches it, or it lies inside a kernel"
+        session.not_checked.append(NotChecked(f"the place of dropout in {some(names, 3)}", reason))
+
+
+def differing_dropouts(session: Session) -> Iterator[Finding]:
+    """In eval mode a function is often given no rate, so there a missing one says nothing."""
+    rates = _dropouts(session)
     totals = [Counter(x for both in rates.values() for x in both[at] if x.rate) for at in (0, 1)]
     seen = set()
     for call, (first, second) in rates.items():
