@@ -21,6 +21,15 @@ def test_ranks_under_torchrun_match_one_process(tmp_path, layout, fault):
         assert report.verdict == "PASS", report.findings
 
 
+@pytest.mark.parametrize(("broadcast", "verdict"), [("broadcast", "PASS"), ("", "FAIL")])
+def test_alike_seeds_do_not_hide_a_missing_broadcast(tmp_path, broadcast, verdict):
+    candidate = torchrun(f"{LOOP} average-by-hand {broadcast}")
+    report = parity_cli.run(LOOP, candidate, max_steps=1, out=tmp_path, rtol=1e-3, atol=1e-5)
+
+    assert [report.check(name).verdict for name in ("probes", "replicas")] == ["PASS", verdict]
+    assert broadcast or place(report) == ("FAIL", 1, "start", "embed.weight")
+
+
 def test_the_float32_step_turns_off_fsdp2s_mixed_precision(tmp_path):
     command, plan = torchrun(f"{LOOP} fsdp mixed"), Plan(max_steps=1, float32=True)
 

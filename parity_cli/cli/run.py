@@ -38,7 +38,7 @@ def _run(
 ) -> int:
     """Train with two unedited commands, and tell rounding from a bug.
 
-    The commands run several times, up to twelve in all, and each time they write what they
+    The commands run several times, often five or ten in all, and each time they write what they
     usually write: logs, checkpoints and uploads.
     """
     from parity_cli.launch.trial import run

@@ -20,6 +20,7 @@ from parity_cli.readers.probes import probe_files, read_probes
 from parity_cli.readers.stores.locate import locate
 
 NARROW = ("bfloat16", "float16")  # the coarser first
+_AT_A_KINK = [("out_of_tolerance", stage) for stage in (Stage.BACKWARD, Stage.REDUCTION)]
 _OTHER_RATE = 1e-3  # relative; a schedule has no noise
 
 
@@ -56,6 +57,29 @@ def could_be_noise(report: Report) -> bool:
     gross = first.stage is Stage.FORWARD and (first.data.get("rel_l2") or 0) > ONLY_NOISE
     rescheduled = first.name == LR and (first.data.get("max_rel") or 0) > _OTHER_RATE
     return not (declared or gross or rescheduled)
+
+
+def could_be_kink(report: Report, baseline: Run) -> bool:
+    """Whether the runs first part as if a few gradients went another way, with no common factor."""
+    first = first_finding(report)
+    if first is None or not baseline.seen.kinks or (first.code, first.stage) not in _AT_A_KINK:
+        return False
+    error, slope = first.data.get("rel_l2"), first.data.get("slope")
+    if error is None or slope is None:
+        return False
+    return bool(2 * abs(slope - 1) < error <= ONLY_NOISE)
+
+
+def only_gradients_differ(report: Report) -> bool:
+    """They, and what the optimizer made of them, by little; no output and no loss."""
+    return all(len(check.findings) == check.findings_total for check in report.checks) and all(
+        found.code == "out_of_tolerance"
+        and found.stage not in (None, Stage.FORWARD, Stage.LOSS)
+        and (found.data.get("rel_l2") or 1) <= ONLY_NOISE
+        for check in report.checks
+        for found in check.findings
+        if check.gated
+    )
 
 
 def masks_come_first(

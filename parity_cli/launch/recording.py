@@ -213,7 +213,7 @@ def _conclusions(seen: Seen, plan: Plan) -> dict[str, Any]:
     facts: dict[str, Any] = {"compiled": ["the model"]} if seen.compiled else {}
     if plan.no_dropout:
         facts["dropout"] = DropoutRates(
-            changes=sorted(seen.dropout.items()), traced=seen.traced_dropout
+            changes=sorted(seen.dropout.items()), traced=seen.traced_dropout, scaled=plan.fair
         )
     return facts
 

@@ -3,23 +3,33 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from parity_cli.api.assembly import assemble, extended, unread
+from parity_cli.api.assembly import unread
 from parity_cli.api.commands import compare
 from parity_cli.launch import reading
-from parity_cli.launch.bench import Bench, Run, RunFailed, end_of, folder_for
+from parity_cli.launch.bench import Bench, Run, RunFailed, folder_for
+from parity_cli.launch.findings import (
+    FLOAT32,
+    as_finding,
+    blocked_by,
+    excused,
+    unequal_lengths,
+    with_advice,
+    with_float32,
+    with_replicas,
+)
 from parity_cli.launch.process import Command, spelt
 from parity_cli.launch.recording import Announce, described, plan_of
 from parity_cli.model import probes
 from parity_cli.model.attachment import Plan
 from parity_cli.model.errors import EvidenceError, UsageError
-from parity_cli.model.finding import Finding, blocked
+from parity_cli.model.finding import blocked
 from parity_cli.model.place import Stage
 from parity_cli.model.probes import ProbeSet
-from parity_cli.model.report import NotChecked, Report, conclude, joined
+from parity_cli.model.report import NotChecked, Report
 from parity_cli.model.urls import without_credentials
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count, some
@@ -28,15 +38,8 @@ from parity_cli.terms.terms import load_terms
 
 CONTROLS = 3
 MAX_STEPS = 5
-FLOAT32 = "float32"
 _FLOAT32_STEP = "the first step in float32"
-_SAME_START = (
-    "if only the initialisation differs, add --same-start, which leaves initialisation unchecked"
-)
-_ASSUME = (
-    "give both runs the same batches; if the difference cannot matter, as with masked padding, "
-    "--assume-same-inputs lets the numbers decide"
-)
+_LATER_STEPS = "later steps in float32"
 
 
 def run(
@@ -89,6 +92,13 @@ def _flags(options: dict[str, Any]) -> list[str]:
     ]
 
 
+class _Obstacle(NamedTuple):
+    """Why float32 cannot be had."""
+
+    reason: str
+    at_once: bool = True  # it is known to hold for the first step
+
+
 @dataclass
 class Trial:
     baseline: Command
@@ -102,14 +112,14 @@ class Trial:
     _not_checked: list[NotChecked] = field(default_factory=list)
 
     def report(self) -> Report:
-        self.plan = replace(self.plan, redirect=True)
+        self.plan = replace(self.plan, redirect=True, fair=True)
         self.judging = dict(self.judging)
         if self.judging.pop("assume_same_inputs", False):
             self.judging |= {"assume_same_inputs": True, "trust_inputs": True}
         try:
             report = self._decide()
         except RunFailed as failure:
-            report = _blocked(_as_finding(failure))
+            report = blocked_by(as_finding(failure))
         if self.bench.reused:
             self._notes.append(f"--reuse: {some(self.bench.reused, 10)} did not run again")
         self._notes.append(f"recordings and logs are in {self.bench.folder}")
@@ -139,7 +149,7 @@ class Trial:
             self.plan = replace(self.plan, no_dropout=True)
             report = self._judge("-no-dropout", self._record_both("-no-dropout", self.plan))
         assert report is not None
-        return report
+        return self._with_replicas(report) if report.passed and first[1].seen.ranks > 1 else report
 
     def _record_both(
         self, suffix: str, plan: Plan, *, saves_start: bool = False
@@ -168,6 +178,9 @@ class Trial:
         if self.same_start:
             reason = "--same-start gave the candidate the baseline's weights"
             self._not_checked.append(NotChecked("initialisation", reason))
+        if ours.relaid_norms or theirs.relaid_norms:
+            reason = "it sums less exactly on a CPU, so the contiguous kernel ran instead"
+            self._not_checked.append(NotChecked("torch's float32 norm for channels_last", reason))
         if ours.clips != theirs.clips:
             unclipped = [f"{probes.GRAD_BEFORE_CLIP}/*", "grad_norm"]
             self.judging["ignore"] = [*Options(**self.judging).ignore, *unclipped]
@@ -180,23 +193,33 @@ class Trial:
 
     def _judge(self, suffix: str, runs: tuple[Run, Run]) -> Report | None:
         """None where the runs must be recorded again, without dropout."""
-        if unequal := _unequal_lengths(runs):
-            return _blocked(unequal)
+        if unequal := unequal_lengths(runs):
+            return blocked_by(unequal)
         recorded = reading.probes_of(runs[0]), reading.probes_of(runs[1])
         report = self._compare(runs)
         first_step = min(recorded[0].steps, default=1)
         if reading.starts_differ(report, first_step) and not self.judging.get("allow_cast"):
-            return _advised(report, probes.WEIGHT_BEFORE, first_step)
-        narrow = None
+            return with_advice(report, probes.WEIGHT_BEFORE, first_step)
+        narrow, controls = None, []
         if self.plan.no_dropout or not reading.masks_come_first(report, recorded, runs):
             if not reading.could_be_noise(report):
                 return self._finished(report, runs)
             narrow = self._precision(runs, recorded)
-            report = self._compare(runs, self._controls(suffix, self.plan, runs[0], narrow))
+            rounds = bool(reading.precision_of(runs[0], recorded[0]).dtypes)
+            plan = replace(self.plan, round_to=None if rounds else narrow)
+            controls = self._controls(suffix, plan, runs[0], narrow)
+            report = self._compare(runs, controls)
         if not self.plan.no_dropout and reading.masks_come_first(report, recorded, runs):
             return None
         report = self._finished(report, runs)
-        return self._with_float32(suffix, report) if narrow else report
+        if report.verdict is Verdict.BLOCKED:
+            return report
+        wide = self._in_float32(suffix) if narrow else None
+        if wide is not None and wide.passed:
+            report = self._without_odd_steps(runs, controls, report, recorded[0].steps)
+        if wide is None or wide.passed:
+            report = self._past_kinks(suffix, self.plan, runs[0], controls, report)
+        return report if wide is None else with_float32(report, wide)
 
     def _precision(self, runs: tuple[Run, Run], recorded: tuple[ProbeSet, ProbeSet]) -> str | None:
         """The coarsest 16-bit dtype of either run, whose rounding the controls imitate."""
@@ -228,11 +251,13 @@ class Trial:
         if report.passed and not any(map(reading.has_stepped, runs)):
             advice = "raise --max-steps, so that the loss scale can settle"
             message = "every step was skipped for overflow, so no gradient was compared"
-            return _blocked(blocked("never_trained", message, advice))
-        return _advised(report, None, None)
+            return blocked_by(blocked("never_trained", message, advice))
+        return with_advice(report, None, None)
 
     def _compare(self, runs: tuple[Run, Run], controls: Sequence[Run] = (), **more: Any) -> Report:
         options = self.judging | more
+        if runs[0].receipt.request.plan.float32:
+            options["skip"] = [*Options(**options).skip, "configs"]
         if controls:
             own = {name: value for name, value in options.items() if name in ("policy", "ignore")}
             try:
@@ -241,101 +266,110 @@ class Trial:
                 return unread("noise", error)
         return compare(runs[0].folder, runs[1].folder, **options)
 
+    def _as_control(self, plan: Plan, number: int, precision: str | None) -> Plan:
+        options = plan.options | {"control": number, "control_precision": precision}
+        return replace(self._from_start(plan), options=options)
+
     def _controls(self, suffix: str, plan: Plan, baseline: Run, precision: str | None) -> list[Run]:
-        controls = []
-        for number in range(1, CONTROLS + 1):
-            options = plan.options | {"control": number, "control_precision": precision}
-            own = replace(self._from_start(plan), options=options)
-            name = f"control-{number}{suffix}"
-            controls.append(self.bench.record(name, self.baseline, own, after=baseline))
-        return controls
+        plans = {n: self._as_control(plan, n, precision) for n in range(1, CONTROLS + 1)}
+        return [
+            self.bench.record(f"control-{number}{suffix}", self.baseline, own, after=baseline)
+            for number, own in plans.items()
+        ]
 
-    def _with_float32(self, suffix: str, report: Report) -> Report:
-        """16-bit noise hides small faults, and blurs the place of larger ones."""
+    def _past_kinks(
+        self, suffix: str, plan: Plan, baseline: Run, controls: list[Run], report: Report
+    ) -> Report:
+        """A fault shows however the candidate rounds. A value that fell across a kink does not."""
         first = report.first_divergence
-        if report.verdict is Verdict.BLOCKED:
+        if first is None or not reading.could_be_kink(report, baseline):
             return report
+        precision = controls[0].receipt.request.plan.options["control_precision"]
+        for number in range(CONTROLS + 1, 2 * CONTROLS + 1):
+            name, own = f"candidate-{number}{suffix}", self._as_control(plan, number, precision)
+            try:
+                again = self.bench.record(name, self.candidate, own)
+            except RunFailed:
+                break
+            if (other := self._compare((baseline, again), controls)).passed:
+                reason = (
+                    f"it first differed in {first.name} at step {first.step}, as at the kink of a "
+                    f"ReLU or a max-pool; {name} started one rounding away, and was judged instead"
+                )
+                self._not_checked.append(NotChecked(f"the run candidate{suffix}", reason))
+                return other
+        return report
+
+    def _without_odd_steps(
+        self, runs: tuple[Run, Run], controls: list[Run], report: Report, steps: set[int]
+    ) -> Report:
+        """In a small model, one tie in 16 bits outweighs all other noise of its step."""
+        if not (reading.could_be_kink(report, runs[0]) and reading.only_gradients_differ(report)):
+            return report
+        odd = [
+            n for n in sorted(steps) if not self._compare(runs, controls, steps=f"{n}:{n}").passed
+        ]
+        if 2 * len(odd) >= len(steps):
+            return report
+        reason = (
+            "they differ as at the kink of a ReLU or a max-pool; "
+            "the other steps agree, and in float32 all do"
+        )
+        self._not_checked.append(NotChecked(f"16-bit gradients of step {some(odd)}", reason))
+        return excused(report)
+
+    def _in_float32(self, suffix: str) -> Report | None:
+        """Every step; or else the first, if only later ones cannot be had."""
+        name = f"{suffix}-{FLOAT32}"
+        wide = whole = self._float32_runs(name, self.plan.max_steps)
+        if isinstance(whole, _Obstacle) and not whole.at_once and self.plan.max_steps != 1:
+            wide = self._float32_runs(f"{name}-first", 1)
+        if isinstance(wide, _Obstacle):
+            self._not_checked.append(NotChecked(_FLOAT32_STEP, wide.reason))
+            return None
+        if isinstance(whole, _Obstacle):
+            self._not_checked.append(NotChecked(_LATER_STEPS, whole.reason))
+        self._notes.append(f"the check `{FLOAT32}` is of both commands, run again in float32")
+        return wide
+
+    def _float32_runs(self, suffix: str, steps: int | None) -> Report | _Obstacle:
+        plan = replace(self.plan, float32=True, max_steps=steps)
         try:
-            wide = self._float32_step(f"{suffix}-{FLOAT32}")
+            runs = self._record_both(suffix, plan)
+            for role, each in zip(("baseline", "candidate"), runs, strict=True):
+                if operator := each.seen.narrow_result:
+                    return _Obstacle(f"the {role} still computes in 16 bits, first in {operator}")
+            if unequal := unequal_lengths(runs):
+                return _Obstacle(unequal.message, at_once=False)
+            report = self._compare(runs)
+            first = report.first_divergence
+            if first and (first.probe == probes.WEIGHT_BEFORE or first.stage is Stage.DATA):
+                at_once = first.step == plan.options.get("first_step", 1)
+                if at_once or first.stage is Stage.DATA:
+                    reason = f"without casts to 16 bits, the runs differ in {first.name}"
+                    return _Obstacle(f"{reason} before they compute", at_once)
+            if reading.could_be_noise(report):
+                controls = self._controls(suffix, plan, runs[0], None)
+                report = self._compare(runs, controls)
+                report = self._past_kinks(suffix, plan, runs[0], controls, report)
         except RunFailed as failure:
-            wide = f"{failure.name} {failure.error.problem}; see {failure.log}"
-        if isinstance(wide, str):
-            self._not_checked.append(NotChecked(_FLOAT32_STEP, wide))
+            return _Obstacle(_why(failure), at_once=False)
+        if report.verdict is Verdict.BLOCKED:
+            return _Obstacle(report.findings[0].message, at_once=False)
+        return report
+
+    def _with_replicas(self, report: Report) -> Report:
+        """Ranks that are seeded alike need no broadcast, and may draw the same samples."""
+        options = self.plan.options | {"stages": [probes.WEIGHT_BEFORE]}
+        plan = replace(self.plan, seed=None, options=options)
+        try:
+            unseeded = self.bench.record("candidate-unseeded", self.candidate, plan)
+        except RunFailed as failure:
+            self._not_checked.append(NotChecked("replicas without parity's seed", _why(failure)))
             return report
-        parts = [check for check in wide.checks if check.name in ("curves", "probes")]
-        check = replace(joined(parts[::-1]), name=FLOAT32, curves=[])
-        check = replace(check, findings=[_without(found, "size") for found in check.findings])
-        self._notes.append(f"the check `{FLOAT32}` is the first step of both runs, in float32")
-        report = extended(report, check)
-        finer = wide.first_divergence
-        if finer is None or (first is not None and first.moment[:2] < finer.moment[:2]):
-            return report
-        causes = wide.causes or (report.causes if first and first.name == finer.name else [])
-        return replace(report, first_divergence=replace(finer, check=FLOAT32), causes=causes)
-
-    def _float32_step(self, suffix: str) -> Report | str:
-        """The comparison, or why float32 cannot be had."""
-        plan = replace(self.plan, float32=True, max_steps=1)
-        runs = self._record_both(suffix, plan)
-        for role, each in zip(("baseline", "candidate"), runs, strict=True):
-            if operator := each.seen.narrow_result:
-                return f"the {role} still computes in 16 bits, first in {operator}"
-        checks: dict[str, Any] = {"skip": [*Options(**self.judging).skip, "configs"]}
-        report = self._compare(runs, **checks)
-        first = report.first_divergence
-        if first is not None and (first.probe == probes.WEIGHT_BEFORE or first.stage is Stage.DATA):
-            return f"without casts to 16 bits, the runs differ in {first.name} before they compute"
-        if reading.could_be_noise(report):
-            controls = self._controls(suffix, plan, runs[0], None)
-            report = self._compare(runs, controls, **checks)
-        return report.findings[0].message if report.verdict is Verdict.BLOCKED else report
+        terms = load_terms(Options(**self.judging))
+        return with_replicas(report, reading.probes_of(unseeded), terms)
 
 
-def _blocked(finding: Finding) -> Report:
-    return assemble([conclude("commands", [finding], compared=0)])
-
-
-def _without(found: Finding, label: str) -> Finding:
-    return replace(
-        found, details={key: text for key, text in found.details.items() if key != label}
-    )
-
-
-def _output(run: Run | RunFailed) -> dict[str, str]:
-    return {"output": "\n".join(end_of(run.log)) or "none", "log": str(run.log)}
-
-
-def _as_finding(failure: RunFailed) -> Finding:
-    error = failure.error
-    message = without_credentials(f"{failure.name}: {error.file} {error.problem}")
-    return blocked(error.code, message, error.next_step, details=_output(failure))
-
-
-def _unequal_lengths(runs: tuple[Run, Run]) -> Finding | None:
-    (fewer, role, short), (more, _, _) = sorted(
-        zip((run.seen.steps for run in runs), ("baseline", "candidate"), runs, strict=True)
-    )
-    if fewer == more:
-        return None
-    message = f"the {role} ended after {count(fewer, 'step')}, and the other run made {more}"
-    advice = f"let both train as long; --max-steps {fewer} would check those steps alone"
-    return blocked("ended_early", message, advice, details=_output(short))
-
-
-def _advised(report: Report, probe: str | None, step: int | None) -> Report:
-    """The report, with this command's own flags as the next step."""
-
-    def advised(found: Finding) -> Finding:
-        if probe is not None and (found.probe, found.step) == (probe, step):
-            advice = _SAME_START
-        elif found.code == "inputs_differ":
-            advice = _ASSUME
-        else:
-            return found
-        return _without(replace(found, details=found.details | {"next": advice}), "passes")
-
-    checks = [replace(c, findings=list(map(advised, c.findings))) for c in report.checks]
-    first = report.first_divergence
-    if probe is not None and first is not None:
-        first = replace(first, record_next=f"the runs start from other weights: {_SAME_START}")
-    return replace(report, checks=checks, first_divergence=first)
+def _why(failure: RunFailed) -> str:
+    return f"{failure.name} {failure.error.problem}; see {failure.log}"

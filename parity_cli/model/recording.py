@@ -26,6 +26,7 @@ class DropoutRates(Struct, frozen=True, kw_only=True):
 
     changes: list[tuple[int, list[float]]] = []  # from this step on, those of a forward pass
     traced: list[float] = []  # inside compiled code, in no order
+    scaled: bool = False  # each multiplied by 1 - rate instead, so the values show its place
 
     def at(self, step: int) -> list[float]:
         return next((rates for since, rates in reversed(self.changes) if since <= step), [])

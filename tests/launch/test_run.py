@@ -76,6 +76,41 @@ def test_the_float32_step_finds_what_bfloat16_noise_hides(trial, precision):
     assert not [note for check in sound.checks for note in check.notes if "spread" in note]
 
 
+def test_float32_finds_a_small_fault_that_starts_late(trial):
+    report = trial("bf16", "bf16 eager slips")
+
+    assert place(report) == ("FAIL", 3, "backward", "head.weight")
+    assert (report.check("probes").verdict, report.check("float32").verdict) == ("PASS", "FAIL")
+
+
+def test_the_first_step_in_float32_counts_where_later_ones_cannot_be_had(trial):
+    report = trial("cast", "cast needs-16-bits eager")
+
+    assert report.check("float32").verdict == "PASS"
+    assert "exit code 1" in unchecked(report)["later steps in float32"]
+
+
+def test_a_norm_in_channels_last_passes(forked, tmp_path):
+    command = f"{SHAPES} convolutions large"
+    report = parity_cli.run(command, f"{command} channels-last", out=tmp_path, max_steps=1)
+
+    assert report.verdict == "PASS", report.findings
+    assert "torch's float32 norm for channels_last" in unchecked(report)
+
+
+def test_a_max_pools_ties_pass_and_a_fault_of_16_bits_alone_does_not(forked, tmp_path):
+    command = f"{SHAPES} convolutions"
+    sound, faulty = (
+        parity_cli.run(command, f"{command} {change}", out=tmp_path, reuse=True)
+        for change in ("bf16", "bf16 wrong-in-16-bits")
+    )
+
+    assert sound.verdict == "PASS", sound.findings
+    assert any("kink" in reason for reason in unchecked(sound).values())
+    assert (faulty.verdict, faulty.check("float32").verdict) == ("FAIL", "PASS")
+    assert "7.weight" in [found.name for found in faulty.findings]
+
+
 def test_a_change_of_precision_is_allowed_for_and_said(trial, tmp_path):
     report = trial("", "bf16", out=tmp_path, max_steps=1)
 
@@ -114,7 +149,7 @@ def test_dropout_is_turned_off_where_masks_come_first_and_its_rates_still_count(
     assert sound.verdict == "PASS"
     assert "turned off" in unchecked(sound)["dropout masks"]
     assert place(other_rate) == ("FAIL", 1, "forward", "dropout")
-    assert (forgotten.verdict, codes(forgotten)) == ("FAIL", {"rates_differ"})
+    assert place(forgotten) == ("FAIL", 2, "forward", "dropout")
 
 
 def test_batches_that_differ_only_through_dropouts_draws_are_recorded_again(trial):
@@ -126,13 +161,19 @@ def test_a_numpy_generator_without_a_seed_is_seeded_alike(trial):
 
 
 @pytest.mark.parametrize(
-    ("change", "verdict"), [("0.1 compile", "PASS"), ("0.2 compile-step", "FAIL")]
+    ("change", "verdict", "options"),
+    [
+        ("drops-branch compile --dropout 0.1", "PASS", {}),
+        ("drops-branch compile-step --dropout 0.2", "FAIL", {}),
+        ("drops-x compile --dropout 0.1", "FAIL", {"no_dropout": True}),
+        ("drops-x --dropout 0.1", "FAIL", {"no_dropout": True}),
+    ],
 )
-def test_rates_are_seen_inside_compiled_code(trial, change, verdict):
-    report = trial("--dropout 0.1", f"--dropout {change} --micro 2")
+def test_a_dropouts_rate_and_place_are_seen_even_in_compiled_code(trial, change, verdict, options):
+    report = trial("drops-branch --dropout 0.1", f"{change} --micro 2", max_steps=2, **options)
 
     assert report.verdict == verdict, report.findings
-    assert "where each dropout rate applies" in unchecked(report)
+    assert verdict == "PASS" or report.first_divergence.step == 1
 
 
 def test_equal_masks_keep_dropout_on_and_dropout_in_one_run_fails(trial):

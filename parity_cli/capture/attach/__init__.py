@@ -20,6 +20,8 @@ def attach(
     session = Session(msgspec.convert(plan, Plan))
     loop = Loop(session)
     precision.watch_autocast(session)
+    if session.plan.fair:
+        precision.relay_norms(session)
     if session.plan.float32:
         precision.widen_casts()
     for module, adapt in {

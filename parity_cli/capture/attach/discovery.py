@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from parity_cli.capture.recorder.shards import is_distributed
 from parity_cli.model.names import WRAPPER_ATTRIBUTES
 
 _LIBRARIES = ("torch", "parity_cli", "accelerate", "deepspeed")
+_KINKS = re.compile("Relu|Threshold|Hard|Clamp|Abs|Max|Min|Am(ax|in)|Topk|CompiledFunction")
 
 
 def held_by(*optimizers: Optimizer) -> set[int]:
@@ -137,6 +139,19 @@ def named_inputs(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     names += map(str, range(len(names), len(args)))
     return dict(zip(names, args, strict=False)) | kwargs
+
+
+def has_kinks(losses: Iterable[torch.Tensor]) -> bool:
+    """Whether a rounding may send some gradient another way. Compiled code does not tell."""
+    left: list[Any] = [loss.grad_fn for loss in losses]
+    seen = {None}
+    while left:
+        if (node := left.pop()) not in seen:
+            if _KINKS.search(node.name()):
+                return True
+            seen.add(node)
+            left += [earlier for earlier, _ in node.next_functions]
+    return False
 
 
 def data_group(roots: Iterable[nn.Module]) -> tuple[Any, str]:

@@ -1,4 +1,8 @@
-"""Turning dropout off, and taking down the rates that it would have had."""
+"""Turning dropout off, and taking down the rates that it would have had.
+
+A dropout may multiply by 1 - rate instead. That needs no mask, yet shows its rate and its place in
+the values, even inside compiled code and fused attention.
+"""
 
 import inspect
 from functools import wraps
@@ -25,12 +29,12 @@ _traced: set[float] = set()
 
 
 class Dropout:
-    def __init__(self) -> None:
+    def __init__(self, *, scales: bool) -> None:
         self._latest: list[float] | None = None
         for name in _LAYERS:
-            replace(functional, name, _layer(getattr(functional, name)))
-        replace(torch, "dropout", _operator(torch.dropout))
-        attention = _attention(functional.scaled_dot_product_attention)
+            replace(functional, name, _layer(getattr(functional, name), scales))
+        replace(torch, "dropout", _operator(torch.dropout, scales))
+        attention = _attention(functional.scaled_dot_product_attention, scales)
         replace(functional, "scaled_dot_product_attention", attention)
 
     def cover(self, model: Model) -> None:
@@ -76,7 +80,13 @@ def _note_traced(rate: float) -> bool:
 _note_traced._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-def _layer(original: Run) -> Run:
+def _scaled(tensor: Tensor, rate: float, inplace: bool = False) -> Tensor:
+    if not rate:
+        return tensor
+    return tensor.mul_(1 - rate) if inplace else tensor * (1 - rate)
+
+
+def _layer(original: Run, scales: bool) -> Run:
     default = inspect.signature(original).parameters["training"].default
 
     @wraps(original)
@@ -84,20 +94,20 @@ def _layer(original: Run) -> Run:
         input: Tensor, p: float = 0.5, training: bool = default, inplace: bool = False
     ) -> Any:
         _note(p * training)
-        return original(input, 0.0, training, inplace)
+        return _scaled(original(input, 0.0, training, inplace), p * training * scales, inplace)
 
     return dropout
 
 
-def _operator(original: Run) -> Run:
+def _operator(original: Run, scales: bool) -> Run:
     def dropout(input: Tensor, p: float, train: bool) -> Any:
         _note(p * train)
-        return original(input, 0.0, train)
+        return _scaled(original(input, 0.0, train), p * train * scales)
 
     return dropout
 
 
-def _attention(original: Run) -> Run:
+def _attention(original: Run, scales: bool) -> Run:
     def scaled_dot_product_attention(
         query: Tensor,
         key: Tensor,
@@ -108,6 +118,7 @@ def _attention(original: Run) -> Run:
         **kwargs: Any,
     ) -> Any:
         _note(dropout_p)
-        return original(query, key, value, attn_mask, 0.0, *args, **kwargs)
+        mixed = original(query, key, value, attn_mask, 0.0, *args, **kwargs)
+        return _scaled(mixed, dropout_p * scales)
 
     return scaled_dot_product_attention

@@ -185,6 +185,8 @@ class Loop:
         self, backward: Run, tensors: Any, grad_tensors: Any = None, *args: Any, **kwargs: Any
     ) -> None:
         step, accumulation = self._step, self._session.plan.accumulation
+        if self._session.plan.fair and not (seen := self._session.seen).steps:
+            seen.kinks = seen.kinks or discovery.has_kinks(x for _, x in tensors_in(tensors))
         if outer := not self._backward_depth:
             step.backward_passes += 1
             if self._recorder is not None and grad_tensors is None:

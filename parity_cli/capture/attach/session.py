@@ -34,8 +34,8 @@ class Session:
         self.recorder: Recorder | None = None
         self.make_way: Callable[[], None] | None = None  # while parity's own Recorder may yield
         self.before_exit: Callable[[], None] = lambda: None
-        self._dropout = Dropout() if plan.no_dropout else None
-        self._while_recording = ExitStack()
+        self._dropout = Dropout(scales=plan.fair) if plan.no_dropout else None
+        self._in_first_step = ExitStack()
         self._batches = 0
 
     def tell(self, **facts: Any) -> None:
@@ -67,7 +67,7 @@ class Session:
         elif self.make_way is not None and not self.seen.steps:
             self.make_way()
             self.recorder.close(complete=False)
-            self._while_recording.close()
+            self._in_first_step.close()
             self.seen.found.clear()
         elif scripts_own and not self.plan.redirect:
             create(recorder, path, model, *rest, **options)
@@ -91,7 +91,7 @@ class Session:
             self.refuse(f"cannot be recorded: {error}", advice)
         self.recorder = recorder
         if self.plan.float32:
-            self._while_recording.enter_context(precision.NarrowResults(self))
+            self._in_first_step.enter_context(precision.NarrowResults(self))
         self._begin()
 
     def _options(self, without: str = "") -> dict[str, Any]:
@@ -112,6 +112,8 @@ class Session:
     def _prepare(self, model: Any) -> None:
         if self.plan.float32:
             precision.widen(model)
+        if self.plan.round_to:
+            precision.round_outputs(model, self.plan.round_to)
         if self._dropout is not None:
             self._dropout.cover(model)
         self.hand_over_start(model)
@@ -128,7 +130,7 @@ class Session:
             start.save(model, plan.save_start, writes=_rank() == 0)
 
     def _begin(self) -> None:
-        self.tell(rank=_rank())
+        self.tell(rank=_rank(), ranks=dist.get_world_size() if _distributed() else 1)
         at_exit(self._finish)
 
     def _batch(self, batch: Run, recorder: "Recorder", *args: Any, **kwargs: Any) -> Any:
@@ -153,11 +155,11 @@ class Session:
         if self._dropout is not None:
             self._dropout.end_step(number, self.seen)
         if self.seen.steps == 1:
+            self._in_first_step.close()
             if "accumulation" not in self.seen.found and self._batches > 1:
                 self.found(accumulation=count(self._batches, "micro-batch", "micro-batches"))
             self.tell()
         if self.seen.steps == self.plan.max_steps:
-            self._while_recording.close()
             recorder.close()
             self.tell(stopped=True)
             raise SystemExit(0)
@@ -170,7 +172,7 @@ class Session:
         if self.recorder is not None:
             self.recorder.close(complete=False)
         self.tell(crashed=crashed)
-        if self.seen.stopped and dist.is_available() and dist.is_initialized():
+        if self.seen.stopped and _distributed():
             dist.destroy_process_group()
 
 
@@ -181,5 +183,9 @@ def at_exit(function: Callable[[], None]) -> None:
     Finalize(None, function, exitpriority=100)
 
 
+def _distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
 def _rank() -> int:
-    return dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
+    return dist.get_rank() if _distributed() else 0

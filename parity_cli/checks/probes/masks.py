@@ -96,11 +96,15 @@ def on_dropout(
     ours, theirs = baseline.dropout, candidate.dropout
     if not (ours.distinct or theirs.distinct):
         return
-    yield NotChecked(
-        "dropout masks", "dropout was turned off in both runs; its rates were compared"
-    )
+    if ours.scaled != theirs.scaled:
+        message = "dropout scaled its inputs in one run only, which `parity run` made"
+        yield blocked("not_recorded", message, "record both with the same command")
+        return
+    reason = "dropout was turned off in both runs; its rates were compared"
+    yield NotChecked("dropout masks", reason + ", and scaled its inputs instead" * ours.scaled)
+    if not ours.scaled:
+        yield NotChecked("where each dropout rate applies", "only `parity run` compares that")
     if ours.traced or theirs.traced or baseline.compiled or candidate.compiled:
-        yield NotChecked("where each dropout rate applies", "compiled code hides it")
         if ours.distinct != theirs.distinct:
             yield _other_rates(ours.distinct, theirs.distinct, baseline.first_step)
         return

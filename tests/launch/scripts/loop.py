@@ -50,6 +50,7 @@ class Net(nn.Module):
         super().__init__()
         self.embed, self.drop = nn.Embedding(32, 16), nn.Dropout(args.dropout)
         self.layers = nn.ModuleList([Attention(1), Attention(args.scale)])
+        self.later = self.drop if on("drops-branch") else lambda x: x
         self.head = nn.Linear(16, 32)
 
     def forward(self, tokens, labels):
@@ -57,7 +58,7 @@ class Net(nn.Module):
         if on("insists"):
             x = x + torch.zeros(1, dtype=torch.bfloat16)
         for layer in self.layers:
-            x = x + layer(x)
+            x = self.drop(x) + layer(x) if on("drops-x") else x + self.later(layer(x))
         return F.cross_entropy(self.head(x).flatten(0, 1).float(), labels.flatten())
 
 
@@ -90,6 +91,8 @@ if on("cast"):
     model.to(half)
 if world > 1:
     dist.init_process_group("gloo")
+for parameter in model.parameters() if on("broadcast") else ():
+    dist.broadcast(parameter.data, 0)
 if on("ddp"):
     model = nn.parallel.DistributedDataParallel(model)
 if on("fsdp"):
@@ -118,8 +121,12 @@ for step in range(args.steps):
         average = copy.deepcopy(net)
         average(*next(batches(998)))
     loss = sum(train_step(*batch) for batch in batches(step))
+    for parameter in model.parameters() if on("average-by-hand") else ():
+        dist.all_reduce(parameter.grad.div_(world))
     if on("flip") and step == 1:
         net.head.weight.grad.neg_()
+    if on("slips") and step == 2:
+        net.head.weight.grad *= 1.002
     for optimizer in optimizers:
         scaler.unscale_(optimizer)
     if on("own-clip"):
@@ -136,7 +143,7 @@ for step in range(args.steps):
         parameter.data -= args.lr * parameter.grad
     model.zero_grad()
     print(f"loss {loss.item()!r} {torch.rand(1).item() if on('draws') else ''}")
-    if on("crash"):
+    if on("crash") or (on("needs-16-bits") and step and net.head.weight.dtype != half):
         sys.exit("out of [luck]")
     if on("hang"):
         time.sleep(600)

@@ -55,6 +55,26 @@ def recurrent():
         optimizer.step()
 
 
+def convolutions():
+    on = set(sys.argv[2:]).__contains__
+    torch.manual_seed(2)
+    pooled = nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 8, 1)
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5)
+    model = nn.Sequential(nn.Conv2d(3, 8, 3, bias=False), *pooled, *head)
+    if on("channels-last"):
+        model.to(memory_format=torch.channels_last)
+    if on("wrong-in-16-bits") and torch.ones(1).bfloat16().dtype == torch.bfloat16:
+        model[-1].weight.register_hook(lambda g: g + g.roll(1, 0) / 8)
+    optimizer, size = torch.optim.SGD(model.parameters(), 0.1, 0.9), 64 if on("large") else 8
+    for _ in range(5):
+        x, y = torch.randn(8, 3, size, size), torch.randint(5, (8,))
+        with torch.autocast("cpu", enabled=on("bf16")):
+            loss = nn.functional.cross_entropy(model(x), y)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+
 def twice():
     recurrent()
     recurrent()
