@@ -1,6 +1,8 @@
-"""Distributed checkpoints of many ranks, each written by torch's own writer in this process."""
+"""Distributed checkpoints of many ranks, each written by torch's own writer in one process."""
 
+import multiprocessing
 import tempfile
+import warnings
 from pathlib import Path
 
 import torch
@@ -57,6 +59,7 @@ def save(folder, state, ranks):
 
 def save_without_collectives(folder, state, ranks):
     planner = Rows(state, ranks)
+    warnings.filterwarnings("ignore", "Detected an existing checkpoint")
     for rank in range(ranks):
         writer = FileSystemWriter(folder, sync_files=False)
         writer.set_up_storage_writer(True, rank=rank, use_collectives=False)
@@ -67,18 +70,37 @@ def save_without_collectives(folder, state, ranks):
     return folder
 
 
+def write_all(folder):
+    """Side by side, since torch takes far longer to write a chunk than parity to compare it."""
+    torch.set_num_threads(1)
+    sharded, alone = weights(300, 256), weights(10, 1000)
+    jobs = [(save, sharded, 128), (save, sharded, 64)]
+    jobs += [(save_without_collectives, alone, ranks) for ranks in (1000, 100)]
+    writers = [
+        multiprocessing.get_context("fork").Process(
+            target=write, args=(Path(folder, f"{ranks}"), state, ranks)
+        )
+        for write, state, ranks in jobs
+    ]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+        assert writer.exitcode == 0
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        state = weights(300, 256)
-        sides = [save(Path(folder, f"{ranks}"), state, ranks) for ranks in (128, 64)]
+        write_all(folder)
+        sides = Path(folder, "128"), Path(folder, "64")
         ours = measure(PARITY, "compare-checkpoints", *sides)
         theirs = measure(PYTHON, "-c", DCP_LOAD, *sides, repeats=1)
         show("300 tensors, 128 ranks against 64, parity", ours)
         show("300 tensors, 128 ranks against 64, torch", theirs)
         show("times faster", theirs.seconds / ours.seconds, at_least=6)
-        state, costs = weights(10, 1000), []
+        costs = []
         for ranks in (100, 1000):
-            side = save_without_collectives(Path(folder, f"{ranks}"), state, ranks)
+            side = Path(folder, f"{ranks}")
             costs.append(measure(PARITY, "compare-checkpoints", side, side))
             show(f"saved without collectives by {ranks:,} ranks", costs[-1])
         show("time at ten times the ranks", costs[1].seconds / costs[0].seconds, at_most=10)
