@@ -3,7 +3,6 @@
 from functools import partial
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from parity_cli.diagnose.values.fit import norm
@@ -14,6 +13,12 @@ from parity_cli.numerics.samples import thinned
 
 # Bits of the significand, narrowest first.
 PRECISIONS = {"float8_e5m2": 3, "float8_e4m3fn": 4, "bfloat16": 8, "float16": 11, "float32": 24}
+# The smallest and the largest normal number of the dtypes that NumPy lacks.
+_RANGES = {
+    "float8_e5m2": (2.0**-14, 57344.0),
+    "float8_e4m3fn": (2.0**-6, 448.0),
+    "bfloat16": (2.0**-126, 255 * 2.0**120),
+}
 _NOISE_BEFORE = 1.25  # times the error of the rounding alone
 _NOISE_AFTER = 0.25
 
@@ -24,8 +29,15 @@ class Rounding(NamedTuple):
 
 
 def rounded(values: Values, dtype: str) -> Values:
-    narrow = values.astype(np.float32).astype(getattr(ml_dtypes, dtype, dtype))
-    return narrow.astype(np.float64)
+    """As ml_dtypes would cast them, which takes up to a second to import."""
+    narrow = values.astype(np.float32)
+    if dtype not in _RANGES:
+        return narrow.astype(dtype).astype(np.float64)
+    (smallest, largest), wide = _RANGES[dtype], narrow.astype(np.float64)
+    step = np.ldexp(1.0, np.frexp(np.maximum(np.abs(wide), smallest))[1] - PRECISIONS[dtype])
+    nearest = np.rint(wide / step) * step
+    beyond = np.nan if dtype.endswith("fn") else np.copysign(np.inf, wide)
+    return np.where(np.abs(nearest) > largest, beyond, nearest)
 
 
 def rounding_error(suspect: Suspect) -> float:
