@@ -26,7 +26,7 @@ def main() -> NoReturn:
     # Comparing does no matrix algebra, and starting a thread pool for it costs time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and evidence make many objects and few cycles, so collecting often only costs time.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     code = run(sys.argv[1:])
     gc.freeze()  # or Python would search them all once more at exit
     for stream in filter(None, (sys.stdout, sys.stderr)):

@@ -41,12 +41,14 @@ class Evidence:
     @cached_property
     def tensors(self) -> list[ComparedPair]:
         """Of every check, in order of time."""
-        sets = (c.evidence for c in self.checks if isinstance(c.evidence, TensorEvidence))
+        sets = [c.evidence for c in self.checks if isinstance(c.evidence, TensorEvidence)]
         if not (pairs := [item for found in sets for item in found.pairs]):
             return []
         from parity_cli.diagnose.fetch_limit import with_fetch_limit
 
-        return with_fetch_limit(sorted(pairs, key=lambda item: item.pair.place.moment))
+        if len(sets) > 1:
+            pairs.sort(key=lambda item: item.pair.place.moment)
+        return with_fetch_limit(pairs)
 
     @cached_property
     def curves(self) -> CurveEvidence | None:

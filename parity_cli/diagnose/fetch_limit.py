@@ -57,7 +57,8 @@ class _Rationed(DerivedSource):
 
 def with_fetch_limit(items: Sequence[ComparedPair]) -> list[ComparedPair]:
     """The same pairs, whose remote bytes draw on one ration. Local ones are free."""
-    tensors = (tensor for item in items for tensor in (item.pair.baseline, item.pair.candidate))
+    pairs = (item.pair for item in items if item.number in item.results.singles)  # runs are local
+    tensors = (tensor for pair in pairs for tensor in (pair.baseline, pair.candidate))
     total = sum(p.length for tensor in tensors for p in tensor.pieces if is_remote(p.source))
     if not total:
         return list(items)

@@ -53,7 +53,7 @@ class TensorRow(Place, frozen=True, kw_only=True, omit_defaults=True):
     estimated: bool = False  # from a sketch or a summary
 
 
-class ErrorCell(Struct, frozen=True, kw_only=True):
+class ErrorCell(Struct, frozen=True, kw_only=True, gc=False):
     """The worst error of one module or tensor at one step."""
 
     name: str

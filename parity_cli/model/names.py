@@ -1,7 +1,7 @@
 """The dotted names of modules and tensors."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from parity_cli.model.lazy_regex import lazy_regex
@@ -39,21 +39,34 @@ def first_occurrence(name: str) -> str:
 @lru_cache(maxsize=1 << 17)  # diagnosis and each report ask again
 def pattern_of(name: str) -> str:
     """`layers.3.experts.7.weight` is one of `layers.*.experts.*.weight`."""
-    return _INDEX.sub("*", name)
+    return ".".join(map(_pattern_of_part, name.rsplit(".", 3)))
+
+
+@lru_cache(maxsize=4096)  # many names share all but their ends
+def _pattern_of_part(part: str) -> str:
+    return _INDEX.sub("*", part)
 
 
 def layer_of(name: str) -> tuple[str, int] | None:
     """The stack that a name lies in and its place there: `("model.layers", 3)`."""
     found = _INDEX.search(name)
-    if found is None:
-        return None
-    return name[: found.start()].rstrip("./_").rpartition("/")[2], int(found[0])
+    return found and _layer(name[: found.start()], found[0])
+
+
+@lru_cache(maxsize=4096)
+def _layer(before: str, index: str) -> tuple[str, int]:
+    return before.rstrip("./_").rpartition("/")[2], int(index)
 
 
 def in_natural_order(name: str) -> tuple[str | int, ...]:
     """A sort key under which `version_2` precedes `version_10`."""
     runs = re.split(r"([0-9]{1,18})", name)
     return tuple(int(run) if at % 2 else run for at, run in enumerate(runs))
+
+
+def lacked_by(other: Collection[str], names: Collection[str]) -> list[str]:
+    """Those of `names` that are not in `other`. Equal lists are much quicker to see."""
+    return [] if list(names) == list(other) else [name for name in names if name not in other]
 
 
 def as_names(given: str | Iterable[str]) -> tuple[str, ...]:

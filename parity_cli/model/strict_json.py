@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import msgspec
-import orjson
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 
@@ -35,8 +34,13 @@ def to_strict(value: object) -> Any:
 
 def dumps(value: object, *, indent: int = 1) -> bytes:
     """Indented JSON with a final newline."""
-    plain = to_strict(value)
+    return indented(to_strict(value), indent)
+
+
+def indented(strict: object, indent: int = 1) -> bytes:
+    """`dumps` of values and records in which every Python float is finite."""
     try:
-        return msgspec.json.format(orjson.dumps(plain), indent=indent) + b"\n"
-    except orjson.JSONEncodeError:  # an integer beyond 64 bits, or a name that is not Unicode
-        return json.dumps(plain, indent=indent).encode() + b"\n"
+        compact = msgspec.json.encode(strict, enc_hook=to_strict)
+    except UnicodeEncodeError:  # a name that is not Unicode
+        return json.dumps(to_strict(strict), indent=indent).encode() + b"\n"
+    return msgspec.json.format(compact, indent=indent) + b"\n"

@@ -53,7 +53,7 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
-class Piece(Struct, frozen=True, kw_only=True, gc=False):
+class Piece(Struct, frozen=True, gc=False):
     """A box of a tensor. Its element i is `sum(i * strides)` elements after byte `offset`."""
 
     source: ByteSource
@@ -67,7 +67,7 @@ class Piece(Struct, frozen=True, kw_only=True, gc=False):
     negate: bool = False
 
 
-class StoredTensor(Struct, frozen=True, kw_only=True, gc=False):
+class StoredTensor(Struct, frozen=True, gc=False):
     """A whole logical tensor. Its pieces tile it exactly and lie inside their sources."""
 
     dtype: str

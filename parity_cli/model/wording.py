@@ -11,9 +11,11 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 
 def apart(first: float, second: float, digits: int = 6) -> tuple[str, str]:
     """Two numbers with enough digits that unequal ones never look equal."""
-    while digits < 17 and first != second and f"{first:.{digits}g}" == f"{second:.{digits}g}":
+    while True:
+        shown = f"{first:.{digits}g}", f"{second:.{digits}g}"
+        if shown[0] != shown[1] or first == second or digits >= 17:
+            return shown
         digits += 1
-    return f"{first:.{digits}g}", f"{second:.{digits}g}"
 
 
 def round_up(bound: float) -> str:

@@ -25,6 +25,7 @@
 #define MAX_INTS(a, b) _mm256_max_epi32((__m256i)(a), (__m256i)(b))
 #define MIN_INTS(a, b) _mm256_min_epi32((__m256i)(a), (__m256i)(b))
 #define MAX_DOUBLES(a, b) _mm256_max_pd((__m256d)(a), (__m256d)(b))
+#define SIGN_BITS(longs) _mm256_movemask_pd((__m256d)(longs))
 #define WIDEN_HALVES(halves) _mm256_cvtepu16_epi32((__m128i)(halves))
 #define WIDEN_FLOAT16(halves) _mm256_cvtph_ps((__m128i)(halves))
 #include "kernel_loops.h"
@@ -35,6 +36,7 @@
 #define MAX_INTS(a, b) _mm512_max_epi32((__m512i)(a), (__m512i)(b))
 #define MIN_INTS(a, b) _mm512_min_epi32((__m512i)(a), (__m512i)(b))
 #define MAX_DOUBLES(a, b) _mm512_max_pd((__m512d)(a), (__m512d)(b))
+#define SIGN_BITS(longs) _mm512_movepi64_mask((__m512i)(longs))
 #define WIDEN_HALVES(halves) _mm512_cvtepu16_epi32((__m256i)(halves))
 #define WIDEN_FLOAT16(halves) _mm512_cvtph_ps((__m256i)(halves))
 #include "kernel_loops.h"

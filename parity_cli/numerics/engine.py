@@ -10,14 +10,18 @@ from functools import reduce
 from queue import SimpleQueue
 from typing import TypeVar
 
+import numpy as np
+
 from parity_cli.model.errors import EvidenceError
 from parity_cli.numerics import small, tiling
 from parity_cli.numerics.measurement import Index
 from parity_cli.numerics.request import Measured, Request
-from parity_cli.numerics.task import Result, measure_tiles
+from parity_cli.numerics.results import Result, Results
+from parity_cli.numerics.scans import Scans
+from parity_cli.numerics.task import measure_tiles
 from parity_cli.numerics.tiling import Tile, is_sequential, request_bytes, tiles
 
-Results = Generator[tuple[Tile, Result], None, None]
+TileResults = Generator[tuple[Tile, Result], None, None]
 Job = TypeVar("Job")
 Done = TypeVar("Done")
 
@@ -40,18 +44,20 @@ class Workers:
     progress: Callable[[int, int], None] | None = None  # called on the calling thread
 
 
-def measure_pairs(requests: Sequence[Request], workers: Workers | None = None) -> list[Result]:
+def measure_pairs(requests: Sequence[Request], workers: Workers | None = None) -> Results:
     """One result for each request: its measurement, or why its bytes could not be read."""
     workers = workers or Workers()
-    merged: list[Result] = [_NOTHING] * len(requests)
+    runs, single = [], np.ones(len(requests), bool)
     total, done = sum(map(request_bytes, requests)) if workers.progress else 0, 0
-    with closing(_measure_small(requests, workers)) as runs:
-        for run, measured in runs:
-            for number, whole in zip(run, measured, strict=True):
-                merged[number] = whole
+    with closing(_measure_small(requests, workers)) as measured:
+        for run in measured:
+            runs.append(run)
+            single[run.numbers] = False
             if workers.progress:
-                workers.progress(done := done + len(run) * request_bytes(requests[run[0]]), total)
-    left = {at: requests[at] for at, result in enumerate(merged) if result is _NOTHING}
+                done += len(run.numbers) * request_bytes(requests[run.numbers[0]])
+                workers.progress(done, total)
+    left = {at: requests[at] for at in np.flatnonzero(single).tolist()}
+    merged: dict[int, Result] = dict.fromkeys(left, _NOTHING)
     parts: dict[int, list[tuple[Index, Result]]] = defaultdict(list)
     failed: set[int] = set()
     with closing(_run(left, workers, failed)) as results:
@@ -66,7 +72,7 @@ def measure_pairs(requests: Sequence[Request], workers: Workers | None = None) -
                 workers.progress(done := done + tile.bytes, total)
     for number, found in parts.items():
         merged[number] = _merge([result for _, result in sorted(found)])
-    return merged
+    return Results(merged, sorted(runs, key=lambda run: run.numbers[0]))
 
 
 def _merge(results: list[Result]) -> Result:
@@ -78,12 +84,10 @@ def _merge(results: list[Result]) -> Result:
     return reduce(Measured.merge, measured)
 
 
-def _measure_small(
-    requests: Sequence[Request], workers: Workers
-) -> Generator[tuple[small.Run, list[Measured]], None, None]:
-    def measure(run: small.Run) -> Iterator[tuple[small.Run, list[Measured]]]:
-        if measured := small.measure_run([requests[number] for number in run]):
-            yield run, measured
+def _measure_small(requests: Sequence[Request], workers: Workers) -> Generator[Scans, None, None]:
+    def measure(run: small.Run) -> Iterator[Scans]:
+        if scans := small.measure_run(run, requests):
+            yield scans
 
     runs = [] if workers.scheduler else list(small.runs_among(requests))
     if (threads := min(workers.threads or _cores(), len(runs))) > 1:
@@ -95,7 +99,7 @@ def _measure_batch(batch: list[Tile]) -> Iterator[tuple[Tile, Result]]:
     return zip(batch, measure_tiles(batch), strict=True)
 
 
-def _run(requests: dict[int, Request], workers: Workers, failed: set[int]) -> Results:
+def _run(requests: dict[int, Request], workers: Workers, failed: set[int]) -> TileResults:
     total = sum(map(request_bytes, requests.values()))
     if workers.scheduler and total:
         from parity_cli.numerics.cluster import measure_on_cluster

@@ -1,7 +1,7 @@
 /* The loops of a scan. Included once for each instruction set, which defines
  *
  *   VARIANT(name), TARGET and VECTOR_BYTES, and optionally its own instructions for MAX_INTS,
- *   MIN_INTS, MAX_DOUBLES, WIDEN_HALVES and WIDEN_FLOAT16.
+ *   MIN_INTS, MAX_DOUBLES, SIGN_BITS, WIDEN_HALVES and WIDEN_FLOAT16.
  *
  * `exact_block` works in float64 and handles everything. `quick_block` works in float32 and
  * handles the common block: close values, of ordinary size, that set no record and lie clear of
@@ -98,28 +98,30 @@ TARGET INLINE double VARIANT(largest)(Doubles lanes, double largest) {
     return largest;
 }
 
-/* Where the highest of `lanes` beats the record, the first element to score it takes its place.
- * The score is the gap over `atol + rtol * |b|`. */
-TARGET INLINE void VARIANT(set_record)(Element *record, Doubles lanes, double atol, double rtol,
-                                       int64_t start, int count, const double *bs,
-                                       const double *cs) {
-    double top = VARIANT(largest)(lanes, 0);
-    if (top <= record->score) return;
-    for (int lane = 0; lane < WIDE_LANES; lane++) {
-        if (lanes[lane] != top) continue;
-        for (int i = lane; i < count; i += WIDE_LANES) {
-            if (fabs(cs[i] - bs[i]) / (atol + rtol * fabs(bs[i])) != top) continue;
-            *record = (Element){start + i, bs[i], cs[i], top};
-            count = i;
-        }
-    }
+TARGET INLINE bool VARIANT(any)(Longs mask) {
+#ifdef SIGN_BITS
+    return SIGN_BITS(mask);
+#else
+    int64_t any = 0;
+    for (int lane = 0; lane < WIDE_LANES; lane++) any |= mask[lane];
+    return any;
+#endif
+}
+
+/* Where the highest of `scores` beats the record, the first lane to score it takes its place. */
+TARGET INLINE void VARIANT(set_record)(Element *record, Doubles scores, int64_t start, Doubles b,
+                                       Doubles c) {
+    if (!VARIANT(any)(scores > record->score)) return;
+    double top = VARIANT(largest)(scores, 0);
+    int first = 0;
+    for (int lane = WIDE_LANES - 1; lane >= 0; lane--) first = scores[lane] == top ? lane : first;
+    *record = (Element){start + first, b[first], c[first], top};
 }
 
 /* Counts, gaps and records. The arrays are finite, and padded with zeros to whole vectors. */
 TARGET INLINE void VARIANT(exact_gaps)(const Scan *scan, Totals *totals, int64_t start, int count,
                                        const double *bs, const double *cs) {
-    Doubles sum = {0}, squares = {0}, worst = {0}, relative = {0}, furthest = {0};
-    Doubles largest_b = {0}, largest_c = {0};
+    Doubles sum = {0}, squares = {0}, largest_b = {0}, largest_c = {0};
     Longs differing = {0}, outside = {0};
     bool tolerant = scan->atol > 0 || scan->rtol > 0;
     for (int i = 0; i < count; i += WIDE_LANES) {
@@ -130,11 +132,15 @@ TARGET INLINE void VARIANT(exact_gaps)(const Scan *scan, Totals *totals, int64_t
         outside -= gap > allowed;
         sum += gap;
         squares += gap * gap;
-        worst = (Doubles)MAX_DOUBLES(gap, worst);
-        relative = (Doubles)MAX_DOUBLES(gap / size, relative);
-        if (tolerant) furthest = (Doubles)MAX_DOUBLES(gap / allowed, furthest);
         largest_b = (Doubles)MAX_DOUBLES(size, largest_b);
         largest_c = (Doubles)MAX_DOUBLES(ABS_DOUBLES(c), largest_c);
+        /* Dividing is slow, and a quotient beats a record only if the gap reaches their product. */
+        Longs promising = (gap > totals->worst.score) | (gap >= totals->max_rel * size);
+        if (tolerant) promising |= gap >= totals->furthest.score * allowed;
+        if (__builtin_expect(!VARIANT(any)(promising & (b != c)), 1)) continue;
+        totals->max_rel = VARIANT(largest)(gap / size, totals->max_rel);
+        VARIANT(set_record)(&totals->worst, gap, start + i, b, c);
+        if (tolerant) VARIANT(set_record)(&totals->furthest, gap / allowed, start + i, b, c);
     }
     for (int lane = 0; lane < WIDE_LANES; lane++) {
         totals->differing += differing[lane];
@@ -142,11 +148,8 @@ TARGET INLINE void VARIANT(exact_gaps)(const Scan *scan, Totals *totals, int64_t
     }
     totals->gap_sum += VARIANT(sum_doubles)(sum);
     totals->gap_squares += VARIANT(sum_doubles)(squares);
-    totals->max_rel = VARIANT(largest)(relative, totals->max_rel);
     totals->largest_b = VARIANT(largest)(largest_b, totals->largest_b);
     totals->largest_c = VARIANT(largest)(largest_c, totals->largest_c);
-    VARIANT(set_record)(&totals->worst, worst, 1, 0, start, count, bs, cs);
-    VARIANT(set_record)(&totals->furthest, furthest, scan->atol, scan->rtol, start, count, bs, cs);
     for (int i = 0; totals->outside && totals->first.index < 0 && i < count; i++) {
         double gap = fabs(cs[i] - bs[i]);
         if (gap > scan->atol + scan->rtol * fabs(bs[i]))
@@ -186,8 +189,7 @@ TARGET static void VARIANT(exact_block)(const Scan *scan, Totals *totals, int64_
     for (int i = 0; i < count; i += WIDE_LANES)
         special |=
             ~(ABS_DOUBLES(VARIANT(doubles_at)(b + i) - VARIANT(doubles_at)(c + i)) <= DBL_MAX);
-    bool finite = true;
-    for (int lane = 0; lane < WIDE_LANES; lane++) finite &= !special[lane];
+    bool finite = !VARIANT(any)(special);
     if (!finite) set_aside_non_finite(scan, totals, start, count, b, c, aside);
     VARIANT(exact_gaps)(scan, totals, start, count, b, c);
     if (!finite) count = drop_marked(count, b, c, aside);
@@ -313,5 +315,6 @@ TARGET static void VARIANT(scan)(const Scan *scan, Totals *totals) {
 #undef MAX_INTS
 #undef MIN_INTS
 #undef MAX_DOUBLES
+#undef SIGN_BITS
 #undef WIDEN_HALVES
 #undef WIDEN_FLOAT16

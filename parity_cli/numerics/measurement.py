@@ -12,9 +12,9 @@ Number = int | float | complex
 Index = tuple[int, ...]
 Locate = Callable[[int], Index]  # from a position in a flat part to an index of the whole tensor
 
-_TINIEST = math.ulp(0.0)
+TINIEST = math.ulp(0.0)
 _UNDEFINED = (math.nan,) * 6
-_OF_EQUALS = (0.0, 0.0, 0.0, 1.0, 1.0, 1.0)
+OF_EQUALS = (0.0, 0.0, 0.0, 1.0, 1.0, 1.0)
 
 
 class Element(Struct, frozen=True, gc=False):
@@ -69,19 +69,21 @@ class Measurement(Struct, frozen=True, gc=False):
         if self.unmatched or not self.elements:
             return _UNDEFINED
         if not self.differing:
-            return _OF_EQUALS
+            return OF_EQUALS
         ours, theirs, root = self.baseline, self.candidate, math.sqrt(self.terms)
         mean_b, mean_c = ours.origin + ours.offset, theirs.origin + theirs.offset
         b, c = math.hypot(ours.spread, root * mean_b), math.hypot(theirs.spread, root * mean_c)
-        cosine = 0.0
+        pcc, cosine = self.correlation, 0.0
         if b and c:
-            centred = self.correlation * (ours.spread / b) * (theirs.spread / c)
-            cosine = _clamp(centred + self.terms * (mean_b / b) * (mean_c / c))
+            centred = pcc * (ours.spread / b) * (theirs.spread / c)
+            cosine = centred + self.terms * (mean_b / b) * (mean_c / c)
+        if not (-1.0 <= pcc <= 1.0 and -1.0 <= cosine <= 1.0):
+            pcc, cosine = _clamp(pcc), _clamp(cosine)
         return (
             self.worst.score if self.worst else 0.0,
             self.gap_sum / (self.elements - self.non_finite or 1),
-            (self.gap_norm / b or _TINIEST) if b else math.inf,
-            _clamp(self.correlation),
+            (self.gap_norm / b or TINIEST) if b else math.inf,
+            pcc,
             cosine,
             cosine * (c / b) if b else math.nan,
         )
@@ -97,6 +99,10 @@ class Measurement(Struct, frozen=True, gc=False):
         return self.figures()[1]
 
     @property
+    def baseline_spread(self) -> float:
+        return self.baseline.spread
+
+    @property
     def baseline_norm(self) -> float:
         return math.hypot(self.baseline.spread, math.sqrt(self.terms) * self.baseline.mean)
 
@@ -107,6 +113,15 @@ class Measurement(Struct, frozen=True, gc=False):
     @property
     def rel_l2(self) -> float:
         return self.figures()[2]
+
+    @property
+    def relative_gap(self) -> float:
+        """That of the whole, or of one element that stands out of it."""
+        error, worst = self.rel_l2, self.worst
+        if worst is None or not math.isfinite(error):
+            return error
+        large = 4 * self.baseline_norm / math.sqrt(self.terms)  # as its larger values are
+        return max(error, worst.score / max(abs(worst.baseline), large, TINIEST))
 
     @property
     def pcc(self) -> float:

@@ -6,14 +6,13 @@ One at a time, Python's work for each would take ten times as long as measuring 
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import repeat
 
 import numpy as np
 
 from parity_cli.model.tensors import DTYPE_BITS, StoredTensor
 from parity_cli.numerics import kernel, tiling
-from parity_cli.numerics.measurement import Measurement
-from parity_cli.numerics.request import Measured, Request
+from parity_cli.numerics.request import Request
+from parity_cli.numerics.scans import Scans
 from parity_cli.numerics.views import is_plain
 
 Run = list[int]  # the numbers of requests that differ only in their offsets
@@ -24,6 +23,7 @@ _FEWEST, _MOST = 8, 2048  # pairs in a run
 
 def runs_among(requests: Sequence[Request]) -> Iterator[Run]:
     alike: dict[object, Run] = defaultdict(list)
+    last: object = None
     for number, request in enumerate(requests if len(requests) >= _FEWEST else ()):
         ours, theirs = request.baseline, request.candidate
         if request.ratios or request.mask or request.rounding or request.base:
@@ -33,7 +33,7 @@ def runs_among(requests: Sequence[Request]) -> Iterator[Run]:
         b, c = ours.pieces[0], theirs.pieces[0]
         if b.big_endian or b.conjugate or b.negate or c.big_endian or c.conjugate or c.negate:
             continue
-        alike[
+        kind = (
             id(b.source),  # since hashing a path is slow
             id(c.source),
             b.strides,
@@ -42,7 +42,10 @@ def runs_among(requests: Sequence[Request]) -> Iterator[Run]:
             ours.dtype,
             theirs.dtype,
             request.closeness,
-        ].append(number)
+        )
+        if kind != last:  # neighbours are mostly alike, and comparing is quicker than hashing
+            run, last = alike[kind], kind
+        run.append(number)
     for numbers in alike.values():
         if len(numbers) >= _FEWEST and _suits(requests[numbers[0]]):
             yield from (numbers[at : at + _MOST] for at in range(0, len(numbers), _MOST))
@@ -61,9 +64,11 @@ def _lies_plainly(tensor: StoredTensor) -> bool:
     return DTYPE_BITS[tensor.dtype] >= 8 and is_plain(piece) and piece.source.local_path is not None
 
 
-def measure_run(run: Sequence[Request]) -> list[Measured] | None:
+def measure_run(numbers: Run, requests: Sequence[Request]) -> Scans | None:
     """None where a file cannot be read: reading each tensor alone then tells what is lost."""
+    run = [requests[number] for number in numbers]
     ours, theirs = run[0].baseline, run[0].candidate
+    dtypes = ours.dtype, theirs.dtype
     offsets = np.empty((len(run), 2), np.int64)
     offsets[:, 0] = [request.baseline.pieces[0].offset for request in run]
     offsets[:, 1] = [request.candidate.pieces[0].offset for request in run]
@@ -71,12 +76,12 @@ def measure_run(run: Sequence[Request]) -> list[Measured] | None:
     try:
         for side in (ours, theirs):
             files.append(os.open(side.pieces[0].source.local_path or "", os.O_RDONLY))
-        wholes = kernel.measure_in_files(
-            (files[0], files[1]), offsets, ours.shape, (ours.dtype, theirs.dtype), run[0].closeness
+        rows = kernel.measure_in_files(
+            (files[0], files[1]), offsets, ours.elements, dtypes, run[0].closeness
         )
     except OSError:
         return None
     finally:
         for file in files:
             os.close(file)
-    return list(map(Measured, wholes, repeat(Measurement()), repeat({})))
+    return Scans(np.array(numbers), rows, ours.shape, dtypes)

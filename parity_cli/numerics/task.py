@@ -17,12 +17,11 @@ from parity_cli.numerics.dtypes import Array, decode, storage
 from parity_cli.numerics.loading import load
 from parity_cli.numerics.measurement import Measurement
 from parity_cli.numerics.request import Measured
+from parity_cli.numerics.results import Result
 from parity_cli.numerics.rounding import measure_rounding
 from parity_cli.numerics.rows import measure_ratio
 from parity_cli.numerics.tiling import Tile, is_remote
 from parity_cli.numerics.views import is_plain
-
-Result = Measured | EvidenceError
 
 _SMALL_RANGE = 256 << 10  # under this, reading beats mapping, and remote ranges are joined
 _JOINED_BYTES = 8 << 20

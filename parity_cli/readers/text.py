@@ -102,8 +102,8 @@ def decode(content: bytes) -> str:
 
 def read_text(file: Location, limit: Limit = limits.DOCUMENT_BYTES) -> str:
     limit.enforce(file.size(), file)
-    content = bytearray()
+    blocks, length = [], 0
     for block in utf8_blocks(file):
-        content += block
-        limit.enforce(len(content), file)
-    return decode(bytes(content))
+        blocks.append(block)
+        limit.enforce(length := length + len(block), file)
+    return decode(b"".join(blocks))

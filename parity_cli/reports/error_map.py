@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,10 +34,10 @@ def error_map(check: CheckResult, allowance: Allowance) -> dict[str, Any] | None
     side = max(math.isqrt(allowance.map_cells), 2)
     row_of, rows = _rows([row for row, _, _ in placed], min(side, _MOST_ROWS))
     column_of, columns = _columns([column for _, column, _ in placed], min(side, _MOST_COLUMNS))
-    worst: dict[tuple[int, int], ErrorCell] = {}
+    merged = defaultdict(list)
     for row, column, cell in placed:
-        at = row_of[row], column_of[column]
-        worst[at] = max(worst.get(at, cell), cell, key=_severity)
+        merged[row_of[row], column_of[column]].append(cell)
+    worst = {at: max(members, key=_severity) for at, members in merged.items()}
     exact = not any(1 < cell.over_limit < math.inf for cell in worst.values())
     exact &= any(cell.over_limit == math.inf and cell.rel_l2 for cell in worst.values())
     return {
@@ -56,8 +57,7 @@ def error_map(check: CheckResult, allowance: Allowance) -> dict[str, Any] | None
 def _placed(cells: Sequence[ErrorCell]) -> tuple[str, list[_Placed]]:
     if len({cell.step for cell in cells}) > 1:
         return "step", [(cell.name, cell.step, cell) for cell in cells]
-    layers = ((cell, layer_of(cell.name)) for cell in cells)
-    return "layer", [(pattern_of(cell.name), at[1], cell) for cell, at in layers if at]
+    return "layer", [(pattern_of(c.name), at[1], c) for c in cells if (at := layer_of(c.name))]
 
 
 def _by_module(cells: Sequence[ErrorCell]) -> tuple[str, list[_Placed]]:

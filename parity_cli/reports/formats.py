@@ -3,7 +3,6 @@
 import re
 
 from parity_cli.model.report import Report
-from parity_cli.model.strict_json import dumps
 
 FORMATS = ("json", "junit", "markdown", "html")
 # How a file of each format begins, which tells an earlier report from anybody else's file.
@@ -23,7 +22,9 @@ def is_report(opening: bytes) -> bool:
 def render(report: Report, format: str) -> bytes:
     match format:
         case "json":
-            return dumps(report)
+            from parity_cli.reports.json_report import render_json
+
+            return render_json(report)
         case "junit":
             from parity_cli.reports.junit import render_junit
 

@@ -1,15 +1,18 @@
 """What the page's scripts draw, cut to a size that can be sent to a colleague."""
 
-import json
 import math
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
+
+from msgspec.json import encode
 
 from parity_cli.model.exhibits import CurvePlot, TensorRow
 from parity_cli.model.report import CheckResult, Report
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart, clipped
 from parity_cli.reports import phrases, selection
-from parity_cli.reports.folding import badness, family_of, size
+from parity_cli.reports.folding import family_of, size, worst_first
 from parity_cli.reports.text import printable
 
 _CURVE_POINTS = 12_000
@@ -108,32 +111,35 @@ def tensor_data(check: CheckResult, allowance: Allowance) -> dict[str, Any]:
     def shared(text: str) -> int:
         nonlocal room
         if text not in texts:
-            room -= len(json.dumps(text))
+            room -= len(encode(text))
         return texts.setdefault(text, len(texts))
 
-    rows, encode = [], json.JSONEncoder(separators=(",", ":")).encode
-    for row in sorted(check.tensors, key=badness, reverse=True):
+    rows = []
+    for row in worst_first(check.tensors):
         fields = [
             label(row.name or ""),
             family_numbers.setdefault(family_of(row), len(family_numbers)),
             shared(phrases.word(row.verdict)),
-            *map(figure, (row.over_limit, row.rel_l2, row.max_abs)),
+            figure(row.over_limit),
+            figure(row.rel_l2),
+            figure(row.max_abs),
             figure(row.pcc, 7),
             shared(label(phrases.tensor_context(row) or row.file or "")),
-            shared(label(_kind(row))),
+            shared(_kind(row.dtype, row.candidate_dtype, row.shape, row.estimated)),
             label(_worst_element(row)),
         ]
-        room -= len(text := encode(fields)) + 5 * text.count("<") + 1
+        room -= len(text := encode(fields)) + 5 * text.count(b"<") + 1
         if room < 0:
             break
         rows.append(fields)
     return {"rows": rows, "texts": list(texts), "total": len(check.tensors)}
 
 
-def _kind(row: TensorRow) -> str:
-    dtype = " → ".join(filter(None, [row.dtype, row.candidate_dtype]))
-    shape = None if row.shape is None else str(list(row.shape))
-    return " ".join(filter(None, [dtype, shape, "estimated" if row.estimated else None]))
+@lru_cache(maxsize=1024)
+def _kind(ours: str | None, theirs: str | None, shape: Sequence[int] | None, rough: bool) -> str:
+    dtype = " → ".join(filter(None, [ours, theirs]))
+    sizes = None if shape is None else str(list(shape))
+    return label(" ".join(filter(None, [dtype, sizes, "estimated" if rough else None])))
 
 
 def _worst_element(row: TensorRow) -> str:

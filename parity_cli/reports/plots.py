@@ -1,6 +1,7 @@
 """Small plots in characters. Shape alone tells what is over the limit; colour only helps."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from parity_cli.model.exhibits import CurvePlot, ErrorCell
@@ -124,11 +125,12 @@ def layer_strips(check: CheckResult, most: int | None) -> Iterator[Line]:
 
 def _layer_errors(check: CheckResult) -> dict[str, dict[int, float]]:
     """Stack -> layer -> its worst failing error, or 0 where it agrees."""
-    stacks: dict[str, dict[int, float]] = {}
+    errors: dict[tuple[str, int] | None, list[float]] = defaultdict(list)
     for cell in check.error_map or error_cells(check.tensors):
-        if place := layer_of(cell.name):
-            errors = stacks.setdefault(place[0], {})
-            errors[place[1]] = max(_failing_error(cell), errors.get(place[1], 0.0))
+        errors[layer_of(cell.name)].append(_failing_error(cell))
+    stacks: dict[str, dict[int, float]] = {}
+    for place in filter(None, errors):
+        stacks.setdefault(place[0], {})[place[1]] = max(0.0, *errors[place])
     return stacks
 
 

@@ -1,6 +1,7 @@
 """A check's exhibits as terminal tables. `most` caps the rows; None shows them all."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from parity_cli.model.exhibits import ConfigDifference, Figure, OperatorContext, TensorRow
 from parity_cli.model.report import Report
@@ -20,7 +21,7 @@ def more(total: int, shown: int, noun: str, plural: str | None = None) -> Iterat
 
 def tensor_table(rows: Sequence[TensorRow], most: int | None) -> Iterator[Line]:
     """One row for each family of repeated tensors, with the figures of its worst."""
-    if most is not None and not any(row.verdict is Verdict.FAIL for row in rows):
+    if most is not None and Verdict.FAIL not in map(attrgetter("verdict"), rows):
         return
     folded = families(rows)
     if most is not None:

@@ -4,6 +4,7 @@ import json
 from importlib.resources import files
 from typing import Any
 
+import msgspec
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
@@ -37,7 +38,7 @@ def _harmless(value: object) -> object:
 
 def _embedded(data: object) -> Markup:
     """JSON that cannot end its script element."""
-    text = json.dumps(data, separators=(",", ":"), allow_nan=False)
+    text = msgspec.json.encode(data, enc_hook=to_strict).decode()
     return Markup(text.replace("<", "\\u003c"))
 
 

@@ -135,9 +135,10 @@ def _check_lines(check: CheckResult, room: _Room) -> Iterator[Line]:
 
 def _distinct_findings(check: CheckResult, room: _Room) -> list[Finding]:
     """Where a table names the failing tensors, one finding of each kind says enough of them."""
-    if room.findings is None:
+    if room.findings is None or not check.findings:
         return check.findings
-    tabled = {row.name for row in check.tensors if row.verdict is Verdict.FAIL}
+    named = {found.name for found in check.findings}
+    tabled = {r.name for r in check.tensors if r.name in named and r.verdict is Verdict.FAIL}
     distinct: dict[object, Finding] = {}
     for position, found in enumerate(check.findings):
         distinct.setdefault(

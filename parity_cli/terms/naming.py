@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from parity_cli.model.errors import UsageError
-from parity_cli.model.names import unwrapped, wrappers_in
+from parity_cli.model.names import lacked_by, unwrapped, wrappers_in
 from parity_cli.model.sides import SIDES, Role
 from parity_cli.model.wording import count
 from parity_cli.terms.names import Rename
@@ -109,7 +109,7 @@ def _unwrap_unpaired(baseline: Names, candidate: Names) -> tuple[Names, Names, l
         ("baseline", baseline, candidate),
         ("candidate", candidate, baseline),
     ):
-        bare = {name: unwrapped(name) for name in names if name not in other}
+        bare = {name: unwrapped(name) for name in lacked_by(other, names)}
         if not any(map(str.__ne__, bare, bare.values())):
             sides.append(names)
             continue

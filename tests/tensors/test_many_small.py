@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
+from parity_cli import compare_checkpoints
 from parity_cli.model.errors import EvidenceError
 from parity_cli.numerics import backend, small
 from parity_cli.numerics.dtypes import storage
@@ -11,6 +13,7 @@ from parity_cli.numerics.measurement import Closeness
 from parity_cli.numerics.request import Request
 from parity_cli.readers.stores.locate import locate
 from parity_cli.readers.tensors.pieces import one_piece
+from parity_cli.reports.formats import render
 
 COUNT = 40
 
@@ -42,7 +45,60 @@ def test_together_as_alone(tmp_path, dtype, shape, closeness):
     requests = requests_in(tmp_path, dtype, shape, closeness)
     assert list(small.runs_among(requests)) == [list(range(COUNT))] * bool(backend.VARIANTS)
     alone = [measure_pairs([request])[0] for request in requests]
-    assert repr(measure_pairs(requests)) == repr(alone)
+    together = measure_pairs(requests)
+    assert repr(list(together)) == repr(alone)
+    wholes = [measured.whole for measured in alone]
+    for figure in ("baseline_norm", "candidate_norm", "baseline_spread"):
+        assert repr(together.column(figure)) == repr([getattr(one, figure) for one in wholes])
+    for run in together.runs:
+        assert repr(run.figures().T.tolist()) == repr([list(one.figures()) for one in wholes])
+        assert repr(run.relative_gap.tolist()) == repr([one.relative_gap for one in wholes])
+
+
+def varied_checkpoints(folder, special):
+    """In each dtype: equal tensors, close ones, far ones, zeros and, if asked, NaN and infinity."""
+    random, sides = np.random.default_rng(0), ({}, {})
+    for layer in range(60):
+        for ours, theirs in [("f4", "f4"), ("f2", "f2"), ("f2", "f4"), *[("i1", "i1")] * special]:
+            baseline = (9 * random.standard_normal((4, 6))).astype(ours) * (layer % 7 > 0)
+            noise = (0, 1e-7, 1e-4, 3e-3, 0.3 * special)[layer % 5] * random.standard_normal((4, 6))
+            candidate = (baseline * (1 + noise)).astype(theirs)
+            if ours != "i1" and layer % 11 == 3:
+                baseline[0, 0] = candidate[0, 0] = np.inf
+                candidate[1, 1] = np.nan if special and layer > 30 else candidate[1, 1]
+            for side, values in zip(sides, (baseline, candidate), strict=True):
+                side[f"layers.{layer}.{ours}_{theirs}"] = values
+    sides[1]["layers.5.f4_f4"] = np.zeros(3, "f4")
+    for name, side in zip("bc", sides, strict=True):
+        save_file(side, folder / f"{name}.safetensors")
+    return folder / "b.safetensors", folder / "c.safetensors"
+
+
+@pytest.mark.parametrize("special", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"preset": "dtype"}, {"rtol": 1e-3, "allow_cast": True}, {"atol": 100.0}]
+)
+def test_pairs_judged_by_kind_are_reported_as_if_one_by_one(
+    tmp_path, monkeypatch, options, special
+):
+    sides = varied_checkpoints(tmp_path, special)
+    together = compare_checkpoints(*sides, **options)
+    assert {row.verdict for row in together.checks[0].tensors} == {"PASS", "FAIL"}
+    monkeypatch.setattr(small, "runs_among", lambda requests: [])
+    assert render(together, "json") == render(compare_checkpoints(*sides, **options), "json")
+
+
+def test_files_with_one_header_keep_their_own_values_and_their_own_damage(tmp_path):
+    files = [tmp_path / f"{name}.safetensors" for name in "bcde"]
+    for value, file in enumerate(files):
+        save_file({"x": np.zeros(4, "f4"), "y": np.full(4, value, "f4")}, file)
+    assert [found.name for found in compare_checkpoints(*files[:2]).findings] == ["y"]
+    for file in files[2:]:
+        file.write_bytes(file.read_bytes()[:-1])
+    for sides, damaged in ((files[1:3], files[2:3]), (files[2:], files[2:])):
+        report = compare_checkpoints(*sides)
+        assert report.verdict == "BLOCKED"
+        assert sorted(found.file for found in report.findings) == list(map(str, damaged))
 
 
 def test_runs_on_threads_keep_their_order_and_count_every_byte(tmp_path):
@@ -51,7 +107,7 @@ def test_runs_on_threads_keep_their_order_and_count_every_byte(tmp_path):
     second = requests_in(other, "int8", (4, 4), Closeness())
     requests, seen = [request for both in zip(first, second, strict=True) for request in both], []
     together = measure_pairs(requests, Workers(threads=2, progress=lambda *at: seen.append(at)))
-    assert repr(together) == repr([measure_pairs([request])[0] for request in requests])
+    assert repr(list(together)) == repr([measure_pairs([request])[0] for request in requests])
     assert seen[-1] == (COUNT * (72 + 32),) * 2
 
 

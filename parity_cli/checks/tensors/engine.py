@@ -82,10 +82,6 @@ def compare_sets(
         evidence = ChangeEvidence
         bases = bases_of(pairing, base, required=alone or check == "checkpoints")
     standards = standards_of(pairing.pairs, limits, limit_of, bases)
-    measured = iter(measure_pairs(list(requests_for(pairing.pairs, standards)), workers))
-    results = [
-        next(measured) if pair.baseline.shape == pair.candidate.shape else None
-        for pair in pairing.pairs
-    ]
+    results = measure_pairs(list(requests_for(pairing.pairs, standards)), workers)
     result, pairs = conclude_tensors(check, pairing, standards, results, terms)
     return Outcome(result, evidence(list(sets), pairs))

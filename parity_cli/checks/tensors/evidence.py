@@ -10,6 +10,7 @@ from parity_cli.model.exhibits import TensorRow
 from parity_cli.model.place import Place
 from parity_cli.model.tensors import StoredTensor, TensorSet
 from parity_cli.numerics.request import Measured
+from parity_cli.numerics.results import Figure, Results
 
 if TYPE_CHECKING:
     from parity_cli.terms.maps.links import Link
@@ -47,7 +48,22 @@ class Pair(Struct, frozen=True, kw_only=True, gc=False):
 class ComparedPair(Struct, frozen=True, gc=False):
     pair: Pair
     row: TensorRow
-    measured: Measured | None  # None where the shapes differ or the bytes could not be read
+    results: Results  # of all pairs
+    number: int  # among those
+
+    @property
+    def is_measured(self) -> bool:
+        """False where the shapes differ or the bytes could not be read."""
+        return self.row.differing is not None
+
+    @property
+    def measured(self) -> Measured | None:
+        """It may be built on each call, so a search among all pairs asks for a `figure`."""
+        result = self.results[self.number]
+        return result if self.is_measured and isinstance(result, Measured) else None
+
+    def figure(self, name: Figure) -> float:
+        return self.results.column(name)[self.number]
 
 
 @dataclass(frozen=True)

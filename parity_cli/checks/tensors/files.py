@@ -26,6 +26,7 @@ from parity_cli.model.tensors import TensorSet
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import some
 from parity_cli.readers.tensors import TensorItem, find_tensor_files, read_tensors, step_in_name
+from parity_cli.readers.tensors.repeated import forget_headers
 
 if TYPE_CHECKING:
     from parity_cli.checks.tensors.limits import LimitOf
@@ -77,6 +78,7 @@ def compare_matches(
             )
         if match.name and match.baseline.name != match.candidate.name:
             notes.append(f"{match.baseline.name} was paired with {match.candidate.name}")
+    forget_headers()
     outcome = compare_sets(
         sets,
         job.terms,

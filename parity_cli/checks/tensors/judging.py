@@ -1,10 +1,10 @@
 """The verdict on one measured pair."""
 
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from parity_cli.checks.tensors.evidence import Pair
 from parity_cli.model.exhibits import TensorRow
@@ -21,9 +21,8 @@ from parity_cli.terms.terms import Terms
 if TYPE_CHECKING:
     from parity_cli.checks.tensors.change import Share
 
-PASS = Verdict.PASS  # a member of an enum is slow to look up for every tensor
+PASS, FAIL = Verdict.PASS, Verdict.FAIL  # a member of an enum is slow to look up for every tensor
 _ALWAYS_LISTED = ("max_abs", "mean_abs", "rel_l2", "pcc", "cosine")
-_NOT_MEASURED = (None,) * 6
 _OF_NO_ELEMENTS = (0.0, 0.0, 0.0, None, None, None)
 _NO_METRICS: dict[str, float] = {}
 
@@ -80,7 +79,7 @@ def judge(
         return Judgement(verdict=PASS, over_limit=over_limit, ruling=ruling, share=share)
     from_inputs = terms.after_inputs_part(pair.place.step)
     return Judgement(
-        verdict=Verdict.BLOCKED if from_inputs else Verdict.FAIL,
+        verdict=Verdict.BLOCKED if from_inputs else FAIL,
         code="drift_after_inputs" if from_inputs else "out_of_tolerance",
         over_limit=over_limit,
         broken=broken,
@@ -147,29 +146,16 @@ def worst_element(whole: Measurement) -> Element | None:
 
 
 def plain(value: Number) -> float | int | str:
-    return str(value).strip("()") if isinstance(value, complex) else value
+    return str(value).strip("()") if type(value) is complex else value
 
 
 def tensor_row(
     pair: Pair, limit: TensorLimit, measured: Measured | None, judgement: Judgement
 ) -> TensorRow:
+    """Built in two steps, since Python is slow to pass more than 15 keywords."""
     baseline, place = pair.baseline, pair.place
     dtype, candidate_dtype = stored_type(baseline), stored_type(pair.candidate)
-    whole = worst = None
-    figures: Sequence[float | None] = _NOT_MEASURED
-    metrics = _NO_METRICS
-    if measured:
-        if measured.change and not judgement.ruling:
-            measured = as_bounded(limit, measured)
-        whole = measured.whole
-        worst = whole.first_unmatched or whole.worst
-        figures = whole.figures() if whole.elements else _OF_NO_ELEMENTS
-        if limit.bounds and whole.elements:
-            further = (b.metric for b in limit.guarded_bounds if b.metric not in _ALWAYS_LISTED)
-            metrics = {name: measured.metric(name) for name in further}
-    max_abs, mean_abs, rel_l2, pcc, cosine, slope = figures
-    by_element = limit.elements is not None and judgement.ruling is None
-    return TensorRow(
+    row = TensorRow(
         step=place.step,
         stage=place.stage,
         name=place.name,
@@ -179,10 +165,30 @@ def tensor_row(
         shape=baseline.shape,
         dtype=dtype,
         candidate_dtype=None if candidate_dtype == dtype else candidate_dtype,
-        elements=whole.elements if whole else baseline.elements,
-        differing=whole.differing if whole else None,
-        out_of_tolerance=whole.outside if whole and whole.elements and by_element else None,
-        non_finite=whole.non_finite if whole else None,
+        max_abs=None,
+        rel_l2=None,
+        pcc=None,
+        over_limit=judgement.over_limit,
+        metrics=_NO_METRICS,
+    )
+    if measured is None:
+        return replace(row, elements=baseline.elements)
+    if measured.change and not judgement.ruling:
+        measured = as_bounded(limit, measured)
+    whole, metrics = measured.whole, _NO_METRICS
+    if limit.bounds and whole.elements:
+        further = (b.metric for b in limit.guarded_bounds if b.metric not in _ALWAYS_LISTED)
+        metrics = {name: measured.metric(name) for name in further}
+    figures = whole.figures() if whole.elements else _OF_NO_ELEMENTS
+    max_abs, mean_abs, rel_l2, pcc, cosine, slope = figures
+    by_element = whole.elements and limit.elements is not None and judgement.ruling is None
+    worst = whole.first_unmatched or whole.worst
+    return replace(
+        row,
+        elements=whole.elements,
+        differing=whole.differing,
+        out_of_tolerance=whole.outside if by_element else None,
+        non_finite=whole.non_finite,
         max_abs=max_abs,
         mean_abs=mean_abs,
         rel_l2=rel_l2,
@@ -193,5 +199,4 @@ def tensor_row(
         worst_baseline=plain(worst.baseline) if worst else None,
         worst_candidate=plain(worst.candidate) if worst else None,
         metrics=metrics,
-        over_limit=judgement.over_limit,
     )

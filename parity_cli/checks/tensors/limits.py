@@ -32,6 +32,7 @@ _COUNTER = re.compile(r"(.*\.)?(step|num_batches_tracked)")  # torch's `step` is
 _SETTING = re.compile(r"param_groups|^(opt_param|lr)_scheduler\.")
 _COUNTS_ARE_EXACT = each_element(Tolerance(source="integers and step counts are exact"))
 _EMPTY_AGREE = each_element(Tolerance(source="empty tensors"))
+_EMPTY = StoredTensor("bool", (0,), ())
 _MOST_CLASSES = 1 << 24  # a row of logits is held in memory whole
 
 
@@ -104,10 +105,11 @@ def _for_counts(limit: TensorLimit, takes_atol: bool) -> TensorLimit:
 
 
 def requests_for(pairs: Sequence[Pair], standards: Sequence[Standard]) -> Iterator[Request]:
-    """One for each pair of equal shapes."""
+    """One for each pair. Where the shapes differ, it is of no elements."""
     plain, closeness = None, Closeness()
     for pair, standard in zip(pairs, standards, strict=True):
         if pair.baseline.shape != pair.candidate.shape:
+            yield Request(_EMPTY, _EMPTY)
             continue
         if standard is plain:
             yield Request(pair.baseline, pair.candidate, closeness)

@@ -43,9 +43,14 @@ def _part_key(part: str) -> bytes:
     return bytes([_UNUSUAL if part.isdigit() else max(ranks, default=_UNUSUAL), *b"".join(runs), 0])
 
 
+@lru_cache(maxsize=4096)
+def _parts_key(path: str) -> bytes:
+    return b"".join(map(_part_key, path.split(".")))
+
+
 def _usual_key(path: str) -> bytes:
-    """A module's output follows those of its children."""
-    return b"".join(map(_part_key, path.split("."))) + _LAST
+    """A module's output follows those of its children. Many names share all but their ends."""
+    return b"".join(map(_parts_key, path.rsplit(".", 3))) + _LAST
 
 
 def _forward_order(paths: list[str], ordered: bool) -> list[str]:

@@ -15,6 +15,7 @@ from parity_cli.checks.tensors.transforms import Leaves, apply_transform
 from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked, fail, unreadable
+from parity_cli.model.names import lacked_by
 from parity_cli.model.place import Place, Stage
 from parity_cli.model.report import NotChecked
 from parity_cli.model.sides import Role
@@ -43,7 +44,7 @@ class Pairing:
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     not_checked: list[NotChecked] = field(default_factory=list)
-    names: set[str] = field(default_factory=set)  # every name of both sides, ignored or not
+    names: set[str] = field(default_factory=set)  # for rules: all of both sides, ignored or not
     links: "dict[str, Link]" = field(default_factory=dict)  # of one pair of files
     data: dict[str, Any] = field(default_factory=dict)  # for the result
 
@@ -99,7 +100,7 @@ def pair_sets(sets: SetPair, terms: Terms, *, disjoint_fails: bool) -> Pairing:
     _resolve_ties(candidate, baseline, pairing)
     leader = candidate if sets.candidate.ordered and not sets.baseline.ordered else baseline
     places = place_names(
-        list(leader.leaves | baseline.leaves | candidate.leaves),
+        _names_of(leader, baseline if leader is candidate else candidate),
         ordered=leader.content.ordered,
         step=sets.step,
         default=Stage.CHECKPOINT if sets.saved_state else None,
@@ -130,6 +131,10 @@ def pair_sets(sets: SetPair, terms: Terms, *, disjoint_fails: bool) -> Pairing:
     return pairing
 
 
+def _names_of(first: _Side, second: _Side) -> list[str]:
+    return [*first.leaves, *lacked_by(first.leaves, second.leaves)]
+
+
 def _sides(sets: SetPair, terms: Terms, pairing: Pairing) -> tuple[_Side, _Side]:
     own_b, own_c, notes = terms.naming.pair(_stored(sets.baseline), _stored(sets.candidate))
     if terms.naming.map is None:
@@ -145,7 +150,7 @@ def _sides(sets: SetPair, terms: Terms, pairing: Pairing) -> tuple[_Side, _Side]
             rest = "; what it trims is not checked" if transform.trim else ""
             changed = f"{count(applied, 'tensor')} of the {side.role}"
             pairing.notes.append(f"the transform {transform.match!r} changed {changed}{rest}")
-    for side in sides:
+    for side in sides if terms.policy.rules else ():
         pairing.names.update(side.leaves, side.own.values())
     if terms.naming.map is not None:
         _apply_map(sets, sides, terms.naming.map, pairing)
@@ -157,7 +162,7 @@ def _sides(sets: SetPair, terms: Terms, pairing: Pairing) -> tuple[_Side, _Side]
             if terms.ignores(name) or terms.ignores(side.own.get(name, name))
         ]
         _leave_out(sides, ignored, "ignored", pairing)
-    paths = [name for side in sides for name in filter(_OUTPUT_PATH.fullmatch, side.leaves)]
+    paths = list(filter(_OUTPUT_PATH.fullmatch, _names_of(*sides)))
     _leave_out(sides, paths, "where the run saved its files", pairing)
     buffers = retired_buffers(sets, sides[0].leaves, sides[1].leaves)
     _leave_out(sides, buffers, "buffers that transformers no longer saves", pairing)
@@ -226,7 +231,7 @@ def _leave_out(sides: Sequence[_Side], names: list[str], reason: str, pairing: P
 
 def _resolve_ties(side: _Side, other: _Side, pairing: Pairing) -> None:
     """safetensors keeps one of several tied names, and does not always record the others."""
-    lone = [name for name in side.leaves if name not in other.leaves]
+    lone = lacked_by(other.leaves, side.leaves)
     reason = f"tied to another tensor in the {side.role}, and not in the {other.role} at all"
     _leave_out([side], side.tied_among(lone), reason, pairing)
     tied = []
@@ -261,7 +266,7 @@ def _set_aside_unreadable(baseline: _Side, candidate: _Side, pairing: Pairing) -
     for side in (baseline, candidate):
         errors |= {str(error): error for error in side.content.problems}
         for name, leaf in side.leaves.items():
-            if isinstance(leaf, EvidenceError):
+            if type(leaf) is not StoredTensor and isinstance(leaf, EvidenceError):
                 errors[str(leaf)] = leaf
                 affected[str(leaf)].append(name)
     pairing.findings += [not_read(error, affected[text]) for text, error in errors.items()]
@@ -272,8 +277,8 @@ def _set_aside_unreadable(baseline: _Side, candidate: _Side, pairing: Pairing) -
 
     for side in (baseline, candidate) if lost else ():
         side.leaves = {name: leaf for name, leaf in side.leaves.items() if not is_lost(name)}
-    ours, theirs = baseline.leaves.keys(), candidate.leaves.keys()
-    return [] if ours == theirs else list(ours ^ theirs)
+    ours, theirs = baseline.leaves, candidate.leaves
+    return [*lacked_by(theirs, ours), *lacked_by(ours, theirs)]
 
 
 def not_read(error: EvidenceError, names: list[str]) -> Finding:
@@ -297,12 +302,12 @@ def _pair_leaves(
     for name, b in baseline.leaves.items():
         if (c := candidate.leaves.get(name, _ABSENT)) is _ABSENT:
             continue
-        is_number = isinstance(b, float) and isinstance(c, float)
-        if is_number:
-            b, c = from_array(b), from_array(c)
+        is_number = False
         if not (isinstance(b, StoredTensor) and isinstance(c, StoredTensor)):
-            _compare_values(b, c, places[name], sets, pairing)
-            continue
+            if not (is_number := isinstance(b, float) and isinstance(c, float)):
+                _compare_values(b, c, places[name], sets, pairing)
+                continue
+            b, c = from_array(b), from_array(c)
         pair = Pair(
             name=name,
             place=places[name],

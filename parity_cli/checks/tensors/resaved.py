@@ -4,6 +4,7 @@ import re
 
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.checks.tensors.transforms import Leaves
+from parity_cli.model.names import lacked_by
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.terms.naming import Names
 
@@ -19,9 +20,8 @@ _RETIRED = (
 
 def retired_buffers(sets: SetPair, baseline: Leaves, candidate: Leaves) -> list[str]:
     """Of two model folders, where one has none of that kind. A single lost one still counts."""
-    if baseline.keys() == candidate.keys():
+    if not (lone := {*lacked_by(candidate, baseline), *lacked_by(baseline, candidate)}):
         return []
-    lone = baseline.keys() ^ candidate.keys()
     names: list[str] = []
     for pattern, axes in _RETIRED:
         ours, theirs = (
@@ -40,7 +40,7 @@ def retired_buffers(sets: SetPair, baseline: Leaves, candidate: Leaves) -> list[
 
 def with_base_model_prefix(sets: SetPair, own: Names, other: Names) -> tuple[Names, list[str]]:
     """Some models on the hub store their trunk alone, without the attribute that holds it."""
-    lone = {name for name in own if name not in other}
+    lone = set(lacked_by(other, own))
     for prefix in _BASE_MODEL if 2 * len(lone) >= len(own) else ():  # a tied head has no prefix
         found = sum(prefix + name in other for name in lone)
         is_trunk = 2 * found > len(lone) and not any(name.startswith(prefix) for name in own)

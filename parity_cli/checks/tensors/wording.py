@@ -147,7 +147,7 @@ def _values(
     if worst:
         details["worst"] = _element(worst, by_element)
     if not is_integer(pair.baseline.dtype):
-        details["size"] = gap_size(_size(whole))
+        details["size"] = gap_size(whole.relative_gap)
     details["limit"] = ruling.limit if ruling else str(limit)
     if passes and ruling is None and limit.source != STORAGE_LIMIT.source:
         details["passes"] = passes
@@ -204,13 +204,5 @@ def passing_tolerance(differing: Sequence[Measurement]) -> str:
     """The flags under which these all agree. Flags override rules, so that is every tensor."""
     atol = max((whole.max_abs for whole in differing), default=math.inf)
     rtol = max((whole.max_rel for whole in differing), default=math.inf) * (1 + 1e-5)
-    size = max(map(_size, differing), default=math.inf)
+    size = max((whole.relative_gap for whole in differing), default=math.inf)
     return passing_bounds(rtol=rtol, atol=atol, size=size) or (TOO_WIDE if differing else "")
-
-
-def _size(whole: Measurement) -> float:
-    """The relative gap of the whole, or of one element that stands out of it."""
-    if whole.worst is None or not math.isfinite(whole.rel_l2):
-        return whole.rel_l2
-    large = 4 * whole.baseline_norm / math.sqrt(whole.terms)  # as its larger values are
-    return max(whole.rel_l2, whole.max_abs / max(abs(whole.worst.baseline), large, math.ulp(0.0)))

@@ -13,6 +13,7 @@ from parity_cli.diagnose.examiner import Difference, Examiner
 from parity_cli.diagnose.guard import optional
 from parity_cli.diagnose.tensors import frozen, policy_rules
 from parity_cli.diagnose.tensors.conversion import misconverted
+from parity_cli.diagnose.tensors.peers import whole_of
 from parity_cli.diagnose.tensors.swapped import true_owner
 from parity_cli.diagnose.tensors.untied import untied
 from parity_cli.diagnose.values.examine import as_cause, background_of, examine, onsets
@@ -83,10 +84,9 @@ def _error(item: ComparedPair) -> float:
 
 
 def _size(item: ComparedPair) -> float:
-    if item.measured is None or not item.measured.whole.elements:
+    if not (item.is_measured and (elements := item.row.elements)):
         return math.inf
-    whole = item.measured.whole
-    return max(whole.baseline_norm, whole.candidate_norm) / math.sqrt(whole.elements)
+    return max(item.figure("baseline_norm"), item.figure("candidate_norm")) / math.sqrt(elements)
 
 
 def _suspicion(item: ComparedPair) -> float:
@@ -156,7 +156,7 @@ class _Inquiry:
             self._open.pop(id(item), None)
             yield as_cause(found, item.pair.place)
         failed = list(self._open.values())
-        peers = _thinned([item for item in self._items if item.measured])
+        peers = _thinned([item for item in self._items if item.is_measured])
         families: Counter[str] = Counter()
         examined = 0
         for item in [*failed[:1], *sorted(failed[1:], key=_suspicion, reverse=True)]:
@@ -176,7 +176,7 @@ class _Inquiry:
         return Suspect(
             baseline=item.pair.baseline,
             candidate=item.pair.candidate,
-            whole=item.measured.whole if item.measured else None,
+            whole=whole_of(item) if item.is_measured else None,
             background=background,
             sizes=self._sizes,
             kind="activation" if item.pair.place.stage is Stage.FORWARD else _kind(item),
@@ -237,7 +237,7 @@ class _Inquiry:
         if (first := true_owner(item, peers)) is None:
             return None
         moves = {item.pair.name: (item, first[0])}
-        others = [o for o in peers if id(o) in self._open and o is not item and o.measured]
+        others = [o for o in peers if id(o) in self._open and o is not item and o.is_measured]
         for other in others[:_MOST_MOVED] if first[1].close else ():
             if not self._suspect(other, 0.0).may_be_rearranged:
                 continue

@@ -46,11 +46,11 @@ def unmoved(
 ) -> Iterator[tuple[ComparedPair, Explanation]]:
     """Such a parameter is off by all of its updates, and the others only by a part of theirs."""
     traced = [item for item in evidence.tensors if item.pair.place.stage is Stage.BACKWARD]
-    measured = [item for item in saved if item.measured and item.measured.whole.elements]
-    if not traced or not measured:
+    measured = [item for item in saved if item.is_measured and item.row.elements] if traced else []
+    if not measured:
         return
     trace = [item for item in evidence.tensors if item.pair.sets is traced[0].pair.sets]
-    known = {item.pair.name: item for item in (*measured, *trace) if item.measured}
+    known = {item.pair.name: item for item in (*measured, *trace) if item.is_measured}
     usual = median_low(map(_gap, measured))
     failed = (item for item in measured if item.row.verdict is Verdict.FAIL)
     for item in heapq.nlargest(_MOST_TESTED, failed, key=_gap):
@@ -62,7 +62,8 @@ def unmoved(
 
 
 def _gap(item: ComparedPair) -> float:
-    return whole_of(item).gap_norm / math.sqrt(whole_of(item).elements)
+    whole = whole_of(item)
+    return whole.gap_norm / math.sqrt(whole.elements)
 
 
 def _sign(

@@ -19,14 +19,16 @@ def true_owner(
     if not whole.candidate.spread or whole.elements < 4:  # constants are equal by chance
         return None
 
+    norm = whole.candidate_norm
+
     def remoteness(other: ComparedPair) -> float:
-        return abs(whole_of(other).baseline_norm - whole.candidate_norm)
+        return abs(other.figure("baseline_norm") - norm)
 
     own, held = (sample(t, None, QUICK) for t in (item.pair.baseline, item.pair.candidate))
     found = []
     for other in heapq.nsmallest(_MOST_RIVALS, of_same_shape(item, peers), key=remoteness):
         match = match_of(held, sample(other.pair.baseline, None, QUICK), own)
-        if match and remoteness(other) < 0.3 * whole.candidate_norm:
+        if match and remoteness(other) < 0.3 * norm:
             found.append((other, match))
             if not match.rest:
                 break

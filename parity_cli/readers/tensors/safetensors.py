@@ -1,6 +1,7 @@
 """One safetensors file."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from parity_cli.readers.damage import ended_early
 from parity_cli.readers.json_text import as_record, parse_json
 from parity_cli.readers.tensors.contents import Contents
 from parity_cli.readers.tensors.pieces import Shape, as_shape, damaged, one_piece, unsupported
+from parity_cli.readers.tensors.repeated import parsed_once
 
 _DTYPES = {
     "BOOL": "bool",
@@ -45,9 +47,27 @@ def read(file: Location, start: int = 0) -> TensorSet:
     """`start` is where the format begins, in a file that holds more."""
     header_length = int.from_bytes(file.read(start, 8), "little")
     limits.HEADER_BYTES.enforce(header_length, file)
+    header, data_start = bytes(file.read(start + 8, header_length)), start + 8 + header_length
+    size = file.size()
+    describe = partial(_described, file, header, data_start, size)
+    alike = parsed_once(describe, header, data_start, size)
+    if alike.problems or alike.unreadable:  # each error names its file
+        return describe().finish("safetensors")
+    tensors = dict(alike.tensors) if alike.location is file else _moved_to(file, alike.tensors)
+    contents = Contents(file, tensors, aliases=alike.aliases, metadata=dict(alike.metadata))
+    return contents.finish("safetensors")
+
+
+def _moved_to(file: Location, tensors: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
+    return {
+        name: StoredTensor(tensor.dtype, tensor.shape, (replace(tensor.pieces[0], source=file),))
+        for name, tensor in tensors.items()
+    }
+
+
+def _described(file: Location, header: bytes, data_start: int, size: int) -> Contents:
     contents = Contents(file)
-    contents.metadata, entries = _read_header(bytes(file.read(start + 8, header_length)), file)
-    data_start, size = start + 8 + header_length, file.size()
+    contents.metadata, entries = _read_header(header, file)
     contents.add_all(_tensors(file, entries, data_start, size))
     _check_coverage(contents, entries, size - data_start)
     # save_model notes each tied weight that it drops.
@@ -56,7 +76,7 @@ def read(file: Location, start: int = 0) -> TensorSet:
         for name, kept in contents.metadata.items()
         if isinstance(kept, str) and kept in entries and name != "format"
     }
-    return contents.finish("safetensors")
+    return contents
 
 
 def _read_header(content: bytes, file: Location) -> tuple[dict[str, Any], dict[str, _Entry]]:
@@ -116,8 +136,7 @@ def _tensors(
             problem = f"the bytes of {name!r} do not fit its shape {list(entry.shape)}"
             found[name] = damaged(file, problem)
             continue
-        pieces = (replace(piece, offset=data_start + begin),)
-        found[name] = StoredTensor(dtype=dtype, shape=piece.shape, pieces=pieces)
+        found[name] = StoredTensor(dtype, piece.shape, (replace(piece, offset=data_start + begin),))
     return found
 
 

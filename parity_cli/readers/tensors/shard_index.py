@@ -1,8 +1,9 @@
 """Weights in several files, with an index that says which holds each tensor."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,12 +16,18 @@ from parity_cli.readers.json_text import as_record, parse_json
 from parity_cli.readers.tensors.contents import Contents
 from parity_cli.readers.tensors.pieces import damaged
 from parity_cli.readers.tensors.ranges import attempt_each
+from parity_cli.readers.tensors.repeated import parsed_once
 from parity_cli.readers.text import read_text
 
 
 class ShardIndex(msgspec.Struct):
     weight_map: dict[str, str]
     metadata: dict[str, Any] | None = None
+
+
+class _Listing(NamedTuple):
+    shards: dict[str, list[str]]  # each file's path, with the names that it should hold
+    metadata: dict[str, Any]
 
 
 def listed_file(folder: Location, path: str, lister: Location) -> Location:
@@ -40,21 +47,28 @@ def listed_file(folder: Location, path: str, lister: Location) -> Location:
     return file
 
 
-def _parse_index(file: Location) -> ShardIndex:
+def _read_index(file: Location) -> _Listing:
     text = read_text(file, limits.HEADER_BYTES)
+    return parsed_once(lambda: _parse_index(text, file), text)
+
+
+def _parse_index(text: str, file: Location) -> _Listing:
     try:
         index = msgspec.json.decode(text, type=ShardIndex)
     except (msgspec.MsgspecError, ValueError, RecursionError):  # the slower way says what is wrong
         index = as_record(parse_json(text, file), ShardIndex, file)
     limits.TENSOR_COUNT.enforce(len(index.weight_map), file)
-    return index
+    shards = defaultdict(list)
+    for name, path in index.weight_map.items():
+        shards[path].append(name)
+    return _Listing(dict(shards), index.metadata or {})
 
 
 def gather(folder: Location, entries: Sequence[str]) -> dict[str, list[str]]:
     groups = {}
     for index in (name for name in entries if name.endswith(".index.json")):
         try:
-            shards = set(_parse_index(folder / index).weight_map.values())
+            shards = set(_read_index(folder / index).shards)
         except EvidenceError:  # reading the index will report it
             shards = {name for name in entries if "-of-" in name}
         groups[index] = [index, *(name for name in entries if name in shards)]
@@ -62,15 +76,12 @@ def gather(folder: Location, entries: Sequence[str]) -> dict[str, list[str]]:
 
 
 def read_group(file: Location, _: object, read_part: Callable[[Location], TensorSet]) -> TensorSet:
-    index = _parse_index(file)
-    listed: dict[str, list[str]] = {}
-    for name, path in index.weight_map.items():
-        listed.setdefault(path, []).append(name)
+    listed, metadata = _read_index(file)
 
     def read_shard(path: str) -> TensorSet:
         return read_part(listed_file(file.parent, path, file))
 
-    contents = Contents(file, metadata=index.metadata or {})
+    contents = Contents(file, metadata=dict(metadata))
     shards = attempt_each(read_shard, listed, file)
     for shard in shards:
         if isinstance(shard, TensorSet):

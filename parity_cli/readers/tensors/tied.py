@@ -10,14 +10,18 @@ from parity_cli.model.tensors import TensorSet
 from parity_cli.readers.json_text import read_json
 
 _HEAD = "lm_head.weight"
-_EMBEDDINGS = (".embed_tokens.weight", ".wte.weight", ".word_embeddings.weight", ".shared.weight")
+_EMBEDDINGS = ("embed_tokens.weight", "wte.weight", "word_embeddings.weight", "shared.weight")
 
 
 def with_tied_head(weights: TensorSet, folder: Location) -> TensorSet:
-    names = (*weights.tensors, *weights.unreadable, *weights.aliases)
-    if _HEAD in names or f"language_model.{_HEAD}" in names:
+    held = (weights.tensors, weights.unreadable, weights.aliases)
+    if any(_HEAD in names or f"language_model.{_HEAD}" in names for names in held):
         return weights
-    embeddings = [name for name in weights.tensors if f".{name}".endswith(_EMBEDDINGS)]
+    embeddings = [
+        name
+        for name in weights.tensors
+        if name.endswith(_EMBEDDINGS) and ".".join(name.split(".")[-2:]) in _EMBEDDINGS
+    ]
     if len(embeddings) != 1 or not _ties_embeddings(folder / "config.json"):
         return weights
     return replace(weights, aliases=weights.aliases | {_HEAD: embeddings[0]})

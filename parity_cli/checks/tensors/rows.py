@@ -1,0 +1,112 @@
+"""A judgement and a row for every pair. Of many that fare alike, the first is judged for all."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from parity_cli.checks.tensors.evidence import Pair
+from parity_cli.checks.tensors.judging import Judgement, judge, tensor_row
+from parity_cli.checks.tensors.storage import weighted_files
+from parity_cli.model.errors import EvidenceError
+from parity_cli.model.exhibits import TensorRow
+from parity_cli.model.verdict import Verdict
+from parity_cli.numerics.request import Measured
+from parity_cli.numerics.results import Results
+from parity_cli.numerics.scans import Scans
+from parity_cli.terms.limits import Standard
+from parity_cli.terms.terms import Terms
+
+_UNREAD = Judgement(verdict=Verdict.BLOCKED)
+
+
+class Judged:
+    """Its lists have one item for each pair, as `standards` and `results` have."""
+
+    def __init__(
+        self, pairs: Sequence[Pair], standards: Sequence[Standard], results: Results, terms: Terms
+    ) -> None:
+        self._pairs, self._standards, self._results, self._terms = pairs, standards, results, terms
+        self.weighted = weighted_files(
+            (pairs[at], standards[at].limit, result) for at, result in results.singles.items()
+        )
+        # The figures in a judgement are those of the pair that it was made for.
+        self.judgements = [_UNREAD] * len(pairs)
+        self.rows = [TensorRow(name=None, verdict=None, max_abs=None, rel_l2=None, pcc=None)]
+        self.rows *= len(pairs)
+        self._judged_singly: list[int] = []
+        for at in results.singles:
+            self._take_one(at)
+        for run in results.runs:
+            self._take_run(run)
+
+    def in_full(self, at: int) -> tuple[Measured | None, Judgement]:
+        """The pair's measurement, and its very own judgement."""
+        pair, result = self._pairs[at], self._results[at]
+        if isinstance(result, EvidenceError):
+            return None, _UNREAD
+        measured = result if pair.baseline.shape == pair.candidate.shape else None
+        weighted = id(pair.sets) in self.weighted
+        return measured, judge(pair, self._standards[at], measured, self._terms, weighted)
+
+    def extremes(self) -> list[int]:
+        """Pairs among which are one of each kind, and those with the largest gaps."""
+        largest = (
+            int(run.numbers[column.argmax()])
+            for run in self._results.runs
+            for column in (run.max_abs, run.max_rel, run.relative_gap)
+        )
+        return [*self._judged_singly, *largest]
+
+    def _take_one(self, at: int) -> None:
+        measured, judgement = self.in_full(at)
+        self.rows[at] = tensor_row(self._pairs[at], self._standards[at].limit, measured, judgement)
+        self.judgements[at] = judgement
+        self._judged_singly.append(at)
+
+    def _take_run(self, run: Scans) -> None:
+        """A limit on each element asks only whether any differs, and whether any is outside."""
+        rows, judgements, firsts = self.rows, self.judgements, dict[object, int]()
+        counts = run.numbers, run.differing, run.outside, run.non_finite, run.furthest
+        columns = *(column.tolist() for column in (*counts, *run.figures())), *run.worst()
+        for (
+            at, differing, outside, non_finite, furthest,
+            max_abs, mean_abs, rel_l2, pcc, cosine, slope,
+            worst_index, worst_baseline, worst_candidate,
+        ) in zip(*columns, strict=True):  # fmt: skip
+            pair, standard = self._pairs[at], self._standards[at]
+            place = pair.place
+            fate = differing > 0, outside > 0, furthest > 0
+            kind = id(standard), id(pair.sets), place.stage, fate
+            if non_finite or (first := firsts.get(kind)) is None:
+                self._take_one(at)
+                if not non_finite and self._goes_by_elements(at):
+                    firsts[kind] = at
+                continue
+            judgements[at] = judgement = judgements[first]
+            if not differing:
+                rows[at] = replace(rows[first], name=place.name, order=place.order)
+                continue
+            by_gap = furthest and judgement.code != "dtype_mismatch"
+            rows[at] = replace(
+                rows[first],
+                name=place.name,
+                order=place.order,
+                differing=differing,
+                out_of_tolerance=outside,
+                max_abs=max_abs,
+                mean_abs=mean_abs,
+                rel_l2=rel_l2,
+                pcc=pcc,
+                cosine=cosine,
+                slope=slope,
+                worst_index=worst_index,
+                worst_baseline=worst_baseline,
+                worst_candidate=worst_candidate,
+                over_limit=furthest if by_gap else judgement.over_limit,
+            )
+
+    def _goes_by_elements(self, at: int) -> bool:
+        """Whether nothing has a say but a limit on each element."""
+        standard = self._standards[at]
+        others = standard.limit.bounds or standard.use or self._terms.noise
+        return standard.limit.elements is not None and not others
