@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 
 import numpy as np
@@ -153,11 +154,12 @@ def test_a_change_during_another_check(tmp_path, monkeypatch, name, change, pass
         assert_changed(report, name)
 
 
-@pytest.fixture(params=["web", "s3"])
+@pytest.fixture(params=["web", "undated", "s3"])
 def publish(request, tmp_path, monkeypatch):
     """Returns the URL of the folder, as it is now."""
-    if request.param == "web":
+    if request.param != "s3":
         with web_server(tmp_path) as server:
+            server.dates = request.param == "web"
             yield lambda: server.url
         return
     with s3_server() as server:
@@ -186,3 +188,16 @@ def test_a_remote_log_may_grow_but_not_be_rewritten(tmp_path, publish):
         log.write_bytes(content)
         publish()
         assert [failure.code for failure in folder.failures()] == codes
+
+
+@pytest.mark.parametrize("lent", [False, True])
+def test_a_store_without_versions_is_read_again(tmp_path, lent):
+    path = tmp_path / "w.safetensors"
+    path.write_bytes(weights(size=1 << 18))
+    with web_server(tmp_path) as server:
+        server.dates = False
+        file = locate(f"{server.url}/{path.name}")
+        (pickle.loads(pickle.dumps(file)) if lent else file).read(1 << 20, 4096)
+        assert file.failures() == []
+        path.write_bytes(weights(second=1.0, size=1 << 18))
+        assert [failure.code for failure in file.failures()] == ["changed"]

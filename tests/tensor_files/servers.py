@@ -48,7 +48,8 @@ class _Handler(SimpleHTTPRequestHandler):
             return
         span = f"bytes {first}-{first + len(body) - 1}/{self._file().stat().st_size}"
         written = self.date_time_string(self._file().stat().st_mtime)
-        self._send(206, body, {"Content-Range": span, "Last-Modified": written})
+        dated = {"Last-Modified": written} if self.server.dates else {}
+        self._send(206, body, {"Content-Range": span} | dated)
 
     def _send(self, status, body, headers):
         self.server.sent.append(len(body))
@@ -68,7 +69,7 @@ class WebServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), partial(_Handler, directory=str(folder)))
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = lambda path: None
-        self.ranges = True
+        self.ranges = self.dates = True
         self.requests, self.sent = [], []
         self.closing = threading.Event()
 

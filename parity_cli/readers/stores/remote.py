@@ -49,6 +49,7 @@ _SLOWEST_BYTES_PER_TIMEOUT = 1 << 20
 _HEAD_BYTES = 512
 _STREAM_BUFFER_BYTES = 1 << 18
 _RECENT_BYTES = 32 << 20
+_SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
 
 
 def _timeout() -> float:
@@ -137,6 +138,15 @@ class Store:
     def reading(self, url: Url) -> Reading:
         return self.readings.setdefault(url, Reading(_stamp(self.entry(url))))
 
+    def lend(self, url: Url) -> None:
+        """A worker's reads are not seen here, so samples stand for them if no version does."""
+        reading = self.reading(url)
+        if reading.stamp.written is None and not reading.lent:
+            size = reading.stamp.size
+            for offset in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
+                self._fetch(url, offset, min(_SAMPLE_BYTES, size - offset))
+        reading.lent = True
+
     def note_changes(self, urls: list[Url]) -> None:
         """Ask the store about these files again, and count those that changed as failures."""
 
@@ -192,7 +202,7 @@ class RemoteLocation(Location):
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.known_size is None and self.is_file():
-            self.store.reading(self.url).lent = True
+            self.store.lend(self.url)
         return type(self), (self.url, self.store, self.size() if self.is_file() else None)
 
     def __str__(self) -> str:

@@ -17,7 +17,7 @@ _WORTH_AN_IMPORT = 1 << 17  # bytes
 
 class Stamp(NamedTuple):
     size: int
-    written: object  # differs after any write
+    written: object  # differs after any write; None where the store does not tell
     identity: object = None  # differs once another file takes the name
 
 
@@ -35,9 +35,11 @@ class Reading:
 
     def still_holds(self, now: Stamp, read: Callable[[int, int], bytes]) -> bool:
         then = self.stamp
-        if now == then:
+        if then.written is None and (now.size, now.identity) == (then.size, then.identity):
+            pass  # only the bytes can tell
+        elif now == then:
             return True
-        if self.lent or now.identity != then.identity or now.size <= then.size:
+        elif self.lent or now.identity != then.identity or now.size <= then.size:
             return False
         return all(_checksum(read(at, length)) == crc for at, length, crc in sorted(self.ranges))
 
