@@ -15,6 +15,7 @@ from parity_cli.readers.json_text import as_record, parse_json
 from parity_cli.readers.tensors.contents import Contents
 from parity_cli.readers.tensors.dcp_metadata import Chunk, tile_exactly
 from parity_cli.readers.tensors.formats import HF_SHARDS
+from parity_cli.readers.tensors.frameworks.last_ranks import sign_of_lost_ranks
 from parity_cli.readers.tensors.frameworks.ranks import add_replica, lost_rank, require_ranks
 from parity_cli.readers.tensors.pieces import Shape, as_shape, damaged, element_count
 from parity_cli.readers.tensors.ranges import attempt_each
@@ -53,6 +54,8 @@ def read_group(
         with contents.guarding(name):
             contents.add(name, lost.get(name) or _whole(name, chunks[name], folder))
     _require_files(folder, names)
+    if sign := sign_of_lost_ranks(contents.tensors, folder):
+        contents.problems.append(lost_rank(folder, f"seems to lack its last shards: {sign}"))
     return contents.finish("safetensors shards of DCP")
 
 
