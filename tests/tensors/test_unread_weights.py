@@ -160,3 +160,31 @@ def test_only_another_format_may_hold_further_tensors(sides, copy, verdict):
     assert compare(*sides).verdict == verdict
     assert compare(sides[0] / "model.safetensors", sides[1]).verdict == verdict
     assert compare(*(side / "model.safetensors" for side in sides)).verdict == "PASS"
+
+
+@pytest.mark.parametrize("path", ["net.raw", "blob", "out/w.bin", "final/train.data"])
+@pytest.mark.parametrize("dtype", ["f4", "f2", "i1"])
+def test_raw_weights_under_any_name_leave_a_config_nothing_to_rest_on(sides, path, dtype):
+    on_both(sides, {"config.json": '{"lr": 1}', path: ""})
+    values = (np.random.default_rng(0).normal(size=64) * 20).astype(dtype)
+    for side in sides:
+        values.tofile(side / path)
+    assert compare(*sides).verdict == "PASS"
+    values[::-1].tofile(sides[1] / path)
+    [finding] = compare(*sides).findings
+    assert (finding.verdict, finding.file) == ("BLOCKED", str(sides[0] / path))
+    assert compare(*sides, ignore=path).verdict == "PASS"
+
+    on_both(sides, {"model.safetensors": {"w": W}})
+    report = compare(*sides)
+    assert (report.verdict, path in left_out(report)) == ("PASS", True)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"\x89PNG\r\n\x1a\n\0", b"\x1b[1mdone\x08\r\n", "é\n".encode("utf-16"), b"caf\xe9\n"],
+)
+def test_pictures_and_text_are_no_weights(sides, content):
+    on_both(sides, {"config.json": '{"lr": 1}'})
+    (sides[1] / "output").write_bytes(content)
+    assert compare(*sides).verdict == "PASS"

@@ -24,6 +24,7 @@ from parity_cli.model.finding import Finding, blocked
 from parity_cli.model.report import conclude
 from parity_cli.model.wording import some
 from parity_cli.readers.tensors import find_tensor_files
+from parity_cli.readers.tensors.unread import OPAQUE, UNREAD
 from parity_cli.terms.options import Options
 
 _CHECK = "checkpoints"
@@ -82,13 +83,21 @@ def _is_identical(job: Job, path: str) -> bool:
 
 def _unread(job: Job, *, unless_identical: bool = False) -> list[Finding]:
     """Weights that cannot be read leave a verdict nothing to rest on, unless it has curves."""
-    paths = match_sides(job).unread
-    if not paths or rests_on_curves(job):
+    matching = match_sides(job)
+    if not matching.unread or rests_on_curves(job):
         return []
-    paths = [path for path in paths if not (unless_identical and _is_identical(job, path))]
+    unsure = {path for path in matching.unread if matching.not_checked.get(path) == OPAQUE}
+    paths = [
+        path
+        for path in matching.unread
+        if not (path in unsure and job.of_cases)
+        and not ((unless_identical or path in unsure) and _is_identical(job, path))
+    ]
     if not paths:
         return []
-    message = f"the weights in {some(paths)} are in a format that parity does not read"
+    message = f"the weights in {some(paths)} are {UNREAD}"
+    if unsure.issuperset(paths):
+        message = f"the sides differ in {some(paths)}: {OPAQUE}, which may be the weights"
     advice = "save them as safetensors; --ignore PATH gives a verdict that says nothing of them"
     holder = job.baseline if (job.baseline.location / paths[0]).is_file() else job.candidate
     return [blocked("unknown_format", message, advice, file=str(holder.location / paths[0]))]

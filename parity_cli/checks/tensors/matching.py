@@ -235,7 +235,7 @@ def _match_folders(
         candidate = replace(candidate, others=others, nested=inner)
     matching = _match_own(baseline, candidate)
     matching.matches = [_with_copies(match, baseline, candidate) for match in matching.matches]
-    matching.unread = [*baseline.unread, *candidate.unread]
+    matching.unread = [*baseline.unread, *candidate.unread, *baseline.suspects, *candidate.suspects]
     reason = None if nested else NESTED
     matching.not_checked |= _not_checked((baseline, candidate), nested=reason)
     for path in baseline.nested | candidate.nested if nested else ():

@@ -24,7 +24,7 @@ from parity_cli.readers.tensors.formats import (
 from parity_cli.readers.tensors.latest import last_step_of_manager, named_as_latest
 from parity_cli.readers.tensors.shards import as_lone_file
 from parity_cli.readers.tensors.tied import with_tied_head
-from parity_cli.readers.tensors.unread import has_unread_name, holds_unread_weights, is_export
+from parity_cli.readers.tensors.unread import OPAQUE, UNREAD, has_unread_name, is_export, why_unread
 
 NPY_FOLDER = "*.npy"
 _MAX_DEPTH = 6
@@ -55,7 +55,6 @@ _TOKENIZER_FILE = lazy_regex(
     r"|merges\.txt|spiece\.model|sentencepiece.*\.model|chat_template\.\w+"
 )
 _EXPORT = lazy_regex(r".*\.(gguf|onnx)", re.IGNORECASE)
-_UNREAD = "in a format that parity does not read"
 _TEXT_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".txt", ".log", ".csv", ".md", ".py")
 
 
@@ -101,8 +100,15 @@ class TensorFiles:
     @property
     def unread(self) -> list[str]:
         """Weights in other formats, but for exports of the readable ones, and earlier saves."""
-        unread = (path for path, reason in self.not_checked.items() if reason == _UNREAD)
+        unread = (path for path, reason in self.not_checked.items() if reason == UNREAD)
         return [path for path in unread if not self.is_beside_the_point(path)]
+
+    @property
+    def suspects(self) -> list[str]:
+        """Where a side has no tensors, any unknown binary file may be its weights."""
+        if self.items or self.nested:
+            return []
+        return [path for path, reason in self.not_checked.items() if reason == OPAQUE]
 
     def is_beside_the_point(self, path: str) -> bool:
         folders = [*self.parts, *([""] if self.weights else [])]
@@ -190,9 +196,9 @@ def _is_entry(child: Location, prefix: str, not_checked: dict[str, str]) -> bool
         except EvidenceError as error:
             if error.code != "missing":
                 raise
-            not_checked[prefix + name] = _UNREAD if has_unread_name(name) else "a broken link"
-        if prefix + name not in not_checked and holds_unread_weights(child):
-            not_checked[prefix + name] = _UNREAD
+            not_checked[prefix + name] = UNREAD if has_unread_name(name) else "a broken link"
+        if prefix + name not in not_checked and (reason := why_unread(child)):
+            not_checked[prefix + name] = reason
     return False
 
 
