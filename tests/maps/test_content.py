@@ -218,3 +218,34 @@ def test_a_module_that_one_side_lacks_is_named_but_a_lost_layer_is_not_excused(j
 def test_equal_norms_pair_in_a_stack_whose_name_has_a_number(judge):
     names = ("input_layernorm", "norm1"), ("post_attention_layernorm", "norm2")
     assert_passes(judge(HF, unknown(renamed(stacked(HF), *names))))
+
+
+NORMED = {n: w * (1 + at / 64) for at, (n, w) in enumerate(HF.items())}
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (("gate_proj", "up_proj"), ("gateProj", "upProj")),
+        (("gate_proj", "up_proj"), ("w1", "w3")),
+        (("gate_proj", "up_proj"), ("wi_0", "wi_1")),
+        (("gate_proj", "up_proj"), ("gate.linear", "up.linear")),
+        (("k_proj", "v_proj"), ("KeyLayer", "ValueLayer")),
+        (("input_layernorm", "post_attention_layernorm"), ("ln_1", "ln_2")),
+    ],
+)
+def test_roles_are_known_however_they_are_spelt(judge, ours, theirs):
+    right, wrong = (
+        port(renamed(weights, *zip(ours, theirs, strict=True)))
+        for weights in (NORMED, exchanged(NORMED, *ours))
+    )
+    assert_passes(report := judge(NORMED, right))
+    assert ours[0] not in str(report.checks[0].not_checked)
+    assert {name.split(".")[-2] for name in failed(judge(NORMED, wrong))} == set(ours)
+
+
+def test_tensors_that_only_their_values_pair_are_listed_with_their_partners(judge):
+    names = ("gate_proj", "left"), ("up_proj", "right")
+    item = judge(HF, port(renamed(HF, *names))).checks[0].not_checked[0]
+    assert "gate_proj" in item.name and "up_proj" in item.name
+    assert item.reason.index("left") < item.reason.index("right")

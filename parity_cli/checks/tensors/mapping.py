@@ -16,6 +16,8 @@ from parity_cli.model.wording import some
 from parity_cli.terms.maps.arrangement import distance
 from parity_cli.terms.maps.choosing import Mapped, map_tensors
 from parity_cli.terms.maps.facts import COUNTS, facts_of, joined
+from parity_cli.terms.maps.families import parsed
+from parity_cli.terms.maps.links import Link
 from parity_cli.terms.maps.rules import Facts
 
 _MOST_MODULES = 3
@@ -82,6 +84,31 @@ def padding(found: Mapped) -> list[NotChecked]:
         if link.binding.form.padded and link.whole.elements > link.candidate.elements
     ]
     return [NotChecked(f"the last rows of {some(padded)}", "padding")] if padded else []
+
+
+def exchangeable(found: Mapped) -> list[NotChecked]:
+    """Tensors of one shape that only their values pair would pair as well the other way round."""
+    if not any(each.by_content for each in found.maps.values()):
+        return []
+    from parity_cli.terms.maps.roles import names_agree
+
+    kinds: dict[tuple[object, ...], Link] = {}
+    for link in found.links:
+        kinds.setdefault((parsed(link.baseline_name)[0], parsed(link.candidate_name)[0]), link)
+    alike: dict[tuple[int, ...], list[Link]] = {}
+    for link in kinds.values():
+        if not names_agree(link.baseline_name, link.candidate_name):
+            alike.setdefault(link.baseline.shape, []).append(link)
+    rivals = [links for links in alike.values() if len(links) > 1]
+    rivals.sort(key=lambda links: -links[0].baseline.elements)
+    return [
+        NotChecked(
+            f"that {some([link.baseline_name for link in links], 3)} are not exchanged",
+            f"only their values pair them, with {some([link.candidate_name for link in links], 3)}"
+            ", so the same exchange in every layer would pass",
+        )
+        for links in rivals[:_MOST_MODULES]
+    ]
 
 
 def contradictions(sets: SetPair) -> Iterator[Finding]:

@@ -195,7 +195,7 @@ def _apply_map(sets: SetPair, sides: tuple[_Side, _Side], choice: str, pairing: 
     pairing.data |= {"map": found.as_text()} if found.links else {}
     if found.prescribes:
         pairing.findings += mapping.contradictions(sets)
-    pairing.not_checked += mapping.padding(found)
+    pairing.not_checked += mapping.padding(found) + mapping.exchangeable(found)
     if found.maps:
         _leave_out_unconverted(sides, found, pairing)
 

@@ -10,37 +10,61 @@ from msgspec.structs import replace
 from parity_cli.terms.maps.binding import Binding, Shelves
 from parity_cli.terms.maps.rules import PLAIN
 
-# Only words that every library means alike. Those such as w1 and fc1 differ between them.
+# Only words that every library means alike. Those such as w2 and fc1 differ between them. Others
+# use w1 and w3 too, but where they are gate and up, w1 is the gate.
 _WORDS = {
-    "q": "q wq query",
-    "k": "k wk key",
-    "v": "v wv value",
-    "o": "o wo",
-    "gate": "gate",
-    "up": "up",
-    "down": "down",
+    "q": "q wq qproj query queries",
+    "k": "k wk kproj key keys",
+    "v": "v wv vproj value values",
+    "o": "o wo oproj",
+    "gate": "gate gating gateproj wgate w1",
+    "up": "up upproj wup w3",
+    "down": "down downproj wdown",
     "embedding": "embed embeddings embedding embd wte",
     "head": "head output readout unembed",
 }
 _ROLES = {word: role for role, words in _WORDS.items() for word in words.split()}
+_WHOLE_NAMES = {
+    "gate": "wi_0",
+    "up": "wi_1",
+    "first norm": "input_layernorm attention_norm attn_norm ln_1 ln1 norm1 layer_norm1",
+    "second norm": "post_attention_layernorm ffn_norm mlp_norm ln_2 ln2 norm2 layer_norm2",
+}
+_NAMED = {name: role for role, names in _WHOLE_NAMES.items() for name in names.split()}
 _FUSED = {"qkv": ("q", "k", "v"), "gate_up": ("gate", "up")}
-_KINDS = ("weight", "kernel", "bias", "embedding")
+# A parameter's kind, and the wrappers between it and its module.
+_OWN_NAME = re.compile(
+    r"([^./]*?)(?:[./](?:linear|base_layer|module))?"
+    r"(?:[./](?:weight|kernel|bias|embedding|scale|gamma|w|b)(?:[./]value)?)?$"
+)
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|-")
 
 
 def _module(name: str) -> str:
     """Its own name, without its parents'."""
-    path, _, last = name.rpartition(".")
-    return (path.rpartition(".")[2] if last in _KINDS else last).lower()
+    return _own_name(".".join(name.rsplit(".", 4)[-4:]).lstrip("0123456789."))
+
+
+@lru_cache(maxsize=4096)
+def _own_name(end: str) -> str:
+    found = _OWN_NAME.search(end)
+    return _HUMP.sub("_", found[1]).lower() if found else ""
 
 
 @lru_cache(maxsize=4096)
 def _role_in(module: str) -> str | None:
     roles = {_ROLES.get(word) for word in module.split("_")} - {None}
-    return roles.pop() if len(roles) == 1 else None
+    return _NAMED.get(module) or (roles.pop() if len(roles) == 1 else None)
 
 
 def _role(name: str) -> str | None:
     return _role_in(_module(name))
+
+
+def names_agree(first: str, second: str) -> bool:
+    """Whether the names alone say that two tensors do the same job."""
+    ours, theirs = _module(first), _module(second)
+    return (_role_in(ours) or ours) == (_role_in(theirs) or theirs)
 
 
 def as_named(matches: list[Binding], shelves: Shelves) -> list[Binding]:
