@@ -55,6 +55,7 @@ class Rescaled(Computed):
     matrix: StoredTensor
     by_row: Array
     by_column: Array
+    fitted: bool = False  # some factors are estimates
 
     @property
     def inputs(self) -> Sequence[ByteSource]:

@@ -24,6 +24,7 @@ class Grid(Struct, frozen=True, kw_only=True):
     spread: float = 1.0  # multiply the typical error
     clip: float = 0.0  # cut this many half steps off a block's largest values
     refit: bool = False  # fit a block's scale to one value
+    lattice: bool = False  # round several values at once
     weighted: bool = False  # the file says that its quantiser did weigh values
     may_not_say: bool = False  # some of its quantisers weigh values, and leave no word of that
     by_column: bool = False  # it scaled each column, so each is judged too
@@ -131,6 +132,7 @@ def gguf_grid(kind: str, block: int, weighted: bool) -> Grid | None:
         spread=1.8 if takes_weights else 1.3,
         clip=(1.5 if block > 32 else 0.6) / half if takes_weights else 0.0,
         refit=takes_weights and block == 32,
+        lattice=kind.startswith(("IQ1", "IQ2", "IQ3")),
         weighted=weighted and takes_weights,
         may_not_say=takes_weights and kind in _SEARCHED,
     )

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.numerics.computed import Computed
+from parity_cli.numerics.departures import departures
 from parity_cli.numerics.dtypes import Array
 from parity_cli.numerics.grids import Grid
 from parity_cli.numerics.measurement import Index, Locate
@@ -24,7 +25,7 @@ from parity_cli.numerics.storage import Quantised, magnitudes_of, sources_in
 _RMS = 1 / math.sqrt(3)  # of errors that are spread evenly over a step
 _CHANCE = 7.0  # standard deviations: a large model has a billion blocks
 _SLACK, _STRAYS = 1.15, 1.02  # times the grid's peak: the limit, and what tells of weighing
-_MANY_ROWS = 16
+_MANY_ROWS, _FEW_ROWS = 16, 0.02
 _CHUNK = 1 << 17
 
 
@@ -32,6 +33,7 @@ class Rounding(Struct, frozen=True):
     grid: Grid
     of_baseline: bool = False  # the baseline is the rounded side
     merge_precision: float = 0.0  # relative, of the arithmetic that merged or scaled a side
+    fitted: bool = False  # the true side has factors that were estimated from the rounded one
 
 
 class Stray(Struct, frozen=True, gc=False):
@@ -39,7 +41,7 @@ class Stray(Struct, frozen=True, gc=False):
 
     ratio: float = 0.0
     part: str = "value"  # or the block, row, column or tensor that starts at `index`
-    fault: str = "error"  # or "scale" or "offset"
+    fault: str = "error"  # or "scale", "offset" or "order"
     index: Index = ()
     baseline: float = 0.0
     candidate: float = 0.0
@@ -54,6 +56,16 @@ class Rounded(Struct, frozen=True, gc=False):
     weighted: Stray = Stray()
     rows: int = 0
     straying_rows: int = 0  # with a value that plain rounding would not have given
+    # For a quantiser that chooses its scales freely but then rounds each value on its own.
+    unexplained: Stray = Stray()
+    unexplained_rows: int = 0
+
+    @property
+    def if_weighted(self) -> Stray:
+        """A tensor whose rows nearly all show such a quantiser is held to it in the rest."""
+        if self.rows < _MANY_ROWS or self.unexplained_rows > max(1, _FEW_ROWS * self.rows):
+            return self.weighted
+        return _furthest(self.weighted, self.unexplained)
 
     def merge(self, other: "Rounded") -> "Rounded":
         return Rounded(
@@ -61,6 +73,8 @@ class Rounded(Struct, frozen=True, gc=False):
             _furthest(self.weighted, other.weighted),
             self.rows + other.rows,
             self.straying_rows + other.straying_rows,
+            _furthest(self.unexplained, other.unexplained),
+            self.unexplained_rows + other.unexplained_rows,
         )
 
 
@@ -118,6 +132,8 @@ def measure_rounding(
     step, total = max(_CHUNK // shape[-1], 1), Rounded()
     whole, by_column = np.zeros(5), np.zeros((3, 1, shape[-1] * grid.by_column))
 
+    may_round_alone = grid.half and not (grid.lattice or rounding.fitted)
+
     def stray(ratios: Array, part: str, fault: str, first: int, length: int) -> Stray:
         row, column = np.unravel_index(int(ratios.argmax()), ratios.shape)
         at = first + int(row), int(column) * length
@@ -147,6 +163,14 @@ def measure_rounding(
             straying = int((peaks.max(axis=1) > _STRAYS / _SLACK).sum())
             part = Rounded(_furthest(*plain), _furthest(*weighted), len(errors), straying)
             total = total.merge(part)
+            if may_round_alone and (grid.weighted or straying * grid.may_not_say):
+                chunk = [np.asarray(array[first : first + step], "f4") for array in arrays[:3]]
+                if rounding.of_baseline:
+                    chunk[:2] = chunk[1::-1]
+                signs = list(departures(grid, *chunk, errors))
+                rows = np.any([sign.ratios.max(axis=1) > sign.shows for sign in signs], axis=0)
+                found = _furthest(*(stray(s.ratios, s.part, s.fault, first, s.span) for s in signs))
+                total = total.merge(Rounded(unexplained=found, unexplained_rows=int(rows.sum())))
         if grid.half and total.rows >= _MANY_ROWS:
             ratio, fault = max(_whole_ratios(whole, grid))
             found = stray(np.full((1, 1), ratio), "tensor", fault, 0, 1)

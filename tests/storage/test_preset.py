@@ -260,3 +260,37 @@ def test_the_rounding_of_slightly_different_weights_fails(tmp_path, plain, kind,
     assert by_storage(plain, write_gguf(tmp_path / "m.gguf", other, kind)).verdict == "FAIL"
     halved = {name: w.astype(ml_dtypes.bfloat16).astype("f4") for name, w in MODEL.items()}
     assert by_storage(plain, write_gguf(tmp_path / "m.gguf", halved, kind)).verdict == "PASS"
+
+
+def flip_the_sign_of_a_large_value(blocks):
+    codes = blocks[20, 3, 2:]
+    at = np.argsort(abs((codes & 15).astype(int) - 8))[-2]
+    codes[at] = codes[at] & 0xF0 | 16 - (codes[at] & 15)
+
+
+@pytest.mark.parametrize("damage", [scale_by(0.5), flip_the_sign_of_a_large_value])
+def test_an_importance_matrix_excuses_no_halved_scale_or_wrong_value(tmp_path, plain, damage):
+    path = write_gguf(
+        tmp_path / "m.gguf",
+        MODEL,
+        "Q4_0",
+        damage=lambda name, blocks: name == "b.weight" and damage(blocks),
+        metadata={"quantize.imatrix.file": "imatrix.gguf"},
+    )
+    report = by_storage(plain, path)
+    assert findings(report) == [("out_of_tolerance", "b.weight")]
+    row, column = report.checks[0].findings[0].data["index"]
+    assert (row, column // 32) == (20, 3)
+
+
+def test_a_quantiser_that_clips_is_held_to_the_nearest_value_elsewhere(tmp_path, plain):
+    tensors = {}
+    for name, weight in MODEL.items():
+        scale = 0.95 * abs(weight).max(axis=1, keepdims=True) / 127
+        codes = (weight / scale).round().clip(-127, 127).astype("i1")
+        tensors |= {name: codes, f"{name}_scale": scale}
+    report = by_storage(plain, saved(tmp_path / "c.safetensors", tensors))
+    assert report.verdict == "PASS" and "did more than round" in notes(report)
+    tensors["b.weight"][20, 7] += 2
+    report = by_storage(plain, saved(tmp_path / "c.safetensors", tensors))
+    assert [found.data["index"] for found in report.checks[0].findings] == [(20, 7)]

@@ -66,7 +66,7 @@ def judge(
     elif limit.rounding and measured.rounded:
         from parity_cli.checks.tensors.change import share_of_change
 
-        stray = measured.rounded.weighted if weighted else measured.rounded.plain
+        stray = measured.rounded.if_weighted if weighted else measured.rounded.plain
         quantised = limit.rounding.grid.half and not limit.rounding.of_baseline
         share = share_of_change(measured) if quantised else None
         over_limit = max(stray.ratio, share.over_limit if share else 0.0)

@@ -85,14 +85,19 @@ def _scale_between(writer: str, reader: str, ours: Tensors, theirs: Tensors) -> 
         with np.errstate(all="ignore"):
             slopes = (b * c).sum(axis=1) / (b * b).sum(axis=1)
         factors[start:stop] = np.where(np.isfinite(slopes) & (slopes > 1e-6), slopes, 1)
-    _scale(ours, f"{writer}.weight", by_row=factors)
-    _scale(ours, f"{reader}.weight", by_column=1 / factors)
+    _scale(ours, f"{writer}.weight", by_row=factors, fitted=True)
+    _scale(ours, f"{reader}.weight", by_column=1 / factors, fitted=True)
     if _shared_shape(f"{writer}.bias", ours, theirs) == factors.shape:
         _scale(ours, f"{writer}.bias", by_row=factors)
 
 
 def _scale(
-    tensors: Tensors, name: str, by_row: Array | None = None, by_column: Array | None = None
+    tensors: Tensors,
+    name: str,
+    by_row: Array | None = None,
+    by_column: Array | None = None,
+    *,
+    fitted: bool = False,
 ) -> None:
     shape = tensors[name].shape
     rows, columns = (*shape, 1)[:2]
@@ -100,4 +105,5 @@ def _scale(
         reshape(tensors[name], (rows, columns)),
         np.ones(rows, np.float32) if by_row is None else by_row,
         np.ones(columns, np.float32) if by_column is None else by_column,
+        fitted,
     ).as_tensor(shape)

@@ -23,13 +23,14 @@ _MANY_ROWS = 0.3  # of a file's rows: so many do not stray by local damage
 _SUMMED = 4.0  # a sum of products in float32 or wider is rounded at each term
 WEIGHTED = (
     "the quantiser did more than round (an importance matrix, GPTQ, a search for scales), so "
-    "blocks and rows were judged as wholes: one wrong value, one scale that is too small "
-    "or a little off, or a source with slightly different weights may not be seen"
+    "the limit is wider: a value or a scale that is a little off, or a source with slightly "
+    "different weights, may not be seen, nor any one wrong value under GPTQ or IQ1 to IQ3"
 )
 _FAULTS = {
     "error": "is further from the baseline than {} rounds",
     "scale": "is scaled by more than {} rounds",
     "offset": "is shifted by more than {} rounds",
+    "order": "has changed places with a neighbour, which rounding to {} does not do",
 }
 
 
@@ -48,10 +49,11 @@ def storage_limit(pair: Pair) -> TensorLimit:
         grid = max(grids, key=lambda grid: grid.half * grid.peak + grid.relative)
         if true.dtype == "float32":  # converters may round it to bfloat16 first
             grid = replace(grid, relative=max(grid.relative, cast_grid("bfloat16").relative))
-        if any(sources_in(pair.baseline, Rescaled)):
+        if rescaled := list(sources_in(pair.baseline, Rescaled)):
             # AWQ also clips a block to as little as half of its reach.
             grid = replace(grid, weighted=True, by_column=True, clip=3 * grid.clip)
-        return _by_block(grid, of_baseline, cast_grid("bfloat16").relative * any(merged))
+        precision = cast_grid("bfloat16").relative * any(merged)
+        return _by_block(grid, of_baseline, precision, any(each.fitted for each in rescaled))
     if any(merged):
         grid = cast_grid(stored.dtype)
         precision = max(grid.relative, _SUMMED * cast_grid("float32").relative)
@@ -75,9 +77,11 @@ def _by_element(dtype: str) -> TensorLimit:
 
 
 @cache
-def _by_block(grid: Grid, of_baseline: bool, merge_precision: float) -> TensorLimit:
+def _by_block(
+    grid: Grid, of_baseline: bool, merge_precision: float, fitted: bool = False
+) -> TensorLimit:
     how = ", block by block" if grid.half else ", after its arithmetic"
-    rounding = Rounding(grid, of_baseline, merge_precision)
+    rounding = Rounding(grid, of_baseline, merge_precision, fitted)
     return TensorLimit(source=STORAGE_LIMIT.source, rounding=rounding, stored_as=grid.name + how)
 
 
