@@ -92,7 +92,7 @@ class Judge:
             limit=f"{self.origin}; they differ here by {seen}",
         )
 
-    def drift(self, gap: TensorGap) -> tuple[float, float] | None:
+    def drift(self, gap: TensorGap) -> tuple[float, ...] | None:
         limit = self._tensor_limits.get((gap.group, gap.step, gap.name))
         return limit.noise.drift if limit else None
 

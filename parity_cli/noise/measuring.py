@@ -89,5 +89,5 @@ def _tensor_noise(check: str, gap: TensorGap) -> TensorNoise:
         error=short(gap.error),
         bias=None if gap.slope is None else _known(gap.slope - 1),
         max_abs=_known(gap.max_abs),
-        drift=gap.drift and (_known(gap.drift[0]) or 0.0, _known(gap.drift[1]) or 0.0),
+        drift=gap.drift and tuple(_known(figure) or 0.0 for figure in gap.drift),
     )

@@ -110,7 +110,7 @@ def _worst(links: Mapping[Link, TensorNoise]) -> TensorNoise:
     drifts = [noise.drift for noise in draws if noise.drift]
     return replace(
         draws[0],
-        drift=(max(d[0] for d in drifts), max(d[1] for d in drifts)) if drifts else None,
+        drift=tuple(map(max, zip(*drifts, strict=True))) or None,
         error=max(noise.error for noise in draws),
         bias=max((noise.bias for noise in draws if noise.bias is not None), default=None),
         max_abs=max((noise.max_abs for noise in draws if noise.max_abs is not None), default=None),

@@ -45,7 +45,7 @@ class TensorNoise(Struct, frozen=True, kw_only=True, omit_defaults=True):
     error: Magnitude  # L2 norm of control - baseline
     bias: Magnitude | None = None  # abs(slope - 1)
     max_abs: Magnitude | None = None
-    drift: tuple[Magnitude, Magnitude] | None = None  # see TensorGap
+    drift: tuple[Magnitude, ...] | None = None  # see TensorGap
 
     @property
     def key(self) -> TensorKey:

@@ -45,7 +45,7 @@ class TensorGap(Struct, frozen=True, kw_only=True):
     # How many independent numbers `error` was estimated from. None: all elements.
     samples: int | None = None
     change: float | None = None  # of baseline - base, L2, with --base
-    drift: tuple[float, float] | None = None  # the gap's mean, and its slope against the baseline
+    drift: tuple[float, ...] | None = None  # figures of the check's own, which it bounds itself
 
 
 class Ruling(Struct, frozen=True, kw_only=True):
@@ -68,7 +68,7 @@ class Noise(Protocol):
 
     def tensor(self, gap: TensorGap) -> Ruling | None: ...
 
-    def drift(self, gap: TensorGap) -> tuple[float, float] | None:
+    def drift(self, gap: TensorGap) -> tuple[float, ...] | None:
         """The largest sizes that `gap.drift` had in any control."""
 
     def curve(

@@ -1,4 +1,5 @@
 import pytest
+import torch
 from safetensors.torch import save_file
 
 import parity_cli
@@ -57,3 +58,21 @@ def test_a_control_with_the_same_fault_excuses_nothing(rollout, tmp_path):
     assert not parity_cli.compare_logprobs(
         tmp_path / "a", tmp_path / "b", control=tmp_path / "c"
     ).passed
+
+
+@pytest.mark.parametrize("figure", ["growth", "trend"])
+def test_a_control_bounds_a_change_along_the_positions(rollout, tmp_path, figure):
+    def judged(values):
+        save_file({"logprobs": values}, tmp_path / "b")
+        return parity_cli.compare_logprobs(tmp_path / "a", tmp_path / "b", control=tmp_path / "c")
+
+    rounded = rollout.score(rollout.logits_16)
+    save_file({"logprobs": rollout.scored}, tmp_path / "a")
+    save_file({"logprobs": rounded}, tmp_path / "c")
+    gaps, along = (rounded - rollout.scored).roll(1, 0), torch.linspace(-1, 1, 48)
+    slight = gaps * (1 + 0.7 * along) if figure == "growth" else gaps + 0.6 * gaps.std() * along
+
+    (finding,) = judged(rollout.scored + slight).findings
+    assert finding.message.startswith(f"{figure} with position")
+    for sound in (gaps, gaps * (1 - 0.7 * along), slight / 20):
+        assert judged(rollout.scored + sound).passed

@@ -205,3 +205,26 @@ def test_float32_equals_its_shortest_text_but_not_its_neighbour(files):
     ):
         save_file({"logprobs": np.array([[value]])}, files[1])
         assert parity_cli.compare_logprobs(*files).passed == passes
+
+
+@pytest.mark.parametrize("gathered", [["log_probs"], ["log_probs", "response_mask", "responses"]])
+@pytest.mark.parametrize("last", [-0.75, -0.5])
+def test_the_axis_that_gather_leaves_is_dropped(tmp_path, gathered, last):
+    values = [*VALUES[:2], [-3.0, last]]
+    batch = {key: a[..., None] if key in gathered else a for key, a in arrays(values).items()}
+    ragged = [np.array(row)[:, None] for row in values]
+    for side in "ab":
+        (tmp_path / side).mkdir()
+    write_rows(tmp_path / "a/logprobs.jsonl", rows())
+    write_rows(tmp_path / "rows.jsonl", rows([row.tolist() for row in ragged]))
+    save_file(batch, tmp_path / "b/logprobs.safetensors")
+
+    for report in (
+        parity_cli.compare(tmp_path / "a", tmp_path / "b"),
+        parity_cli.compare_logprobs(tmp_path / "a", tmp_path / "rows.jsonl"),
+        testing.compare_logprobs(VALUES, batch),
+        testing.compare_logprobs(VALUES, batch["log_probs"], batch["response_mask"]),
+        testing.compare_logprobs(VALUES, ragged),
+    ):
+        places = [(found.name, found.data["position"]) for found in report.findings]
+        assert (report.checks[0].compared, places) == (6, [] if last == -0.75 else [("2", 1)])

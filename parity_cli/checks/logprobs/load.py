@@ -34,7 +34,7 @@ def _holds_logits(file: Location) -> bool:
         tensors = read_tensors(file).tensors.values() if is_tensor_file(file) else ()
     except EvidenceError:
         return False
-    return any(len(tensor.shape) > 2 for tensor in tensors)
+    return any(tensor.shape[2:] not in ((), (1,)) for tensor in tensors)
 
 
 def presence(job: Job) -> tuple[bool, bool]:

@@ -112,9 +112,21 @@ class Tally:
         return math.sqrt(max(self.covariance(key, key), 0.0))
 
     @property
+    def spread_of_sizes(self) -> float:
+        return math.sqrt(max(self.mean("dd") - self.mean("abs") ** 2, 0.0))
+
+    @property
     def slope(self) -> float:
         """Of the gap against the baseline."""
         return self.covariance("d", "b") / (self.covariance("b", "b") or math.inf)
+
+    def along_positions(self) -> tuple[float, float]:
+        """How far the lines through d and through abs(d) rise in one deviation of the position."""
+        counts, _, gaps, sizes = self.by_position.sums
+        positions = np.arange(len(counts), dtype=float)
+        positions -= _dot(positions, counts) / self.tokens
+        norm = math.sqrt(_dot(positions**2, counts) * self.tokens) or math.inf
+        return _dot(positions, gaps) / norm, _dot(positions, sizes) / norm
 
     @property
     def sequence_means(self) -> Values:

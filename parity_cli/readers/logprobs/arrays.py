@@ -19,7 +19,7 @@ def columns_of(content: TensorSet, fields: Fields) -> dict[str, StoredTensor]:
     """The arrays that are read, each with a row for every sequence."""
     for error in (*content.problems, *content.unreadable.values()):
         raise error
-    tensors = content.tensors
+    tensors = {name: _without_gathered_axis(tensor) for name, tensor in content.tensors.items()}
     if len(tensors) == 1 and not fields.wanted:  # a bare array has no name worth reading
         tensors = {"logprobs": next(iter(tensors.values()))}
     key = fields.value_key(tensors)
@@ -51,6 +51,10 @@ def columns_of(content: TensorSet, fields: Fields) -> dict[str, StoredTensor]:
                 tensor if len(values.shape) == 2 else reshape(tensor, (1, *tensor.shape))
             )
     return columns
+
+
+def _without_gathered_axis(tensor: StoredTensor) -> StoredTensor:
+    return reshape(tensor, tensor.shape[:2]) if tensor.shape[2:] == (1,) else tensor
 
 
 def read_array_sequences(content: TensorSet, fields: Fields) -> Iterator[Scored]:

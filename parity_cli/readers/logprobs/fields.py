@@ -65,6 +65,7 @@ class Fields:
         key = self.value_key(row, line)
         if spelled := spelled_out(row, key):
             row = spelled
+        row = {name: [v for (v,) in c] if is_gathered(c) else c for name, c in row.items()}
         given = row[key]
         values = self._numbers(given, "log-probabilities", line)
         named = next((name for name in MASK_KEYS if row.get(name) is not None), None)
@@ -112,6 +113,16 @@ class Fields:
             except (TypeError, ValueError, OverflowError):
                 pass
         raise self.damaged(f"its {what} are not a list of numbers", line)
+
+
+def is_gathered(column: Any) -> bool:
+    """Whether each item is a list of one value, as `gather` leaves them."""
+    return (
+        isinstance(column, list)
+        and bool(column)
+        and isinstance(column[0], list)
+        and all(isinstance(v, list) and len(v) == 1 and not isinstance(v[0], list) for v in column)
+    )
 
 
 def _own_part(row: dict[str, Any], key: str, length: int) -> Any:

@@ -8,7 +8,13 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.logprobs import Scored
 from parity_cli.model.source import Location
 from parity_cli.readers.json_text import parse_json, read_rows
-from parity_cli.readers.logprobs.fields import Fields, value_keys
+from parity_cli.readers.logprobs.fields import (
+    MASK_KEYS,
+    TOKEN_KEYS,
+    Fields,
+    is_gathered,
+    value_keys,
+)
 from parity_cli.readers.logprobs.responses import response_rows
 from parity_cli.readers.text import decode, line_blocks, read_text
 
@@ -41,7 +47,7 @@ def sequences_in(value: Any, fields: Fields, line: int | None = None) -> Iterato
             yield fields.scored({fields.wanted or "logprobs": value}, line)
             return
         for item in value:
-            yield from sequences_in(item, fields, line)
+            yield from sequences_in(_as_sequence(item), fields, line)
     elif not isinstance(value, dict):
         raise fields.damaged("holds something that is no sequence", line)
     elif (rows := _response(value, fields, line)) is not None:
@@ -50,6 +56,10 @@ def sequences_in(value: Any, fields: Fields, line: int | None = None) -> Iterato
         yield from sequences_in(inner, fields, line)
     else:
         yield from _row_or_columns(value, fields, line)
+
+
+def _as_sequence(item: Any) -> Any:
+    return [value for (value,) in item] if is_gathered(item) else item
 
 
 def _response(
@@ -73,9 +83,19 @@ def _only_list_of_rows(value: dict[str, Any], fields: Fields) -> list[Any] | Non
     return lists[0] if len(lists) == 1 else None
 
 
+def _is_nested(column: Any) -> bool:
+    return isinstance(column, list) and bool(column) and isinstance(column[0], list)
+
+
+def _is_one_sequence(row: dict[str, Any]) -> bool:
+    """Its values alone could as well be sequences of one token each."""
+    flat = (key in row and not _is_nested(row[key]) for key in (*MASK_KEYS, *TOKEN_KEYS))
+    return any(flat) or isinstance(row.get("id"), str | int)
+
+
 def _row_or_columns(row: dict[str, Any], fields: Fields, line: int | None) -> Iterator[Scored]:
     values = row[fields.value_key(row, line)]
-    if not (isinstance(values, list) and values and isinstance(values[0], list)):
+    if not _is_nested(values) or (is_gathered(values) and _is_one_sequence(row)):
         yield fields.scored(row, line)
         return
     columns = {key: column for key, column in row.items() if isinstance(column, list)}
