@@ -41,6 +41,7 @@ _ARCHITECTURE = lazy_regex(
     r"|large|xx?l|instruct|chat|it|hf|(un)?cased))*"
 )
 _KERNEL = lazy_regex(r"^fused_?|_?(fused|foreach|for.loop)$")
+_OF_RESULTS = lazy_regex(r"(?i)ckpts?|checkpoints?|runs?|out(put)?s?|exp(eriment)?s?|results|logs")
 _OF_MODELS = lazy_regex(
     r"(?i)models?|pretrain.*|hub|hf|weights|(.*[-_])?(base|instruct|chat|sft)"
     r"|(.*step|iter|checkpoint|ckpt)[-_]?\d\d+"
@@ -177,7 +178,9 @@ class Excuses:
             return True
         if ours.places_in_output(key) & theirs.places_in_output(key):
             return True
-        return self.may_be_written(key) and bool(ours.without_name(key) & theirs.without_name(key))
+        named_after_run = bool(ours.without_name(key) & theirs.without_name(key))
+        only_place = ours.saves_only_in(key) and theirs.saves_only_in(key)
+        return self.may_be_written(key) and (named_after_run or only_place)
 
     def _confirms(self, key: str) -> bool:
         shown = self._settled
@@ -251,6 +254,11 @@ class _Surroundings:
     def parts_of(self, key: str) -> tuple[str, ...]:
         path = self._path(key)
         return path.parts if path else ()
+
+    def saves_only_in(self, key: str) -> bool:
+        """The config names no other place to save in, and shows that the run saves."""
+        saves = any(belongs(name, "saving") for name in self.values)
+        return not self._outputs and (saves or any(map(_OF_RESULTS.fullmatch, self.parts_of(key))))
 
     def without_name(self, key: str) -> set[tuple[str, ...]]:
         """The path with a blank for each of the run's names that it holds."""
