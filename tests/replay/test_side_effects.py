@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from parity_cli.capture import compare_models
 from tests.replay.judged import blames, passes
@@ -45,6 +46,27 @@ def test_a_dropout_may_pass_a_relu_a_split_and_a_boundary():
     inside = changed("1", lambda m, x: x + m.down(m.act(m.up(m.norm(x)))))
     inside[1].down.register_forward_hook(lambda m, _, y: F.dropout(y, 0.1))
     passes(compare_models(net(), inside, X))
+
+
+def test_a_dropout_of_channels():
+    layers, function = net(), net()
+    layers[1].drop = nn.Dropout1d(0.1)
+    del function[1].drop
+    function[1].drop = lambda x: F.dropout2d(x[..., None], 0.1)[..., 0]
+    blames(compare_models(net(), layers, X), "1")
+    passes(compare_models(layers, function, X))
+
+
+def test_a_recomputed_dropout_counts_once():
+    def recomputed(m, x):
+        return checkpoint(m.inner, x, use_reentrant=False)
+
+    baseline, candidate = (changed("1", f) for f in (lambda m, x: m.inner(x), recomputed))
+    for model in (baseline, candidate):
+        model[1].inner = nn.Sequential(nn.Sequential(model[1].drop, model[1].up), model[1].down)
+    report = compare_models(baseline, candidate, X)
+    passes(report)
+    assert "dropout" not in unchecked(report)
 
 
 def test_dropout_in_fused_attention():

@@ -5,6 +5,7 @@ a dropout may be moved to with no effect, as past a ReLU or a reshape, and chang
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
@@ -18,11 +19,22 @@ from parity_cli.capture.replay.trees import is_dense, is_inexact
 
 _LEAST_GAP = 1e-4
 _ONLY_ROUNDING = 1e-12  # of the largest effect
+Products = Callable[[Tensor, Tensor], Tensor]  # of the values and their gradient
 
 
-def weighed(
-    result: object, dropout: Dropout, products: Callable[..., Tensor] | None = None
-) -> object:
+def products_of(name: str) -> Products:
+    """A dropout of whole channels has one draw for each, so its products add up."""
+    if not (found := re.fullmatch(r"dropout([123])d", name.lower())):
+        return torch.mul
+
+    def by_channel(values: Tensor, gradient: Tensor) -> Tensor:
+        axes = 1 if values.dim() <= 3 and found[1] != "3" else min(int(found[1]), values.dim())
+        return (values * gradient).flatten(-axes).sum(-1)
+
+    return by_channel
+
+
+def weighed(result: object, dropout: Dropout, products: Products) -> object:
     """What goes on in place of `result`. Its gradient fills in the dropout's effect."""
     if not isinstance(result, Tensor) or not (dropout.rate and torch.is_grad_enabled()):
         return result
@@ -35,7 +47,7 @@ def weighed(
 
         def weigh(gradient: Tensor) -> None:
             with unobserved():
-                found = (products or torch.mul)(values, gradient).double()
+                found = products(values, gradient).double()
                 dropout.effect[:] = float(found.square().sum()), float((found * found.abs()).sum())
 
         own.register_hook(weigh)  # type: ignore[no-untyped-call]

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from parity_cli.capture.replay.calls import Attention, Call, Dropout
-from parity_cli.capture.replay.dropouts import weighed
+from parity_cli.capture.replay.dropouts import products_of, weighed
 from parity_cli.capture.replay.ties import Choices
 from parity_cli.capture.replay.trees import NARROW
 
@@ -61,7 +61,7 @@ class Observer(TorchFunctionMode):
                     result, dropout, partial(_attention_products, *_detached(args, kwargs))
                 )
             elif "dropout" in name and not self.in_dropout:
-                result = weighed(result, dropout)
+                result = weighed(result, dropout, products_of(name))
         if isinstance(result, Tensor):
             call.operators[name + "_tanh" * (kwargs.get("approximate") == "tanh")] += 1
             self.differentiates |= result.requires_grad and torch.is_grad_enabled()

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from parity_cli.capture.determinism import capture_rng_state
 from parity_cli.capture.modules import tensors_in
 from parity_cli.capture.replay.calls import Call, Dropout, End, Port
-from parity_cli.capture.replay.dropouts import weighed
+from parity_cli.capture.replay.dropouts import products_of, weighed
 from parity_cli.capture.replay.gradients import Gradients
 from parity_cli.capture.replay.inputs import Inputs
 from parity_cli.capture.replay.observer import Observer
@@ -197,7 +197,11 @@ class Pass:
         module.training, self.observer.in_dropout = training, False
         inner = [found for found in around.dropouts[noted:] if found.active]
         around.dropouts[noted:] = inner
-        return weighed(result, inner[0] if inner and not training else dropout)
+        if self._finished:  # a recomputation, which was counted the first time
+            del around.dropouts[noted - 1 :]
+            return result
+        products = products_of(type(module).__name__)
+        return weighed(result, inner[0] if inner and not training else dropout, products)
 
     def _recomputed(self, module: nn.Module, inner: Any, args: Any, kwargs: Any) -> Any:
         """Activation checkpointing calls a module again during the backward pass."""
