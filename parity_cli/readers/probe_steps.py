@@ -43,6 +43,9 @@ class _StepFile:
         self._steps = list(self.cuts)
         self._first_lines = [1]  # of the steps, as far as they were counted
 
+    def sizes(self, step: int) -> list[int]:
+        return [end - start for start, end in pairwise(self.cuts[step])]
+
     def text(self, step: int) -> Iterator[bytes]:
         try:
             for start, end in pairwise(self.cuts[step]):
@@ -103,7 +106,7 @@ class StepParser:
 
 def _same_text(ours: _StepFile, theirs: _StepFile, step: int) -> bool:
     """The name counts too, as it gives the rank of rows that have none."""
-    alike = ours.file.name == theirs.file.name and len(ours.cuts[step]) == len(theirs.cuts[step])
+    alike = ours.sizes(step) == theirs.sizes(step) and ours.file.name == theirs.file.name
     return alike and all(starmap(eq, zip(ours.text(step), theirs.text(step), strict=True)))
 
 

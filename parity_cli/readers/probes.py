@@ -192,12 +192,13 @@ def _summary(record: SummaryRecord) -> Summary:
     finite = record.finite if witness == 0.0 else False
     values = defect = None
     if (listed := record.values) is not None:
-        if not math.isfinite(sum(filter(None, listed))):
-            finite = finite if all(map(math.isfinite, filter(None, listed))) else False
+        numbers = cast("list[float]", listed)
         try:
-            values = array("d", cast("list[float]", listed))
+            values = array("d", numbers)
         except TypeError:
-            defect = "its `values` hold null"
+            numbers, defect = list(filter(None, listed)), "its `values` hold null"
+        if not math.isfinite(sum(numbers)) and not all(map(math.isfinite, numbers)):
+            finite = False
         if len(listed) != form.elements:
             values, defect = None, f"its {len(listed):,} `values` do not fill its shape"
     recorded = _recorded(record) if record.checksum or record.sketch is not None else None

@@ -97,16 +97,14 @@ def only_reordered(gap: Gap, baseline: Summary, candidate: Summary) -> bool:
 
 def _floors(baseline: Summary, candidate: Summary) -> Sequence[float]:
     """Lower bounds on the L2 distance, from `l2`, `min`, `max` and `sum`."""
+    a, b = baseline, candidate
+    root = math.sqrt(a.form.elements or 1)
     return (
-        _apart(baseline.l2, candidate.l2),
-        _apart(baseline.min, candidate.min),
-        _apart(baseline.max, candidate.max),
-        _apart(baseline.sum, candidate.sum) / math.sqrt(baseline.form.elements or 1),
+        0.0 if a.l2 is None or b.l2 is None else abs(b.l2 - a.l2),
+        0.0 if a.min is None or b.min is None else abs(b.min - a.min),
+        0.0 if a.max is None or b.max is None else abs(b.max - a.max),
+        0.0 if a.sum is None or b.sum is None else abs(b.sum - a.sum) / root,
     )
-
-
-def _apart(first: float | None, second: float | None) -> float:
-    return 0.0 if first is None or second is None else abs(second - first)
 
 
 def most_apart(baseline: Summary, candidate: Summary) -> tuple[str, float, float]:
