@@ -125,7 +125,7 @@ class RowsByStep(Mapping[ProbeKey, tuple[Probe, ...]]):
         self.steps = steps
         self._read = read
         self._orders: dict[int, _Orders | None] = dict.fromkeys(steps)
-        self._latest: _Orders = {}
+        self._shared: tuple[list[tuple[str, str, int | None]], _Orders] = [], {}
         self.at = lru_cache(maxsize=2)(self._at)
 
     def _at(self, step: int) -> ProbeRows:
@@ -133,10 +133,10 @@ class RowsByStep(Mapping[ProbeKey, tuple[Probe, ...]]):
             return {}
         rows = self._read(step)
         if self._orders[step] is None:
-            orders = {key[1:]: own[0].order for key, own in rows.items()}
-            if orders != self._latest or list(orders) != list(self._latest):  # steps share one
-                self._latest = orders
-            self._orders[step] = self._latest
+            listed = [(key[1], key[2], own[0].order) for key, own in rows.items()]
+            if listed != self._shared[0]:  # most steps are like the one before
+                self._shared = listed, {(stage, name): order for stage, name, order in listed}
+            self._orders[step] = self._shared[1]
         return rows
 
     def with_values(self, read: Callable[[int], ProbeRows]) -> "RowsByStep":
