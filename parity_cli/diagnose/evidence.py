@@ -70,8 +70,8 @@ class Evidence:
         return self.job.baseline.load(read_identity, step), theirs
 
     def probed(self, step: int | None, stage: str) -> bool:
-        keys = self.probes[0].probes if self.probes else ()
-        return any(self.probes_line_up(key) for key in keys if key[:2] == (step, stage))
+        keys = self.probes[0].keys_at(step) if self.probes and step is not None else ()
+        return any(self.probes_line_up(key) for key in keys if key[1] == stage)
 
     def probes_line_up(self, key: ProbeKey) -> bool:
         """Whether both runs have that probe, with elements that could be compared."""

@@ -188,6 +188,12 @@ class ProbeSet(Struct, frozen=True, kw_only=True):
             return self.probes.at(step)
         return {key: rows for key, rows in self.probes.items() if key[0] == step}
 
+    def keys_at(self, step: int) -> list[ProbeKey]:
+        """Without reading the step's rows again."""
+        if isinstance(self.probes, RowsByStep):
+            return [(step, *rest) for rest in self.probes.orders(step)]
+        return [key for key in self.probes if key[0] == step]
+
     def order_of(self, key: ProbeKey) -> int | None:
         if isinstance(self.probes, RowsByStep):
             return self.probes.orders(key[0]).get(key[1:])

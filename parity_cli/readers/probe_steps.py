@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise, starmap
+from itertools import chain, pairwise, starmap
 from operator import eq, itemgetter
 
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from parity_cli.readers.recording import read_recording, recording_damage
 from parity_cli.readers.stores.local import LocalLocation
 
 LONG_BYTES = 16 * limits.MIB
+_PIECE_BYTES = 1 << 15
 _STEP = re.compile(rb'"step": ?(-?\d{1,18})\b|\n')
 
 
@@ -39,7 +40,10 @@ class _StepFile:
         for step, start, end in _stretches(file):
             if step < next(reversed(self.cuts), step):
                 raise Irregular(file)
-            self.cuts.setdefault(step, [start]).append(end)
+            cuts = self.cuts.setdefault(step, [start])
+            if len(cuts) > 1 and end - cuts[-2] <= ROW_BLOCK_BYTES:
+                cuts.pop()
+            cuts.append(end)
         self._steps = list(self.cuts)
         self._first_lines = [1]  # of the steps, as far as they were counted
 
@@ -70,9 +74,8 @@ class _StepFile:
 
     def blocks(self, step: int, problems: list[EvidenceError]) -> Blocks:
         first, rows = self.first_line(step), 0
-        for lines, records in parse_rows(
-            self.text(step), self.file, ProbeRecord, problems, line=first
-        ):
+        text = chain.from_iterable(map(_in_pieces, self.text(step)))
+        for lines, records in parse_rows(text, self.file, ProbeRecord, problems, line=first):
             rows += len(records)
             if problems or not lines or lines[-1] != first + rows - 1:  # a line is blank
                 raise Irregular(self.file)
@@ -102,6 +105,14 @@ class StepParser:
                 }, ranks
         self._latest = own, step, *_parse(step, holders)
         return self._latest[2:]
+
+
+def _in_pieces(block: bytes) -> Iterator[bytes]:
+    """Records are several times as large as their text, and should stay in the cache."""
+    end = 0
+    while (start := end) < len(block):
+        end = block.find(b"\n", start + _PIECE_BYTES) + 1 or len(block)
+        yield block[start:end]
 
 
 def _same_text(ours: _StepFile, theirs: _StepFile, step: int) -> bool:
@@ -157,20 +168,22 @@ def _stretches(file: Location) -> Iterator[tuple[int, int, int]]:
     """The step, start and end of each block of lines. One inside a step is passed over unread."""
     if file.head(2) != b'{"':  # a place in the text would not be that place in the file
         raise Irregular(file)
-    longest, offset, step = limits.LINE_BYTES.most, 0, None
+    longest, offset, long_step = limits.LINE_BYTES.most, 0, None
     with file.open() as stream:
         while True:
-            stream.seek(offset + ROW_BLOCK_BYTES)
-            rest, line = stream.readline(longest), stream.readline(longest)
-            if rest[-1:] == line[-1:] == b"\n" and (ahead := _step_at(file, line, 0)) == step:
-                yield ahead, offset, stream.tell()
-            else:
+            if long_step is not None:
+                stream.seek(offset + ROW_BLOCK_BYTES)
+                rest, line = stream.readline(longest), stream.readline(longest)
+                if rest[-1:] == line[-1:] == b"\n" and _step_at(file, line, 0) == long_step:
+                    yield long_step, offset, (offset := stream.tell())
+                    continue
                 stream.seek(offset)
-                if not (block := stream.read(ROW_BLOCK_BYTES) + stream.readline(longest)):
-                    return
-                for step, start, end in _bisected(block, file):
-                    yield step, offset + start, offset + end
-            offset = stream.tell()
+            if not (block := stream.read(ROW_BLOCK_BYTES) + stream.readline(longest)):
+                return
+            for step, start, end in _bisected(block, file):
+                yield step, offset + start, offset + end
+                long_step = None if start else step
+            offset += len(block)
 
 
 def _bisected(block: bytes, file: Location) -> Iterator[tuple[int, int, int]]:

@@ -157,10 +157,9 @@ def _read_file(
     named = re.match(r"rank(\d{1,9})\.", file.name)
     file_rank = int(named[1]) if named else 0
     by_rank: dict[int, ProbeRows] = defaultdict(dict)
-    total = 0
-    rerun_at: dict[int, int | None] = {}  # by rank: the step of its last row, if that is a repeat
+    replaced = 0
+    rerun_at: dict[int, int] = {}  # by rank: the step of its last row, if that is a repeat
     for lines, records in blocks:
-        total += len(records)
         for line, record in zip(lines, records, strict=True):
             states = record.optimizer_state
             content = (
@@ -170,18 +169,19 @@ def _read_file(
             )
             rank = file_rank if record.rank is None else record.rank
             key = (record.step, intern(record.stage), intern(record.name))
-            probe = Probe(
-                content, record.comparison == "exact_hash", rank, label, line, record.order
-            )
-            own = by_rank[rank]
-            rerun_at[rank] = record.step if key in own else None
-            own[key] = (probe,)
-    for rank, step in rerun_at.items():
-        if step is not None and step < (last := max(by_rank[rank])[0]):
+            exact_hash = record.comparison == "exact_hash"
+            row = (Probe(content, exact_hash, rank, label, line, record.order),)
+            if by_rank[rank].setdefault(key, row) is not row:
+                by_rank[rank][key], rerun_at[rank] = row, record.step
+                replaced += 1
+            elif rerun_at:
+                rerun_at.pop(rank, None)
+    for rank, own in by_rank.items():
+        if (step := rerun_at.get(rank)) is not None and step < (last := max(own)[0]):
             problem = f"a rerun ends at step {step}, and the rows up to {last} are an earlier run's"
             next_step = "let the rerun finish, or remove the earlier run's rows"
             problems.append(EvidenceError(file, problem, next_step, code="incomplete"))
-    return by_rank, total - sum(map(len, by_rank.values()))
+    return by_rank, replaced
 
 
 def _summary(record: SummaryRecord) -> Summary:

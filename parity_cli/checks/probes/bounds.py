@@ -43,8 +43,9 @@ def _ratio_of_errors(tolerance: Tolerance, absolute: float, relative: float) -> 
         return relative_to(absolute, tolerance.atol or 0.0)
     if tolerance.atol is None:
         return relative_to(relative, tolerance.rtol)
-    decisive = min if tolerance.combination == "any" else max
-    return decisive(relative_to(absolute, tolerance.atol), relative_to(relative, tolerance.rtol))
+    first, second = relative_to(absolute, tolerance.atol), relative_to(relative, tolerance.rtol)
+    decides = second < first if tolerance.combination == "any" else second > first
+    return second if decides else first
 
 
 def _each_element(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import asdict, replace
 
 from parity_cli.checks.probes.measure import most_apart
-from parity_cli.checks.probes.tally import REPLICAS_DIFFER, Reading, Tally, Track, Trouble
+from parity_cli.checks.probes.tally import REPLICAS_DIFFER, Figures, Reading, Tally, Track, Trouble
 from parity_cli.checks.wording import MEASURE_NOISE, TOO_WIDE, could_be_rounding, gap_size
 from parity_cli.model.exhibits import ErrorCell, TensorRow
 from parity_cli.model.finding import Finding, blocked, fail, first_failure
@@ -188,16 +188,14 @@ def _tensor_rows(tracks: list[Track], findings: list[Finding], tally: Tally) -> 
 
 
 def _error_map(tracks: list[Track]) -> list[ErrorCell]:
-    worst: dict[str, dict[int, tuple[float, float]]] = {}
+    columns: dict[str, list[dict[int, Figures]]] = {}
     for track in (track for track in tracks if track.compared):
-        cells = worst.setdefault(track.worst.pair.parameter, {})
-        for step, figures in track.columns.items():
-            error = figures[:2]
-            cells[step] = max(error, cells.get(step, error))
-    shown = set(heapq.nlargest(_MAP_ROWS, worst, key=lambda name: max(worst[name].values())))
-    return [
-        ErrorCell(name=name, step=step, over_limit=over_limit, rel_l2=rel_l2)
-        for name, cells in worst.items()
-        if name in shown
-        for step, (over_limit, rel_l2) in sorted(cells.items())
-    ]
+        columns.setdefault(track.worst.pair.parameter, []).append(track.columns)
+    peaks = {name: max(max(each.values()) for each in own)[:2] for name, own in columns.items()}
+    shown = set(heapq.nlargest(_MAP_ROWS, peaks, key=peaks.__getitem__))
+    cells = []
+    for name in filter(shown.__contains__, columns):
+        for step in sorted(set().union(*columns[name])):
+            over_limit, rel_l2, _ = max(each[step] for each in columns[name] if step in each)
+            cells.append(ErrorCell(name=name, step=step, over_limit=over_limit, rel_l2=rel_l2))
+    return cells

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from statistics import median
 
 import numpy as np
@@ -121,8 +122,8 @@ class ProbeExaminer(Examiner):
         judged = {(row.probe, row.name) for row in result.tensors if row.verdict is not None}
         judged -= {(f.probe, f.name) for f in result.findings if f.moment < first.moment}
         steps = sorted(s for s in baseline.steps & candidate.steps if s <= first.moment[0])[-2:]
-        for key in baseline.probes:
-            if key[0] in steps and key[1:] in judged and self.evidence.probes_line_up(key):
+        for key in chain.from_iterable(map(baseline.keys_at, steps)):
+            if key[1:] in judged and self.evidence.probes_line_up(key):
                 yield stages.place_of(key, baseline, candidate)
 
     def reading(self, first: Place) -> str | None:
