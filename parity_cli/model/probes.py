@@ -96,6 +96,11 @@ class Summary(Struct, frozen=True, gc=False):
         known = bool(self.sha256 and other.sha256)
         return known and self.sha256 != other.sha256 and self.form.sharding == other.form.sharding
 
+    def differs_in_length(self, other: "Summary") -> bool:
+        """Whether both list their values, and not as many."""
+        ours, theirs = self.values, other.values
+        return ours is not None and theirs is not None and len(ours) != len(theirs)
+
     def lines_up_with(self, other: "Summary") -> bool:
         """False where the Recorder could not place both tensors' elements alike."""
         ours = self.recorded and self.recorded.indexing

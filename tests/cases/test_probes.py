@@ -92,6 +92,18 @@ PAIRS = {
         "hash_not_comparable",
     ),
     "element counts": ([probe()], [probe((1.0, 2.0))], "FAIL", "shape_mismatch"),
+    "outputs of which one is longer": (
+        [probe(stage="activation")],
+        [probe((1.0, 2.0), stage="activation")],
+        "FAIL",
+        "shape_mismatch",
+    ),
+    "outputs in another dtype": (
+        [probe(stage="activation")],
+        [probe(stage="activation", dtype="torch.bfloat16")],
+        "PASS",
+        None,
+    ),
     "too few values": ([probe()], [probe(values=[1.0])], "BLOCKED", "damaged"),
     "null value": ([probe()], [probe(values=[1.0, None, 2.0, 4.0])], "BLOCKED", "damaged"),
     "sign flip": ([BIG], [probe(FLIPPED, small=False)], "FAIL", "out_of_tolerance"),

@@ -201,9 +201,11 @@ def _comparable(pair: Pair, tally: Tally) -> bool:
         elif summary.defect:
             problem = f"unusable in the {role}: {summary.defect}"
             tally.block(pair.key, row, "damaged", problem, _RECORD_AGAIN)
-    # Autocast and mixed precision give a module's output different dtypes for the same sums.
-    fields = ("shape",) if tally.terms.allow_cast else ("shape", "dtype")
-    for field in () if pair.key[1] in ACTIVATION_STAGES else fields:
+    fields: tuple[str, ...] = ("shape",) if tally.terms.allow_cast else ("shape", "dtype")
+    if pair.key[1] in ACTIVATION_STAGES:
+        # Autocast and mixed precision give a module's output different dtypes for the same sums.
+        fields = ("shape",) if ours.differs_in_length(theirs) else ()
+    for field in fields:
         mine, other = getattr(ours.form, field), getattr(theirs.form, field)
         if None not in (mine, other) and mine != other:
             if field == "shape":

@@ -55,7 +55,8 @@ class _Row:
         ours, theirs = self.baseline, self.candidate
         sound = ours.finite and theirs.finite and not (ours.defect or theirs.defect)
         reshaped = ours.form.shape != theirs.form.shape
-        if not sound or (reshaped and self.place.probe not in stages.ACTIVATION_STAGES):
+        is_output = self.place.probe in stages.ACTIVATION_STAGES
+        if not sound or (reshaped and (not is_output or ours.differs_in_length(theirs))):
             return None
         return measure(ours, theirs) if ours.lines_up_with(theirs) else None
 
