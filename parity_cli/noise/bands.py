@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from parity_cli.model.run_curves import LR, Steps, Values
-from parity_cli.noise.blips import so_far, without_blips
+from parity_cli.noise.blips import carried, credited, lasting, so_far, without_blips
 from parity_cli.noise.margins import margin_for
 from parity_cli.noise.record import CurveNoise
 from parity_cli.terms.noise import Band, NoisePolicy
@@ -45,7 +45,8 @@ def schedule_band(name: str, baseline: Values) -> Band | None:
 def curve_limit(noise: CurveNoise, controls: int, policy: NoisePolicy) -> CurveLimit:
     steps, baseline, gaps = (np.array(column) for column in zip(*noise.points, strict=True))
     size, resolution = np.abs(baseline), resolution_of(baseline, gaps)
-    level = so_far(_relative(gaps, size, resolution))[0]
+    relative, least = _relative(gaps, size, resolution)
+    level = credited(so_far(relative)[0], max(lasting(relative)[0], least), _BLIP)
     margin = margin_for(float(level), controls, policy)
     multiplier = policy.multiplier or margin.multiplier * _SCALAR_MARGIN
     counts = not gaps.any() and np.array_equal(baseline, baseline.round())
@@ -57,8 +58,9 @@ def curve_limit(noise: CurveNoise, controls: int, policy: NoisePolicy) -> CurveL
 def band_of(baseline: Values, gaps: Values, resolution: float) -> Values:
     """The noise that `gaps` show up to each step."""
     size = np.abs(baseline)
-    absolute = so_far(without_blips(gaps, _BLIP, resolution))
-    relative = so_far(_relative(gaps, size, resolution))
+    absolute = carried(without_blips(gaps, _BLIP, resolution), _BLIP, resolution)
+    shares, least = _relative(gaps, size, resolution)
+    relative = carried(shares, _BLIP, least)
     # The first bound suits a curve that crosses zero, the second one that falls a long way.
     return np.minimum(absolute, np.where(size > 0, relative * size, np.inf))
 
@@ -71,6 +73,8 @@ def resolution_of(baseline: Values, gaps: Values) -> float:
     return smallest if smallest <= _DIGITS * closest else 0.0
 
 
-def _relative(gaps: Values, size: Values, resolution: float) -> Values:
+def _relative(gaps: Values, size: Values, resolution: float) -> tuple[Values, float]:
+    """The gaps without their short blips, and the resolution, as shares of the values."""
     relative = np.divide(gaps, size, out=np.zeros_like(gaps), where=size > 0)
-    return without_blips(relative, _BLIP, resolution / (float(np.median(size)) or np.inf))
+    least = resolution / (float(np.median(size)) or np.inf)
+    return without_blips(relative, _BLIP, least), least

@@ -11,6 +11,8 @@ from parity_cli.model.run_curves import Values
 _POINTS_AHEAD = 4
 _SHARE_AHEAD = 0.5
 _SUSTAINED = 11  # points, of which most must show a gap
+# A smooth gap passes through zero more slowly the longer the run has lasted.
+_POINTS_NEARBY, _SHARE_NEARBY = 3, 0.08
 
 
 def credited(gap: ArrayLike, confirmed: ArrayLike, chance: ArrayLike) -> Values:
@@ -28,10 +30,14 @@ def without_blips(gaps: Values, chance: float, least: float = 0.0) -> Values:
     """A gap that lasts a few points, far above all that was sustained until then, is lowered."""
     if len(gaps) < 3:
         return gaps
-    width = min(_SUSTAINED, len(gaps) - 1 | 1)
-    medians = np.sort(sliding_window_view(gaps, width))[:, width // 2]
-    sustained = so_far(np.pad(medians, width // 2, mode="edge"))
-    return credited(gaps, np.maximum(sustained, least), chance)
+    return credited(gaps, np.maximum(so_far(sustained(gaps)), least), chance)
+
+
+def sustained(series: Values) -> Values:
+    """The running median."""
+    width = min(_SUSTAINED, len(series) - 1 | 1)
+    medians = np.sort(sliding_window_view(series, width))[:, width // 2]
+    return np.pad(medians, width // 2, mode="edge")
 
 
 def so_far(gaps: Values) -> Values:
@@ -39,3 +45,23 @@ def so_far(gaps: Values) -> Values:
     position = np.arange(len(gaps))
     ahead = np.maximum(_POINTS_AHEAD, (position * _SHARE_AHEAD).astype(np.int64))
     return np.maximum.accumulate(gaps)[np.minimum(position + ahead, len(gaps) - 1)]
+
+
+def carried(gaps: Values, chance: float, least: float = 0.0) -> Values:
+    """`so_far`, but a stretch of any length from which the gaps fall back counts only nearby."""
+    confirmed = np.maximum(_largest_nearby(gaps), lasting(gaps))
+    return credited(so_far(gaps), np.maximum(confirmed, least), chance)
+
+
+def lasting(gaps: Values) -> Values:
+    """At each step, the level below which the gaps never stay again."""
+    return so_far(np.minimum.accumulate(_largest_nearby(gaps)[::-1])[::-1])
+
+
+def _largest_nearby(gaps: Values) -> Values:
+    starts = [0]
+    while (start := starts[-1] + max(_POINTS_NEARBY, int(starts[-1] * _SHARE_NEARBY))) < len(gaps):
+        starts.append(start)
+    largest = np.pad(np.maximum.reduceat(gaps, starts), 1)
+    nearby = sliding_window_view(largest, 3).max(axis=1)
+    return np.repeat(nearby, np.diff(starts, append=len(gaps)))

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from parity_cli.model.run_curves import Values
 from parity_cli.noise.bands import band_of, resolution_of
-from parity_cli.noise.blips import credited, without_blips
+from parity_cli.noise.blips import credited, sustained, without_blips
 from parity_cli.noise.margins import FLOAT32_FLOOR
 from parity_cli.noise.measuring import Control, short
 from parity_cli.noise.peers import InContext, in_context
@@ -26,6 +26,8 @@ Link = tuple[str, str]
 
 # The longest link over the second longest that chance gives.
 _CURVE_CHANCE, _NORM_CHANCE, _SLOPE_CHANCE, _ELEMENT_CHANCE = 4.0, 2.5, 10.0, 10.0
+# The nearest control's distance over that scatter, from which they all sit away from the baseline.
+_CURVE_APART, _NORM_APART, _SLOPE_APART = 1.5, 2.0, 3.0
 _TWO_CONTROLS = 1.5  # two runs fall close together more easily than three
 _FEW_DRAWS = 128
 # A ReLU or a top-k within rounding of a tie switches in some runs only. Up to these relative
@@ -60,7 +62,8 @@ def _curve_noise(baseline: Values, gaps: Values) -> Values:
     runs = np.sort(np.vstack([gaps, np.zeros(len(baseline))]), axis=0)
     links = np.sort(np.nan_to_num(np.diff(runs, axis=0)), axis=0)
     resolution = resolution_of(baseline, links.ravel())
-    chance = _CURVE_CHANCE * (_TWO_CONTROLS if len(gaps) == 2 else 1)
+    luck = _TWO_CONTROLS if len(gaps) == 2 else 1
+    chance = _CURVE_CHANCE * luck
     second = np.maximum(links[-2], band_of(baseline, links[-2], resolution))
     confirmed = np.maximum(second, resolution)
     # A switch leaves some control with the baseline, and its effect stays to the end.
@@ -68,7 +71,9 @@ def _curve_noise(baseline: Values, gaps: Values) -> Values:
     switch = (nearest <= chance * confirmed) & (furthest <= _CURVE_SWITCH * np.abs(baseline))
     switch &= without_blips(furthest, chance**2) <= chance**2 * lasting
     alone = np.isfinite(gaps).sum(axis=0) < 2
-    return np.where(switch | alone, furthest, credited(furthest, confirmed, chance))
+    noise = np.where(switch, furthest, credited(furthest, confirmed, chance))
+    apart = sustained(nearest - luck * _CURVE_APART * confirmed) > 0
+    return np.where(alone, furthest, np.where(apart, np.minimum(noise, confirmed), noise))
 
 
 def merged_tensors(
@@ -93,7 +98,7 @@ def merged_tensors(
     for scatter in chain.from_iterable(map(in_context, scatters.values())):
         key = scatter.noise.check, scatter.noise.key
         own = {path: noise for (start, path), noise in seen[key].items() if start == BASELINE}
-        merged[key] = _confirmed(merged[key], [noise.error for noise in own.values()], scatter)
+        merged[key] = _confirmed(merged[key], list(own.values()), scatter)
         for path, noise in own.items():
             if _dwarfs(noise, merged[key]):
                 by_path[path].uncounted.append(noise.name)
@@ -131,11 +136,12 @@ def _second_link(links: Mapping[Link, TensorNoise], figure: str) -> float | None
     return tree[-2] if len(tree) > 1 else None
 
 
-def _confirmed(worst: TensorNoise, distances: Sequence[float], scatter: InContext) -> TensorNoise:
-    """`distances` are the controls' errors, and `scatter` holds the second longest links."""
-    luck = _TWO_CONTROLS if len(distances) == 2 else 1
+def _confirmed(worst: TensorNoise, own: Sequence[TensorNoise], scatter: InContext) -> TensorNoise:
+    """`own` is each control against the baseline, and `scatter` holds the second longest links."""
+    nearest = min(noise.error for noise in own)
+    luck = _TWO_CONTROLS if len(own) == 2 else 1
     luck *= math.sqrt(1 + _FEW_DRAWS / min(worst.elements, worst.samples or worst.elements))
-    is_switch = min(distances) * _NORM_CHANCE < worst.error <= _TENSOR_SWITCH * worst.norm
+    is_switch = nearest * _NORM_CHANCE < worst.error <= _TENSOR_SWITCH * worst.norm
     is_jump = (worst.max_abs or 0.0) > 0.9 * worst.error and worst.elements >= _FEW_DRAWS
     if (is_switch and not is_jump) or worst.integer:
         return worst
@@ -156,4 +162,8 @@ def _confirmed(worst: TensorNoise, distances: Sequence[float], scatter: InContex
         for figure, (confirmed, chance) in figures.items()
         if ((size := getattr(worst, figure)) or 0) > chance * confirmed
     }
+    for figure, apart in (("error", _NORM_APART), ("bias", _SLOPE_APART)):
+        confirmed = figures.get(figure, (math.inf,))[0]
+        if min(getattr(noise, figure) or 0.0 for noise in own) > luck * apart * confirmed:
+            lowered[figure] = short(max(confirmed, getattr(worst, figure) * kept))
     return replace(worst, **lowered) if lowered else worst

@@ -197,3 +197,32 @@ def test_a_last_digit_that_the_controls_share_is_no_bias(tmp_path, gap, verdict)
     controls = [study.run(f"moved{n}", loss_off(1e-3, 12, 12)) for n in range(3)]
 
     assert study.compare(loss_off(gap, 2, 2), control=controls).verdict is verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "bias"),
+    [
+        (WEIGHT, turned(WEIGHT, 5 * COARSE)),
+        (WEIGHT, scaled(WEIGHT, 1 + 14 * COARSE / 64)),
+        ("loss", edit("loss", lambda v: v * (1 + 20 * COARSE * np.arange(1, 41) / 500))),
+    ],
+)
+def test_a_shared_bias_just_beyond_the_limit_makes_no_room(judge, name, bias):
+    compare = judge(COARSE, [bias] * 3)
+
+    assert failed(compare(bias)) == [name]
+    assert compare().verdict is Verdict.PASS
+
+
+@pytest.mark.parametrize(("first", "last", "fault_at"), [(10, 22, 30), (1, 12, 30), (20, 32, 11)])
+def test_a_long_blip_of_the_only_control_does_not_widen_other_steps(judge, first, last, fault_at):
+    compare = judge(FINE, [loss_off(2e-3, first, last)])
+
+    (finding,) = compare(loss_off(1e-3, fault_at, fault_at + 2)).findings
+
+    assert (finding.verdict, finding.step) == (Verdict.FAIL, fault_at)
+    assert compare(loss_off(1.5e-3, first, last)).verdict is Verdict.PASS
+
+
+def test_a_gap_that_lasts_is_open_to_the_candidate_a_little_earlier(judge):
+    assert judge(FINE, [loss_off(2e-3, 24)])(loss_off(2e-3, 18)).verdict is Verdict.PASS
