@@ -164,10 +164,9 @@ def measure_rounding(
             part = Rounded(_furthest(*plain), _furthest(*weighted), len(errors), straying)
             total = total.merge(part)
             if may_round_alone and (grid.weighted or straying * grid.may_not_say):
-                chunk = [np.asarray(array[first : first + step], "f4") for array in arrays[:3]]
-                if rounding.of_baseline:
-                    chunk[:2] = chunk[1::-1]
-                signs = list(departures(grid, *chunk, errors))
+                b, c, reaches = (np.asarray(a[first : first + step], "f4") for a in arrays[:3])
+                exact, rounded = (c, b) if rounding.of_baseline else (b, c)
+                signs = list(departures(grid, exact, rounded, reaches, errors))
                 rows = np.any([sign.ratios.max(axis=1) > sign.shows for sign in signs], axis=0)
                 found = _furthest(*(stray(s.ratios, s.part, s.fault, first, s.span) for s in signs))
                 total = total.merge(Rounded(unexplained=found, unexplained_rows=int(rows.sum())))

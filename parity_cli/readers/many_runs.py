@@ -131,7 +131,7 @@ class RunFinder(Struct):
         self._opened += 1
         if self._opened > _MAX_FILES:
             raise EvidenceError(file.parent, "holds too many files to search", "name a subfolder")
-        if not file.is_file():
+        if not file.is_file() or (file.parent.name == "logprobs" and ".jsonl" in file.name):
             return False
         if not self.pattern:
             return has_curves(file)

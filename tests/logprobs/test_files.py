@@ -228,3 +228,15 @@ def test_the_axis_that_gather_leaves_is_dropped(tmp_path, gathered, last):
     ):
         places = [(found.name, found.data["position"]) for found in report.findings]
         assert (report.checks[0].compared, places) == (6, [] if last == -0.75 else [("2", 1)])
+
+
+def test_a_folder_of_rows_is_found_and_another_format_is_named(tmp_path):
+    sides = tmp_path / "a", tmp_path / "b"
+    for side in sides:
+        write_json(side / "config.json", {"lr": 1})
+        (side / "logprobs.parquet").write_bytes(b"PAR1")
+    assert "logprobs.parquet was not read" in str(parity_cli.compare(*sides).not_checked)
+    for side, last in zip(sides, (-0.75, -0.5), strict=True):
+        write_rows(side / "logprobs/step1.jsonl", rows())
+        write_rows(side / "logprobs/step2.jsonl", rows([*VALUES[:2], [-3.0, last]]))
+    assert [found.name for found in parity_cli.compare(*sides).findings] == ["logprobs/step2:2"]

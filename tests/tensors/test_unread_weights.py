@@ -162,7 +162,9 @@ def test_only_another_format_may_hold_further_tensors(sides, copy, verdict):
     assert compare(*(side / "model.safetensors" for side in sides)).verdict == "PASS"
 
 
-@pytest.mark.parametrize("path", ["net.raw", "blob", "out/w.bin", "final/train.data"])
+@pytest.mark.parametrize(
+    "path", ["net.raw", "blob", "out/w.bin", "final/train.data", "weights.txt"]
+)
 @pytest.mark.parametrize("dtype", ["f4", "f2", "i1"])
 def test_raw_weights_under_any_name_leave_a_config_nothing_to_rest_on(sides, path, dtype):
     on_both(sides, {"config.json": '{"lr": 1}', path: ""})

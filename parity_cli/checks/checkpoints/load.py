@@ -76,6 +76,9 @@ def why_absent(job: Job) -> str | None:
         reasons.append(f"--values compares the nested ones: {some(nested)}")
     if unread := [path for side in job.sides for path in side.load(find_tensor_files).unread]:
         reasons.append(f"the weights in {some(list(dict.fromkeys(unread)))} were not read")
+    skipped = (side.load(find_tensor_files).not_checked.items() for side in job.sides)
+    if others := {path: why for items in skipped for path, why in items if path not in unread}:
+        reasons.append(f"not read: {some([f'{path} ({why})' for path, why in others.items()], 3)}")
     return "; ".join(reasons) or None
 
 

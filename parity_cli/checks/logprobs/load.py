@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from parity_cli.checks.job import Job, Outcome, Side
 from parity_cli.model.errors import EvidenceError, UsageError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.source import Location
+from parity_cli.model.wording import some
 from parity_cli.readers.tensors import is_tensor_file, read_tensors
 from parity_cli.terms.options import Options
 
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
     from parity_cli.readers.logprobs.fields import Fields
 
 _FILE = re.compile(r"(logprobs.*?)\.(jsonl?|ndjson|safetensors|np[yz]|pth?|bin)(\.gz)?")
+_FOLDER = "logprobs"  # its tensor files are for the tensors check
+_ROWS = lazy_regex(r"([^.].*?)\.(jsonl|ndjson)(\.gz)?")
+_LIKE_THEM = lazy_regex(r"(?i)log_?probs")
 
 
 def _find(location: Location) -> dict[str, list[Location]]:
@@ -25,6 +30,10 @@ def _find(location: Location) -> dict[str, list[Location]]:
     for file in location.children() if location.is_dir() else [location]:
         if (named := _FILE.fullmatch(file.name)) and file.is_file() and not _holds_logits(file):
             found.setdefault(named[1], []).append(file)
+        elif file.name == _FOLDER and file.is_dir():
+            for inner in file.children():
+                if (named := _ROWS.fullmatch(inner.name)) and inner.is_file():
+                    found.setdefault(f"{_FOLDER}/{named[1]}", []).append(inner)
     return found
 
 
@@ -43,6 +52,12 @@ def presence(job: Job) -> tuple[bool, bool]:
         if all(is_tensor_file(file) for found in sides for files in found for file in files):
             return False, False
     return bool(job.baseline.load(_find)), bool(job.candidate.load(_find))
+
+
+def why_absent(job: Job) -> str | None:
+    folders = (side.location for side in job.sides if side.location.is_dir())
+    names = {f.name for folder in folders for f in folder.children() if _LIKE_THEM.search(f.name)}
+    return f"{some(sorted(names), 3)} was not read as log-probabilities" if names else None
 
 
 def run(job: Job) -> Outcome:

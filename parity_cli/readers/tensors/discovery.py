@@ -24,7 +24,14 @@ from parity_cli.readers.tensors.formats import (
 from parity_cli.readers.tensors.latest import last_step_of_manager, named_as_latest
 from parity_cli.readers.tensors.shards import as_lone_file
 from parity_cli.readers.tensors.tied import with_tied_head
-from parity_cli.readers.tensors.unread import OPAQUE, UNREAD, has_unread_name, is_export, why_unread
+from parity_cli.readers.tensors.unread import (
+    LISTED_WEIGHTS,
+    OPAQUE,
+    UNREAD,
+    has_unread_name,
+    is_export,
+    why_unread,
+)
 
 NPY_FOLDER = "*.npy"
 _MAX_DEPTH = 6
@@ -189,7 +196,7 @@ def _is_entry(child: Location, prefix: str, not_checked: dict[str, str]) -> bool
         return any(re.fullmatch(known.marks, name) for known in FORMATS)
     if _TOKENIZER_FILE.fullmatch(name):
         not_checked[prefix + name] = "a tokenizer file"
-    elif has_tensor_name(name) or not name.endswith(_TEXT_SUFFIXES):
+    elif has_tensor_name(name) or name in LISTED_WEIGHTS or not name.endswith(_TEXT_SUFFIXES):
         try:
             if child.is_dir() or is_tensor_file(child):
                 return True

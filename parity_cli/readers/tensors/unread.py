@@ -5,9 +5,11 @@ from collections.abc import Collection
 
 from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.source import Location
+from parity_cli.readers.tensors.pieces import LFS_POINTER
 
 UNREAD = "in a format that parity does not read"
-OPAQUE = "binary data of an unknown kind"
+OPAQUE = "data of an unknown kind"
+LISTED_WEIGHTS = ("weights.json", "weights.txt", "weights.parquet", "model_weights.json")
 
 _EXPORTS = r"gguf|ggml|onnx|ort|tflite|pte|pt2|engine|mlmodel"
 _NAMES = lazy_regex(
@@ -59,6 +61,8 @@ def why_unread(file: Location) -> str | None:
         return None
     if has_unread_name(name):
         return UNREAD
+    if name in LISTED_WEIGHTS or head.startswith(LFS_POINTER):
+        return OPAQUE
     is_known = _NO_WEIGHTS.match(head) or _LOG.fullmatch(name) or _DOCUMENT.fullmatch(name)
     return OPAQUE if _NOT_TEXT.match(head) and not is_known else None
 
