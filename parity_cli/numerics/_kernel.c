@@ -37,6 +37,11 @@
 #define MIN_INTS(a, b) _mm512_min_epi32((__m512i)(a), (__m512i)(b))
 #define MAX_DOUBLES(a, b) _mm512_max_pd((__m512d)(a), (__m512d)(b))
 #define SIGN_BITS(longs) _mm512_movepi64_mask((__m512i)(longs))
+#define SCALE_AND_ADD(factor, a, b) (Floats)_mm512_fmadd_ps(_mm512_set1_ps(factor), a, b)
+#define WIDEN_BFLOAT16(halves)                                                                   \
+    _mm512_maskz_permutexvar_epi16(                                                              \
+        0xaaaaaaaa, (__m512i)((Ints){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16), \
+        _mm512_castsi256_si512((__m256i)(halves)))
 #define WIDEN_HALVES(halves) _mm512_cvtepu16_epi32((__m256i)(halves))
 #define WIDEN_FLOAT16(halves) _mm512_cvtph_ps((__m256i)(halves))
 #include "kernel_loops.h"

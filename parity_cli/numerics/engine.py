@@ -44,13 +44,21 @@ class Workers:
     progress: Callable[[int, int], None] | None = None  # called on the calling thread
 
 
-def measure_pairs(requests: Sequence[Request], workers: Workers | None = None) -> Results:
-    """One result for each request: its measurement, or why its bytes could not be read."""
+def measure_pairs(
+    requests: Sequence[Request],
+    workers: Workers | None = None,
+    take_run: Callable[[Scans], None] = lambda run: None,
+) -> Results:
+    """One result for each request: its measurement, or why its bytes could not be read.
+
+    `take_run` gets each run of small pairs on the calling thread, while others are measured.
+    """
     workers = workers or Workers()
     runs, single = [], np.ones(len(requests), bool)
     total, done = sum(map(request_bytes, requests)) if workers.progress else 0, 0
     with closing(_measure_small(requests, workers)) as measured:
         for run in measured:
+            take_run(run)
             runs.append(run)
             single[run.numbers] = False
             if workers.progress:

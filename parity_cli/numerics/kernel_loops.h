@@ -1,7 +1,7 @@
 /* The loops of a scan. Included once for each instruction set, which defines
  *
  *   VARIANT(name), TARGET and VECTOR_BYTES, and optionally its own instructions for MAX_INTS,
- *   MIN_INTS, MAX_DOUBLES, SIGN_BITS, WIDEN_HALVES and WIDEN_FLOAT16.
+ *   MIN_INTS, MAX_DOUBLES, SIGN_BITS, SCALE_AND_ADD and the three WIDEN macros.
  *
  * `exact_block` works in float64 and handles everything. `quick_block` works in float32 and
  * handles the common block: close values, of ordinary size, that set no record and lie clear of
@@ -31,6 +31,10 @@ typedef int64_t Longs __attribute__((vector_size(VECTOR_BYTES)));
 #define MAX_DOUBLES(a, b) SELECT(Longs, (a) > (b), a, b) /* b where a is NaN, as on x86 */
 #define WIDEN_HALVES(halves) __builtin_convertvector(halves, Bits)
 #endif
+/* Only for deciding what a quick block declines. A sum must round alike on every machine. */
+#ifndef SCALE_AND_ADD
+#define SCALE_AND_ADD(factor, a, b) ((factor) * (a) + (b))
+#endif
 #define ABS_FLOATS(x) ((Floats)((Ints)(x) & INT32_MAX))
 #define ABS_DOUBLES(x) ((Doubles)((Longs)(x) & INT64_MAX))
 
@@ -44,6 +48,9 @@ TARGET INLINE Floats VARIANT(load)(Array array, Kind kind, int64_t index) {
     if (kind != TABLE) {
         Halves halves;
         memcpy(&halves, at, sizeof halves);
+#ifdef WIDEN_BFLOAT16
+        if (kind == BFLOAT16) return (Floats)WIDEN_BFLOAT16(halves);
+#endif
         if (kind == BFLOAT16) return (Floats)((Bits)WIDEN_HALVES(halves) << 16);
 #ifdef WIDEN_FLOAT16
         return (Floats)WIDEN_FLOAT16(halves);
@@ -208,6 +215,7 @@ TARGET INLINE bool VARIANT(quick_loop)(const Scan *scan, Totals *totals, Array b
     const float atol = (float)(scan->atol * scale), rtol = (float)(scan->rtol * scale);
     const float record_rel = (float)(totals->max_rel * (1 + margin)), record_ratio = (float)ratio;
     const float centre = totals->centre, above = (float)(1 + 2 * margin);
+    const Floats atols = atol + (Floats){0};
     const uintptr_t ahead = BLOCK * ITEM_BYTES[kind];
     enum { U, UU, D, DD, UD, GAP, SUMS }; /* u = b - centre, d = c - b */
     Floats sums[SUMS] = {{0}};
@@ -228,10 +236,10 @@ TARGET INLINE bool VARIANT(quick_loop)(const Scan *scan, Totals *totals, Array b
             Ints differs = (Ints)MIN_INTS((Ints)gap, (Ints){0} + 1);
             differing += differs;
             /* A gap of up to half the value is exact. A larger one is under the next float. */
-            bound = (Ints)MAX_INTS((Ints)((Bits)gap + ((Bits)(size - (gap + gap)) >> 31)), bound);
-            beats_rel |= (Ints)(record_rel * size - gap);
+            bound = (Ints)MAX_INTS((Ints)((Bits)gap + ((Bits)SCALE_AND_ADD(-2.0f, gap, size) >> 31)), bound);
+            beats_rel |= (Ints)SCALE_AND_ADD(record_rel, size, -gap);
             if (mode == STRICT) continue;
-            Floats allowed = atol + rtol * size;
+            Floats allowed = SCALE_AND_ADD(rtol, size, atols);
             /* Negative where a gap reaches `allowed`, which underflow may have rounded up. */
             Ints reaches = (Ints)((Bits)allowed - (Bits)gap - (Bits)differs);
             beats_ratio |= mode == INSIDE ? reaches : (Ints)(record_ratio * allowed - gap);
@@ -316,5 +324,7 @@ TARGET static void VARIANT(scan)(const Scan *scan, Totals *totals) {
 #undef MIN_INTS
 #undef MAX_DOUBLES
 #undef SIGN_BITS
+#undef SCALE_AND_ADD
+#undef WIDEN_BFLOAT16
 #undef WIDEN_HALVES
 #undef WIDEN_FLOAT16

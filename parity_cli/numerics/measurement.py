@@ -111,6 +111,12 @@ class Measurement(Struct, frozen=True, gc=False):
         return math.hypot(self.candidate.spread, math.sqrt(self.terms) * self.candidate.mean)
 
     @property
+    def typical(self) -> float:
+        """The root mean square of the larger side; infinite where there are no elements."""
+        norm = max(self.baseline_norm, self.candidate_norm)
+        return norm / math.sqrt(self.elements) if self.elements else math.inf
+
+    @property
     def rel_l2(self) -> float:
         return self.figures()[2]
 

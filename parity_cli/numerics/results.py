@@ -11,7 +11,7 @@ from parity_cli.numerics.request import Measured
 from parity_cli.numerics.scans import Scans
 
 Result = Measured | EvidenceError
-Figure = Literal["baseline_norm", "candidate_norm", "baseline_spread"]
+Figure = Literal["baseline_norm", "baseline_spread", "typical"]
 
 
 class Results(Sequence[Result]):

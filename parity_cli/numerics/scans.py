@@ -7,6 +7,7 @@ import math
 from bisect import bisect_left
 from functools import cached_property, lru_cache, partial
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +60,11 @@ class Scans:
     def candidate_norm(self) -> Array:
         return self._norm(_root(self._columns[10]), self._columns[8])
 
+    @property
+    def typical(self) -> Array:
+        larger: Array = np.maximum(self.baseline_norm, self.candidate_norm)
+        return larger / math.sqrt(self.elements)
+
     def _norm(self, spread: Array, mean: Array) -> Array:
         """NumPy's own hypot rounds differently."""
         along = np.sqrt(self.elements - self.non_finite) * mean
@@ -102,10 +108,16 @@ class Scans:
         positions, *values = self._columns[_WORST : _WORST + 3]
         at = positions.clip(0).astype(np.int64).tolist()
         b, c = (
-            side.astype(kernel.number_type(dtype)).tolist()
+            shared(side.astype(kernel.number_type(dtype)))
             for side, dtype in zip(values, self._dtypes, strict=True)
         )
         return list(map(_index_at, at, repeat(self._shape))), b, c
+
+
+def shared(column: Array) -> list[Any]:
+    """One Python number for each distinct value, since the rows of all pairs are held."""
+    seen: dict[float, float] = {}
+    return [value and seen.setdefault(value, value) for value in column.tolist()]  # -0.0 stays
 
 
 def _root(squares: Array) -> Array:

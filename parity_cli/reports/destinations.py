@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from parity_cli.model.atomic import write_atomically
+from parity_cli.model.atomic import atomic_writer
 from parity_cli.model.errors import UsageError
 from parity_cli.model.report import Report
 from parity_cli.reports.formats import OPENING_BYTES, is_report, render
@@ -105,6 +105,10 @@ def write_reports(report: Report, targets: Mapping[str, str]) -> None:
     for format, target in targets.items():
         if format == "markdown" and _is_step_summary(target):
             write_output(target, _summary_addition(report, target))
+        elif format == "json":
+            from parity_cli.reports.json_report import json_parts
+
+            write_output(target, json_parts(report))
         else:
             write_output(target, render(report, format))
 
@@ -118,18 +122,20 @@ def _summary_addition(report: Report, summary: str) -> bytes:
     return (gap + render_markdown(report, most_bytes=min(room, COMMENT_BYTES))).encode()
 
 
-def write_output(target: str, content: bytes) -> None:
+def write_output(target: str, content: bytes | Iterable[bytes]) -> None:
+    parts = [content] if isinstance(content, bytes) else content
     try:
         if is_standard_output(target):
             with suppress(BrokenPipeError):
                 sys.stdout.flush()
-                sys.stdout.buffer.write(content)
+                sys.stdout.buffer.writelines(parts)
                 sys.stdout.flush()
         elif _is_step_summary(target):  # earlier commands of the CI step have written to it
             with open(target, "ab") as summary:
-                summary.write(content)
+                summary.writelines(parts)
         else:
-            write_atomically(target, content)
+            with atomic_writer(target) as stream:
+                stream.writelines(parts)
     except OSError as error:
         raise UsageError(f"Cannot write {target!r}: {error.strerror}.") from error
 

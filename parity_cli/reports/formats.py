@@ -22,9 +22,9 @@ def is_report(opening: bytes) -> bool:
 def render(report: Report, format: str) -> bytes:
     match format:
         case "json":
-            from parity_cli.reports.json_report import render_json
+            from parity_cli.reports.json_report import json_parts
 
-            return render_json(report)
+            return b"".join(json_parts(report))
         case "junit":
             from parity_cli.reports.junit import render_junit
 

@@ -1,35 +1,56 @@
-"""The JSON report. Rows of tensors, which may be very many, are encoded as the records they are."""
+"""The JSON report. Rows of tensors, which may be very many, are encoded a few at a time."""
 
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
-from typing import Any
 
 from msgspec.structs import replace
 
 from parity_cli.model.exhibits import TensorRow
 from parity_cli.model.report import Report
-from parity_cli.model.strict_json import indented, to_strict
+from parity_cli.model.strict_json import dumps, indented, to_strict
 
+_ROWS_AT_ONCE = 256
 _FIGURES = [name for name, kind in TensorRow.__annotations__.items() if "float" in str(kind)]
-_figures_of = attrgetter(*_FIGURES)
+_measured_in = attrgetter(*(name for name in _FIGURES if name != "over_limit"))
 
 
-def render_json(report: Report) -> bytes:
-    return indented(_strict_report(report))
+def json_parts(report: Report) -> Iterator[bytes]:
+    """Joined, they are `dumps(report)`."""
+    mark, tables = os.urandom(16).hex(), []
+
+    def marked(report: Report) -> Report:
+        tables.extend(check.tensors for check in report.checks if check.tensors)
+        checks = [replace(check, tensors=check.tensors and [mark]) for check in report.checks]
+        cases = [replace(case, report=marked(case.report)) for case in report.cases]
+        return replace(report, checks=checks, cases=cases)
+
+    opening, *rest = re.split(f'(?<=\n)( +)"{mark}"'.encode(), dumps(marked(report)))
+    yield opening
+    for rows, indent, following in zip(tables, rest[::2], rest[1::2], strict=True):
+        for at in range(0, len(rows), _ROWS_AT_ONCE):
+            yield b",\n" if at else b""
+            yield _items(rows[at : at + _ROWS_AT_ONCE], depth=len(indent))
+        yield following
 
 
-def _strict_report(report: Report) -> Any:
-    checks = [
-        to_strict(replace(check, tensors=[])) | {"tensors": list(map(_strict_row, check.tensors))}
-        for check in report.checks
-    ]
-    cases = [replace(case, report=_strict_report(case.report)) for case in report.cases]
-    return to_strict(replace(report, checks=[], cases=[])) | {"checks": checks, "cases": cases}
+def _items(rows: Sequence[TensorRow], depth: int) -> bytes:
+    """As they stand in a list that lies that deep, without the lines of the brackets."""
+    nested: list[object] = list(map(_strict_row, rows))
+    for _ in range(depth - 1):
+        nested = [nested]
+    brackets = sum(indent + len("[\n") for indent in range(depth))
+    return indented(nested)[brackets : -brackets - 1]
 
 
 def _strict_row(row: TensorRow) -> TensorRow:
-    for name, figure in zip(_FIGURES, _figures_of(row)):  # noqa: B905
-        if type(figure) is not float:
-            row = replace(row, **{name: to_strict(figure)}) if figure else row
-        elif figure - figure:  # not finite
-            row = replace(row, **{name: str(figure)})
-    return row
+    if row.over_limit is not None and not math.isfinite(row.over_limit):
+        row = replace(row, over_limit=str(row.over_limit))
+    try:
+        if math.isfinite(sum(filter(None, _measured_in(row)))):
+            return row
+    except (TypeError, OverflowError):  # further metrics, or a complex value
+        pass
+    return replace(row, **{name: to_strict(getattr(row, name)) for name in _FIGURES})

@@ -1,18 +1,16 @@
 """What the page's scripts draw, cut to a size that can be sent to a colleague."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 from msgspec.json import encode
 
 from parity_cli.model.exhibits import CurvePlot, TensorRow
 from parity_cli.model.report import CheckResult, Report
-from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import apart, clipped
 from parity_cli.reports import phrases, selection
-from parity_cli.reports.folding import family_of, size, worst_first
+from parity_cli.reports.folding import FAIL, family_of, size, worst_first
 from parity_cli.reports.text import printable
 
 _CURVE_POINTS = 12_000
@@ -21,6 +19,10 @@ _TENSOR_BYTES = 3_200_000
 _MAP_CELLS = 16_000
 _LISTED_ROWS = 400
 _FEWEST_LISTED_ROWS = 3
+# Rows that agree in these share their verdict, context and kind on the page.
+_alike = attrgetter(
+    "verdict", "probe", "step", "rank", "file", "dtype", "candidate_dtype", "shape", "estimated"
+)
 
 
 class Allowance(NamedTuple):
@@ -115,17 +117,21 @@ def tensor_data(check: CheckResult, allowance: Allowance) -> dict[str, Any]:
         return texts.setdefault(text, len(texts))
 
     rows = []
+    kinds: dict[object, tuple[int, int, int]] = {}
     for row in worst_first(check.tensors):
+        if (kind := kinds.get(alike := _alike(row))) is None:
+            context = label(phrases.tensor_context(row) or row.file or "")
+            kind = shared(phrases.word(row.verdict)), shared(context), shared(label(_kind(row)))
+            kinds[alike] = kind
         fields = [
             label(row.name or ""),
             family_numbers.setdefault(family_of(row), len(family_numbers)),
-            shared(phrases.word(row.verdict)),
+            kind[0],
             figure(row.over_limit),
             figure(row.rel_l2),
             figure(row.max_abs),
             figure(row.pcc, 7),
-            shared(label(phrases.tensor_context(row) or row.file or "")),
-            shared(_kind(row.dtype, row.candidate_dtype, row.shape, row.estimated)),
+            *kind[1:],
             label(_worst_element(row)),
         ]
         room -= len(text := encode(fields)) + 5 * text.count(b"<") + 1
@@ -135,15 +141,14 @@ def tensor_data(check: CheckResult, allowance: Allowance) -> dict[str, Any]:
     return {"rows": rows, "texts": list(texts), "total": len(check.tensors)}
 
 
-@lru_cache(maxsize=1024)
-def _kind(ours: str | None, theirs: str | None, shape: Sequence[int] | None, rough: bool) -> str:
-    dtype = " → ".join(filter(None, [ours, theirs]))
-    sizes = None if shape is None else str(list(shape))
-    return label(" ".join(filter(None, [dtype, sizes, "estimated" if rough else None])))
+def _kind(row: TensorRow) -> str:
+    dtype = " → ".join(filter(None, [row.dtype, row.candidate_dtype]))
+    shape = None if row.shape is None else str(list(row.shape))
+    return " ".join(filter(None, [dtype, shape, "estimated" if row.estimated else None]))
 
 
 def _worst_element(row: TensorRow) -> str:
-    if row.verdict is not Verdict.FAIL or row.worst_index is None:
+    if row.verdict is not FAIL or row.worst_index is None:
         return ""
     values: tuple[object, object] = row.worst_baseline, row.worst_candidate
     if isinstance(row.worst_baseline, float) and isinstance(row.worst_candidate, float):

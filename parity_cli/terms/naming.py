@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from parity_cli.model.errors import UsageError
-from parity_cli.model.names import lacked_by, unwrapped, wrappers_in
+from parity_cli.model.names import lacked_by, listed_alike, unwrapped, wrappers_in
 from parity_cli.model.sides import SIDES, Role
 from parity_cli.model.wording import count
 from parity_cli.terms.names import Rename
@@ -28,7 +28,10 @@ class Naming:
     ) -> tuple[Names, Names, list[str]]:
         """Each side's names once they are renamed and unwrapped, and notes on what changed."""
         if not self.renames:
-            return _unwrap_unpaired(_renamed(baseline, ()), _renamed(candidate, ()))
+            ours = _renamed(baseline, ())
+            if listed_alike(baseline, candidate):
+                return ours, dict(ours), []
+            return _unwrap_unpaired(ours, _renamed(candidate, ()))
         attempts = self._attempts(baseline, candidate)
         renamed = max(attempts, key=_paired) if len(attempts) > 1 else attempts[0]
         ours, theirs, notes = _unwrap_unpaired(*map(_inverted, renamed))

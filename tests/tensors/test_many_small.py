@@ -48,7 +48,7 @@ def test_together_as_alone(tmp_path, dtype, shape, closeness):
     together = measure_pairs(requests)
     assert repr(list(together)) == repr(alone)
     wholes = [measured.whole for measured in alone]
-    for figure in ("baseline_norm", "candidate_norm", "baseline_spread"):
+    for figure in ("baseline_norm", "baseline_spread", "typical"):
         assert repr(together.column(figure)) == repr([getattr(one, figure) for one in wholes])
     for run in together.runs:
         assert repr(run.figures().T.tolist()) == repr([list(one.figures()) for one in wholes])

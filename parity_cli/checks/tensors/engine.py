@@ -10,6 +10,7 @@ from parity_cli.checks.tensors.meaning import as_weights, read_base
 from parity_cli.checks.tensors.pairing import Pairing, pair_sets
 from parity_cli.checks.tensors.replicas import differing_replicas
 from parity_cli.checks.tensors.result import conclude_tensors
+from parity_cli.checks.tensors.rows import Judged
 from parity_cli.checks.tensors.states import comparable
 from parity_cli.checks.tensors.traces import absent_trace_points
 from parity_cli.model.finding import Finding
@@ -82,6 +83,9 @@ def compare_sets(
         evidence = ChangeEvidence
         bases = bases_of(pairing, base, required=alone or check == "checkpoints")
     standards = standards_of(pairing.pairs, limits, limit_of, bases)
-    results = measure_pairs(list(requests_for(pairing.pairs, standards)), workers)
-    result, pairs = conclude_tensors(check, pairing, standards, results, terms)
+    judged = Judged(pairing.pairs, standards, terms)
+    requests = list(requests_for(pairing.pairs, standards))
+    judged.finish(measure_pairs(requests, workers, judged.take_run))
+    del requests
+    result, pairs = conclude_tensors(check, pairing, judged, terms)
     return Outcome(result, evidence(list(sets), pairs))

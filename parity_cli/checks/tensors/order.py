@@ -4,6 +4,9 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise, repeat
+from operator import attrgetter
+
+import numpy as np
 
 from parity_cli.model.names import ACT, ACT_GRAD, GRAD, in_natural_order
 from parity_cli.model.place import Place, Stage
@@ -53,6 +56,12 @@ def _usual_key(path: str) -> bytes:
     return b"".join(map(_parts_key, path.rsplit(".", 3))) + _LAST
 
 
+def _usual_positions(paths: Sequence[str]) -> list[int]:
+    ranked = sorted(range(len(paths)), key=list(map(_usual_key, paths)).__getitem__)
+    positions: list[int] = np.argsort(ranked).tolist()
+    return positions
+
+
 def _forward_order(paths: list[str], ordered: bool) -> list[str]:
     """Gradients may be stored as they were computed, or as the model lists its parameters."""
     if not ordered:
@@ -96,14 +105,24 @@ def _stages(names: Sequence[str], ordered: bool, default: Stage | None) -> dict[
     return stages
 
 
+def in_order_of_time(places: Sequence[Place]) -> list[int]:
+    """The positions of the places, the earliest first."""
+    orders = [place.order for place in places]
+    if len(set(map(attrgetter("step", "stage"), places))) > 1 or None in orders:
+        return sorted(range(len(places)), key=lambda at: places[at].moment)
+    positions: list[int] = np.argsort(np.array(orders), kind="stable").tolist()
+    return positions
+
+
 def place_names(
     names: Sequence[str], *, ordered: bool, step: int | None, default: Stage | None
 ) -> dict[str, Place]:
     """Each name's place. `default` is the stage of a name that tells none."""
     if not any(map(str.startswith, names, repeat(_PREFIXES))):
+        orders = range(len(names)) if ordered else _usual_positions(names)
         return {
             name: Place(step=step, stage=default, name=name, order=order)
-            for order, name in enumerate(names if ordered else sorted(names, key=_usual_key))
+            for name, order in zip(names, orders, strict=True)
         }
     stages = _stages(names, ordered, default)
     others = [name for name in names if stages[name] is not Stage.BACKWARD]

@@ -5,7 +5,7 @@ import reprlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import TYPE_CHECKING, Any
 
 from parity_cli.checks.tensors.evidence import Pair, SetPair
@@ -15,7 +15,7 @@ from parity_cli.checks.tensors.transforms import Leaves, apply_transform
 from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked, fail, unreadable
-from parity_cli.model.names import lacked_by
+from parity_cli.model.names import lacked_by, listed_alike, unshared
 from parity_cli.model.place import Place, Stage
 from parity_cli.model.report import NotChecked
 from parity_cli.model.sides import Role
@@ -69,7 +69,7 @@ class _Side:
     def __post_init__(self) -> None:
         self.damaged = bool(self.content.problems)
         self.leaves = stored = _stored(self.content)
-        if not list(stored) == list(self.own) == list(self.own.values()):
+        if not (listed_alike(stored, self.own) and listed_alike(stored, self.own.values())):
             self.leaves = {name: stored[own] for name, own in self.own.items()}
 
     def tied_to(self, name: str) -> str | None:
@@ -277,8 +277,7 @@ def _set_aside_unreadable(baseline: _Side, candidate: _Side, pairing: Pairing) -
 
     for side in (baseline, candidate) if lost else ():
         side.leaves = {name: leaf for name, leaf in side.leaves.items() if not is_lost(name)}
-    ours, theirs = baseline.leaves, candidate.leaves
-    return [*lacked_by(theirs, ours), *lacked_by(ours, theirs)]
+    return unshared(baseline.leaves, candidate.leaves)
 
 
 def not_read(error: EvidenceError, names: list[str]) -> Finding:
@@ -296,25 +295,33 @@ def _shown(leaf: object) -> str:
     return "a huge integer" if huge else reprlib.repr(leaf)
 
 
+def _looked_up(names: list[str], table: dict[str, Any], defaults: Iterable[Any]) -> Iterable[Any]:
+    return table.values() if listed_alike(table, names) else map(table.get, names, defaults)
+
+
 def _pair_leaves(
     baseline: _Side, candidate: _Side, places: dict[str, Place], sets: SetPair, pairing: Pairing
 ) -> None:
-    for name, b in baseline.leaves.items():
-        if (c := candidate.leaves.get(name, _ABSENT)) is _ABSENT:
+    names = list(baseline.leaves)
+    theirs = _looked_up(names, candidate.leaves, repeat(_ABSENT))
+    spellings = (_looked_up(names, side.own, names) for side in (baseline, candidate))
+    columns = names, baseline.leaves.values(), theirs, _looked_up(names, places, repeat(None))
+    for name, b, c, place, baseline_name, candidate_name in zip(*columns, *spellings, strict=True):
+        if c is _ABSENT:
             continue
         is_number = False
         if not (isinstance(b, StoredTensor) and isinstance(c, StoredTensor)):
             if not (is_number := isinstance(b, float) and isinstance(c, float)):
-                _compare_values(b, c, places[name], sets, pairing)
+                _compare_values(b, c, place, sets, pairing)
                 continue
             b, c = from_array(b), from_array(c)
         pair = Pair(
             name=name,
-            place=places[name],
+            place=place,
             baseline=b,
             candidate=c,
-            baseline_name=baseline.own.get(name, name),
-            candidate_name=candidate.own.get(name, name),
+            baseline_name=baseline_name,
+            candidate_name=candidate_name,
             sets=sets,
             is_number=is_number,
             link=pairing.links.get(name),

@@ -4,7 +4,7 @@ import re
 
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.checks.tensors.transforms import Leaves
-from parity_cli.model.names import lacked_by
+from parity_cli.model.names import lacked_by, unshared
 from parity_cli.model.tensors import StoredTensor
 from parity_cli.terms.naming import Names
 
@@ -20,7 +20,7 @@ _RETIRED = (
 
 def retired_buffers(sets: SetPair, baseline: Leaves, candidate: Leaves) -> list[str]:
     """Of two model folders, where one has none of that kind. A single lost one still counts."""
-    if not (lone := {*lacked_by(candidate, baseline), *lacked_by(baseline, candidate)}):
+    if not (lone := set(unshared(baseline, candidate))):
         return []
     names: list[str] = []
     for pattern, axes in _RETIRED:

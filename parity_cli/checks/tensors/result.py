@@ -2,11 +2,12 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from parity_cli.checks.tensors.evidence import ComparedPair, Pair
 from parity_cli.checks.tensors.judging import PASS, Judgement, as_bounded
 from parity_cli.checks.tensors.limits import holds_counts, is_setting
+from parity_cli.checks.tensors.order import in_order_of_time
 from parity_cli.checks.tensors.pairing import Pairing, not_read
 from parity_cli.checks.tensors.rows import Judged
 from parity_cli.checks.tensors.storage import WEIGHTED, ranking, ranking_note
@@ -19,7 +20,7 @@ from parity_cli.model.report import MAX_LISTED_FINDINGS, CheckResult, NotChecked
 from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count, some
 from parity_cli.numerics.request import Measured
-from parity_cli.numerics.results import Result, Results
+from parity_cli.numerics.results import Result
 from parity_cli.terms.limits import Standard
 from parity_cli.terms.tensors import TensorLimit
 from parity_cli.terms.terms import Terms
@@ -75,19 +76,18 @@ class _Tally:
 
 
 def conclude_tensors(
-    check: str, pairing: Pairing, standards: Sequence[Standard], results: Results, terms: Terms
+    check: str, pairing: Pairing, judged: Judged, terms: Terms
 ) -> tuple[CheckResult, list[ComparedPair]]:
-    """`standards` and `results` have one item for each of the pairing's pairs."""
+    standards, results = judged.standards, judged.results
     pairs, tally, compared = pairing.pairs, _Tally(), []
-    order = sorted(range(len(pairs)), key=[pair.place.moment for pair in pairs].__getitem__)
-    judged = Judged(pairs, standards, results, terms)
+    order = in_order_of_time([pair.place for pair in pairs])
     for at in order:
         compared.append(item := ComparedPair(pairs[at], judged.rows[at], results, at))
         tally.add(item, standards[at], judged.judgements[at])
     extremes = judged.extremes() if tally.listed else []
     passes = _passing_tolerance((pairs[at], standards[at].limit, results[at]) for at in extremes)
     findings = [
-        finding_on(pairs[at], standards[at].limit, *judged.in_full(at), passes)
+        finding_on(pairs[at], standards[at].limit, *judged.in_full(at, results[at]), passes)
         for at in tally.listed
     ]
     findings += pairing.findings

@@ -11,74 +11,77 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.exhibits import TensorRow
 from parity_cli.model.verdict import Verdict
 from parity_cli.numerics.request import Measured
-from parity_cli.numerics.results import Results
-from parity_cli.numerics.scans import Scans
+from parity_cli.numerics.results import Result, Results
+from parity_cli.numerics.scans import Scans, shared
 from parity_cli.terms.limits import Standard
 from parity_cli.terms.terms import Terms
 
 _UNREAD = Judgement(verdict=Verdict.BLOCKED)
+_NO_ROW = TensorRow(name=None, verdict=None, max_abs=None, rel_l2=None, pcc=None)
 
 
 class Judged:
-    """Its lists have one item for each pair, as `standards` and `results` have."""
+    """It takes each run as it is measured, then the rest. Its lists have an item for each pair."""
 
-    def __init__(
-        self, pairs: Sequence[Pair], standards: Sequence[Standard], results: Results, terms: Terms
-    ) -> None:
-        self._pairs, self._standards, self._results, self._terms = pairs, standards, results, terms
-        self.weighted = weighted_files(
-            (pairs[at], standards[at].limit, result) for at, result in results.singles.items()
-        )
+    def __init__(self, pairs: Sequence[Pair], standards: Sequence[Standard], terms: Terms) -> None:
+        self._pairs, self.standards, self._terms = pairs, standards, terms
+        self.results = Results({}, [])
+        self.weighted: set[int] = set()  # as `weighted_files` has them; no run holds such a pair
         # The figures in a judgement are those of the pair that it was made for.
         self.judgements = [_UNREAD] * len(pairs)
-        self.rows = [TensorRow(name=None, verdict=None, max_abs=None, rel_l2=None, pcc=None)]
-        self.rows *= len(pairs)
+        self.rows = [_NO_ROW] * len(pairs)
         self._judged_singly: list[int] = []
-        for at in results.singles:
-            self._take_one(at)
-        for run in results.runs:
-            self._take_run(run)
 
-    def in_full(self, at: int) -> tuple[Measured | None, Judgement]:
+    def finish(self, results: Results) -> None:
+        self.results = results
+        self.weighted = weighted_files(
+            (self._pairs[at], self.standards[at].limit, result)
+            for at, result in results.singles.items()
+        )
+        for at, result in results.singles.items():
+            self._take_one(at, result)
+
+    def in_full(self, at: int, result: Result) -> tuple[Measured | None, Judgement]:
         """The pair's measurement, and its very own judgement."""
-        pair, result = self._pairs[at], self._results[at]
         if isinstance(result, EvidenceError):
             return None, _UNREAD
+        pair = self._pairs[at]
         measured = result if pair.baseline.shape == pair.candidate.shape else None
         weighted = id(pair.sets) in self.weighted
-        return measured, judge(pair, self._standards[at], measured, self._terms, weighted)
+        return measured, judge(pair, self.standards[at], measured, self._terms, weighted)
 
     def extremes(self) -> list[int]:
         """Pairs among which are one of each kind, and those with the largest gaps."""
         largest = (
             int(run.numbers[column.argmax()])
-            for run in self._results.runs
+            for run in self.results.runs
             for column in (run.max_abs, run.max_rel, run.relative_gap)
         )
         return [*self._judged_singly, *largest]
 
-    def _take_one(self, at: int) -> None:
-        measured, judgement = self.in_full(at)
-        self.rows[at] = tensor_row(self._pairs[at], self._standards[at].limit, measured, judgement)
+    def _take_one(self, at: int, result: Result) -> None:
+        measured, judgement = self.in_full(at, result)
+        self.rows[at] = tensor_row(self._pairs[at], self.standards[at].limit, measured, judgement)
         self.judgements[at] = judgement
         self._judged_singly.append(at)
 
-    def _take_run(self, run: Scans) -> None:
+    def take_run(self, run: Scans) -> None:
         """A limit on each element asks only whether any differs, and whether any is outside."""
         rows, judgements, firsts = self.rows, self.judgements, dict[object, int]()
-        counts = run.numbers, run.differing, run.outside, run.non_finite, run.furthest
-        columns = *(column.tolist() for column in (*counts, *run.figures())), *run.worst()
+        figures = run.figures()
+        repeating = run.differing, run.outside, run.non_finite, run.furthest, figures[0]
+        columns = run.numbers.tolist(), *map(shared, repeating), *figures[1:].tolist(), *run.worst()
         for (
             at, differing, outside, non_finite, furthest,
             max_abs, mean_abs, rel_l2, pcc, cosine, slope,
             worst_index, worst_baseline, worst_candidate,
         ) in zip(*columns, strict=True):  # fmt: skip
-            pair, standard = self._pairs[at], self._standards[at]
+            pair, standard = self._pairs[at], self.standards[at]
             place = pair.place
             fate = differing > 0, outside > 0, furthest > 0
             kind = id(standard), id(pair.sets), place.stage, fate
             if non_finite or (first := firsts.get(kind)) is None:
-                self._take_one(at)
+                self._take_one(at, run.measured(at))
                 if not non_finite and self._goes_by_elements(at):
                     firsts[kind] = at
                 continue
@@ -107,6 +110,6 @@ class Judged:
 
     def _goes_by_elements(self, at: int) -> bool:
         """Whether nothing has a say but a limit on each element."""
-        standard = self._standards[at]
+        standard = self.standards[at]
         others = standard.limit.bounds or standard.use or self._terms.noise
         return standard.limit.elements is not None and not others

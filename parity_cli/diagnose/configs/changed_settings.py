@@ -117,9 +117,10 @@ def _from_optimizers(evidence: Evidence) -> Iterator[_Setting]:
 def _from_saved_optimizers(evidence: Evidence) -> Iterable[_Setting]:
     changed: dict[str, _Setting] = {}
     for item in evidence.tensors:
-        name, row = item.pair.name, item.row
-        key = _GROUP_SETTING.search(name) if row.verdict is Verdict.FAIL else None
-        if key and key[1] not in _NOT_MATHEMATICS and row.elements == 1:
+        if (row := item.row).elements != 1 or row.verdict is not Verdict.FAIL:
+            continue
+        name = item.pair.name
+        if (key := _GROUP_SETTING.search(name)) and key[1] not in _NOT_MATHEMATICS:
             values = row.worst_baseline, row.worst_candidate
             changed.setdefault(key[1], _Setting(name, *values, Stage.OPTIMIZER, True))
     return changed.values()

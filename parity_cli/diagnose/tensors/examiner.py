@@ -7,6 +7,7 @@ from dataclasses import replace
 from statistics import median
 
 from parity_cli.checks.tensors.evidence import ComparedPair
+from parity_cli.checks.tensors.judging import FAIL, PASS
 from parity_cli.diagnose.advice import ABOUT_VALUES, after_tensors
 from parity_cli.diagnose.evidence import SAVED, Evidence
 from parity_cli.diagnose.examiner import Difference, Examiner
@@ -25,7 +26,6 @@ from parity_cli.model.finding import Finding
 from parity_cli.model.names import ACT, ACT_GRAD, GRAD, pattern_of
 from parity_cli.model.place import Place, Stage
 from parity_cli.model.report import Cause, Divergence
-from parity_cli.model.verdict import Verdict
 from parity_cli.numerics.samples import QUICK
 
 MOST_EXAMINED, MOST_IN_VAIN = 16, 8
@@ -64,13 +64,13 @@ class TensorExaminer(Examiner):
 
     def is_faint(self, found: Finding) -> bool:
         place = found.name, found.moment
-        rows = (item.row for item in self.evidence.tensors if item.row.verdict is Verdict.FAIL)
+        rows = (item.row for item in self.evidence.tensors if item.row.verdict is FAIL)
         error = next((row.rel_l2 for row in rows if (row.name, row.moment) == place), None)
         return error is not None and error < FAINT
 
     def agreements(self, first: Place) -> Iterable[Place]:
         tensors = self.evidence.tensors
-        return (item.pair.place for item in tensors if item.row.verdict is Verdict.PASS)
+        return (item.pair.place for item in tensors if item.row.verdict is PASS)
 
     def record_next(self, first: Divergence, code: str, *, explained: bool) -> str | None:
         if code not in ABOUT_VALUES:
@@ -84,9 +84,7 @@ def _error(item: ComparedPair) -> float:
 
 
 def _size(item: ComparedPair) -> float:
-    if not (item.is_measured and (elements := item.row.elements)):
-        return math.inf
-    return max(item.figure("baseline_norm"), item.figure("candidate_norm")) / math.sqrt(elements)
+    return item.figure("typical") if item.is_measured else math.inf
 
 
 def _suspicion(item: ComparedPair) -> float:
@@ -106,11 +104,13 @@ def _kind(item: ComparedPair) -> Kind:
 
 def _is_bookkeeping(item: ComparedPair) -> bool:
     """An optimizer's settings and counters have causes of their own."""
-    return item.pair.is_number or (item.pair.name.endswith(".step") and item.row.elements == 1)
+    return item.pair.is_number or (item.row.elements == 1 and item.pair.name.endswith(".step"))
 
 
 def _rounding_dust(items: Sequence[ComparedPair], share: float) -> set[int]:
     """A tensor whose true value is zero, such as a key bias's gradient, can look like anything."""
+    if not any(_error(item) > FAINT for item in items):
+        return set()
     similar = defaultdict(list)
     for item in items:
         similar[_kind(item), item.pair.name.rpartition(".")[2]].append(item)
@@ -130,7 +130,8 @@ class _Inquiry:
         self._items = [item for item in items if id(item) not in dust and not _is_bookkeeping(item)]
         self._evidence = evidence
         self._sizes = sizes_of(evidence)
-        self._open = {id(item): item for item in self._items if item.row.verdict is Verdict.FAIL}
+        self._open = {id(item): item for item in self._items if item.row.verdict is FAIL}
+        self._divided: dict[int, tuple[list[ComparedPair], list[ComparedPair]]] = {}
         self._glances = MOST_GLANCED_AT
 
     def at_onset(self, first: Finding) -> Iterator[Cause]:
@@ -184,15 +185,25 @@ class _Inquiry:
             is_saved=item.pair.place.stage is Stage.CHECKPOINT,
         )
 
+    def _by_file(self, item: ComparedPair) -> tuple[list[ComparedPair], list[ComparedPair]]:
+        """The items of its own files, and the tensors of all other files, of any step."""
+        sets = item.pair.sets
+        if id(sets) not in self._divided:
+            self._divided[id(sets)] = (
+                [other for other in self._items if other.pair.sets is sets],
+                [other for other in self._evidence.tensors if other.pair.sets is not sets],
+            )
+        return self._divided[id(sets)]
+
     def _cause_of(self, item: ComparedPair, background: float) -> Cause | None:
         suspect = self._suspect(item, background)
-        peers = [other for other in self._items if other.pair.sets is item.pair.sets]
+        peers, elsewhere = self._by_file(item)
         if not suspect.is_real:
             return None
         whole = suspect.whole
         related = whole is not None and whole.differing > 0 and not whole.unmatched
         with optional():
-            found = frozen.unchanged(item, self._evidence.tensors) if related else None
+            found = frozen.unchanged(item, elsewhere) if related else None
             found = found or misconverted(suspect) or examine(suspect)
             if found is None and related:
                 if suspect.may_be_rearranged and (swap := self._swap(item, peers)):

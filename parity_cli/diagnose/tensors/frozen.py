@@ -23,13 +23,13 @@ _STANDS_OUT = 2  # times the usual gap of an element
 _STILL = 0.05  # of the baseline's movement
 
 
-def unchanged(item: ComparedPair, everything: Sequence[ComparedPair]) -> Explanation | None:
+def unchanged(item: ComparedPair, elsewhere: Sequence[ComparedPair]) -> Explanation | None:
     """This needs the same tensor in another file, of another step."""
     pair, whole = item.pair, whole_of(item)
     if pair.place.stage not in SAVED:
         return None
     for other in of_same_shape(
-        item, [other for other in everything if other.pair.name == pair.name]
+        item, [other for other in elsewhere if other.pair.name == pair.name]
     ):
         if whole_of(other).candidate != whole.candidate:
             continue
@@ -45,7 +45,8 @@ def unmoved(
     saved: Sequence[ComparedPair], evidence: Evidence
 ) -> Iterator[tuple[ComparedPair, Explanation]]:
     """Such a parameter is off by all of its updates, and the others only by a part of theirs."""
-    traced = [item for item in evidence.tensors if item.pair.place.stage is Stage.BACKWARD]
+    backward = Stage.BACKWARD
+    traced = [item for item in evidence.tensors if item.pair.place.stage is backward]
     measured = [item for item in saved if item.is_measured and item.row.elements] if traced else []
     if not measured:
         return

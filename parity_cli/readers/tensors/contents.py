@@ -68,7 +68,7 @@ class Contents:
         if (
             set(map(type, entries.values())) == {StoredTensor}
             and "".join(entries).isascii()
-            and all(entries.keys().isdisjoint(names.keys()) for names in held)
+            and all(entries.keys().isdisjoint(names.keys()) for names in held if names)
         ):
             self.tensors.update(entries)
             limits.TENSOR_COUNT.enforce(sum(map(len, held)), self.location)
@@ -85,7 +85,7 @@ class Contents:
             self.add(name, error)
 
     def include(self, part: TensorSet) -> None:
-        for entries in (part.tensors, part.values, part.unreadable):
+        for entries in filter(None, (part.tensors, part.values, part.unreadable)):
             self.add_all(entries)
         self.problems += part.problems
         self.aliases |= part.aliases

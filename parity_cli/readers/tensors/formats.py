@@ -9,6 +9,7 @@ from parity_cli.model.source import Location
 from parity_cli.model.tensors import TensorSet
 from parity_cli.readers.tensors.pieces import LFS_POINTER, unknown_format
 
+_ANY_CASE = int(re.IGNORECASE | re.DOTALL)
 _HEAD_BYTES = 320  # with the longest name that torch gives a zip's first member
 
 
@@ -31,7 +32,7 @@ class TensorFormat(NamedTuple):
         return import_module(f"{__package__}.{self.module}")
 
     def is_named(self, name: str) -> bool:
-        return re.fullmatch(self.names, name, re.IGNORECASE | re.DOTALL) is not None
+        return re.fullmatch(self.names, name, _ANY_CASE) is not None
 
 
 _TORCH = r".*\.(pt|pth|ckpt)|.*(model|optim|scheduler).*\.bin"

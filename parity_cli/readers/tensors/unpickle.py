@@ -87,11 +87,6 @@ class _Machine:
                 at += 1
                 if code == 0x94:  # MEMOIZE
                     memo[len(memo)] = stack[-1]
-                elif code in _OPERATIONS:
-                    operation, width = _OPERATIONS[code]
-                    self.position = end = at + width
-                    operation(self, int.from_bytes(data[at:end], "little") if width else 0)
-                    at = self.position
                 elif code == 0x68:  # BINGET
                     at += 1
                     push(memo[data[at - 1]])
@@ -115,6 +110,16 @@ class _Machine:
                     push(())
                 elif code == 0x7D:  # EMPTY_DICT
                     push({})
+                elif code == 0x62:  # BUILD
+                    state = stack.pop()
+                    if type(stack[-1]) is not Call:
+                        raise TypeError
+                    stack[-1].state = state
+                elif code in _OPERATIONS:
+                    operation, width = _OPERATIONS[code]
+                    self.position = end = at + width
+                    operation(self, int.from_bytes(data[at:end], "little") if width else 0)
+                    at = self.position
                 else:
                     at -= 1
                     raise KeyError(code)
@@ -162,12 +167,6 @@ class _Machine:
         if type(args) is not tuple:
             raise TypeError
         self.stack.append(Call(callee.name, args + keywords if any(keywords) else args))
-
-    def build(self, _: int) -> None:
-        state = self.stack.pop()
-        if type(self.stack[-1]) is not Call:
-            raise TypeError
-        self.stack[-1].state = state
 
     def append(self, values: list[Any]) -> None:
         target = self.stack[-1]
@@ -252,6 +251,5 @@ _OPERATIONS = {
     **_widths(lambda m, n: m.name(m.line(), m.line()), GLOBAL=0),
     **_widths(lambda m, n: m.name(*m.pop(2)), STACK_GLOBAL=0),
     **_widths(lambda m, n: m.call(*m.pop(3)), NEWOBJ_EX=0),
-    **_widths(_Machine.build, BUILD=0),
     **_widths(_pushing(lambda m, n: Call(PERSISTENT_ID, (m.stack.pop(),))), BINPERSID=0),
 }
