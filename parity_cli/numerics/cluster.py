@@ -13,7 +13,8 @@ from typing import Any
 
 from parity_cli.model.errors import EvidenceError, UsageError
 from parity_cli.model.version import VERSION
-from parity_cli.numerics.task import Result, measure_tiles
+from parity_cli.numerics.results import Result
+from parity_cli.numerics.task import measure_tiles
 from parity_cli.numerics.tiling import Tile
 
 CONNECT_SECONDS = 10

@@ -14,6 +14,7 @@ import numpy as np
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.numerics import small, tiling
+from parity_cli.numerics.dtypes import Array
 from parity_cli.numerics.measurement import Index
 from parity_cli.numerics.request import Measured, Request
 from parity_cli.numerics.results import Result, Results
@@ -57,13 +58,15 @@ def measure_pairs(
     runs, single = [], np.ones(len(requests), bool)
     total, done = sum(map(request_bytes, requests)) if workers.progress else 0, 0
     with closing(_measure_small(requests, workers)) as measured:
-        for run in measured:
-            take_run(run)
-            runs.append(run)
+        for numbers, rows in measured:
+            first = requests[numbers[0]]
+            dtypes = first.baseline.dtype, first.candidate.dtype
+            # Copied on this thread, into the memory that reading the headers has left free.
+            runs.append(run := Scans(np.array(numbers), rows, first.baseline.shape, dtypes))
             single[run.numbers] = False
+            take_run(run)
             if workers.progress:
-                done += len(run.numbers) * request_bytes(requests[run.numbers[0]])
-                workers.progress(done, total)
+                workers.progress(done := done + len(numbers) * request_bytes(first), total)
     left = {at: requests[at] for at in np.flatnonzero(single).tolist()}
     merged: dict[int, Result] = dict.fromkeys(left, _NOTHING)
     parts: dict[int, list[tuple[Index, Result]]] = defaultdict(list)
@@ -92,10 +95,12 @@ def _merge(results: list[Result]) -> Result:
     return reduce(Measured.merge, measured)
 
 
-def _measure_small(requests: Sequence[Request], workers: Workers) -> Generator[Scans, None, None]:
-    def measure(run: small.Run) -> Iterator[Scans]:
-        if scans := small.measure_run(run, requests):
-            yield scans
+def _measure_small(
+    requests: Sequence[Request], workers: Workers
+) -> Generator[tuple[small.Run, Array], None, None]:
+    def measure(run: small.Run) -> Iterator[tuple[small.Run, Array]]:
+        if (rows := small.measure_run([requests[number] for number in run])) is not None:
+            yield run, rows
 
     runs = [] if workers.scheduler else list(small.runs_among(requests))
     if (threads := min(workers.threads or _cores(), len(runs))) > 1:

@@ -4,7 +4,6 @@ Each figure equals the one of that name in `Measurement`, to the last bit.
 """
 
 import math
-from bisect import bisect_left
 from functools import cached_property, lru_cache, partial
 from itertools import repeat
 from typing import Any
@@ -26,15 +25,15 @@ class Scans:
     """Pairs of one shape and the same dtypes. `numbers` are those of their requests, in order."""
 
     def __init__(self, numbers: Array, rows: Array, shape: Index, dtypes: tuple[str, str]) -> None:
-        self.numbers, self._rows, self._shape, self._dtypes = numbers, rows, shape, dtypes
-        self._columns = columns = rows.T
+        self.numbers, self._shape, self._dtypes = numbers, shape, dtypes
+        self._columns = columns = rows.T.copy()
         self.elements = math.prod(shape)
         self.non_finite, self.unmatched = columns[2:4]
         self.max_rel = columns[6]
         self.furthest = columns[_FURTHEST + 3]  # its score; zero where there is none
 
     def measured(self, number: int) -> Measured:
-        row = self._rows[bisect_left(self.numbers, number)].tolist()
+        row = self._columns[:, self.numbers.searchsorted(number)].tolist()
         found = [(int(row[at]), *row[at + 1 : at + 4]) if row[at] >= 0 else None for at in _FOUND]
         totals = list(map(int, row[:4])), row[4:7], row[7:12], found
         locate = partial(_index_at, shape=self._shape)
@@ -42,11 +41,11 @@ class Scans:
 
     @property
     def differing(self) -> Array:
-        return np.add(self._columns[0], self.unmatched).astype(np.int64)
+        return np.asarray(self._columns[0] + self.unmatched, np.int64)
 
     @property
     def outside(self) -> Array:
-        return np.add(self._columns[1], self.unmatched).astype(np.int64)
+        return np.asarray(self._columns[1] + self.unmatched, np.int64)
 
     @property
     def baseline_spread(self) -> Array:

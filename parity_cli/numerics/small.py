@@ -11,8 +11,8 @@ import numpy as np
 
 from parity_cli.model.tensors import DTYPE_BITS, StoredTensor
 from parity_cli.numerics import kernel, tiling
+from parity_cli.numerics.dtypes import Array
 from parity_cli.numerics.request import Request
-from parity_cli.numerics.scans import Scans
 from parity_cli.numerics.views import is_plain
 
 Run = list[int]  # the numbers of requests that differ only in their offsets
@@ -64,9 +64,8 @@ def _lies_plainly(tensor: StoredTensor) -> bool:
     return DTYPE_BITS[tensor.dtype] >= 8 and is_plain(piece) and piece.source.local_path is not None
 
 
-def measure_run(numbers: Run, requests: Sequence[Request]) -> Scans | None:
-    """None where a file cannot be read: reading each tensor alone then tells what is lost."""
-    run = [requests[number] for number in numbers]
+def measure_run(run: Sequence[Request]) -> Array | None:
+    """Rows for `Scans`. None if a file cannot be read: each tensor alone then tells the loss."""
     ours, theirs = run[0].baseline, run[0].candidate
     dtypes = ours.dtype, theirs.dtype
     offsets = np.empty((len(run), 2), np.int64)
@@ -76,7 +75,7 @@ def measure_run(numbers: Run, requests: Sequence[Request]) -> Scans | None:
     try:
         for side in (ours, theirs):
             files.append(os.open(side.pieces[0].source.local_path or "", os.O_RDONLY))
-        rows = kernel.measure_in_files(
+        return kernel.measure_in_files(
             (files[0], files[1]), offsets, ours.elements, dtypes, run[0].closeness
         )
     except OSError:
@@ -84,4 +83,3 @@ def measure_run(numbers: Run, requests: Sequence[Request]) -> Scans | None:
     finally:
         for file in files:
             os.close(file)
-    return Scans(np.array(numbers), rows, ours.shape, dtypes)

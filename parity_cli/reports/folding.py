@@ -10,7 +10,7 @@ from parity_cli.model.names import pattern_of
 from parity_cli.model.verdict import Verdict
 
 PASS, FAIL = Verdict.PASS, Verdict.FAIL  # a member of an enum is slow to look up for every row
-_SEVERITY = {None: 0, **{verdict: verdict.severity for verdict in Verdict}}
+_SEVERITY = {verdict: verdict.severity if verdict else 0 for verdict in (None, *Verdict)}
 
 
 class Family(NamedTuple):

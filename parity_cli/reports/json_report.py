@@ -19,7 +19,8 @@ _measured_in = attrgetter(*(name for name in _FIGURES if name != "over_limit"))
 
 def json_parts(report: Report) -> Iterator[bytes]:
     """Joined, they are `dumps(report)`."""
-    mark, tables = os.urandom(16).hex(), []
+    mark = os.urandom(16).hex()  # stands for the rows of each table
+    tables: list[list[TensorRow]] = []
 
     def marked(report: Report) -> Report:
         tables.extend(check.tensors for check in report.checks if check.tensors)

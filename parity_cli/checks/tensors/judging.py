@@ -146,7 +146,7 @@ def worst_element(whole: Measurement) -> Element | None:
 
 
 def plain(value: Number) -> float | int | str:
-    return str(value).strip("()") if type(value) is complex else value
+    return str(value).strip("()") if isinstance(value, complex) else value
 
 
 def tensor_row(

@@ -87,15 +87,15 @@ class _Machine:
                 at += 1
                 if code == 0x94:  # MEMOIZE
                     memo[len(memo)] = stack[-1]
+                elif code == 0x6A:  # LONG_BINGET
+                    at += 4
+                    push(memo[_UINT32(data, at - 4)[0]])
                 elif code == 0x68:  # BINGET
                     at += 1
                     push(memo[data[at - 1]])
                 elif code == 0x4B:  # BININT1
                     at += 1
                     push(data[at - 1])
-                elif code == 0x6A:  # LONG_BINGET
-                    at += 4
-                    push(memo[_UINT32(data, at - 4)[0]])
                 elif code == 0x28:  # MARK
                     self.marks.append(len(stack))
                 elif code == 0x85:  # TUPLE1
@@ -115,6 +115,8 @@ class _Machine:
                     if type(stack[-1]) is not Call:
                         raise TypeError
                     stack[-1].state = state
+                elif code == 0x75:  # SETITEMS
+                    self.set_items(self.pop(0))
                 elif code in _OPERATIONS:
                     operation, width = _OPERATIONS[code]
                     self.position = end = at + width
@@ -244,7 +246,6 @@ _OPERATIONS = {
     **_widths(lambda m, n: m.append(m.pop(1)), APPEND=0),
     **_widths(lambda m, n: m.append(m.pop(0)), APPENDS=0, ADDITEMS=0),
     **_widths(lambda m, n: m.set_items(m.pop(2)), SETITEM=0),
-    **_widths(lambda m, n: m.set_items(m.pop(0)), SETITEMS=0),
     **_widths(_pushing(lambda m, n: Call("builtins.set", ())), EMPTY_SET=0),
     **_widths(_pushing(lambda m, n: Call("builtins.set", (m.pop(0),))), FROZENSET=0),
     # Objects
