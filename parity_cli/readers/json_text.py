@@ -19,6 +19,7 @@ Row = TypeVar("Row")
 MAX_DAMAGED_LINES = 20
 # Small enough to stay in cache, and for the allocator to reuse without asking the system.
 ROW_BLOCK_BYTES = 1 << 18
+_PIECE_BYTES = 1 << 15
 # orjson takes twelve times the text in memory, and crashes where that runs out.
 _ORJSON_BYTES = 1 << 20
 _DIGITS = bytes(ord("0" if n in b"0123456789" else "." if n in b"." else " ") for n in range(256))
@@ -91,6 +92,15 @@ def read_rows(
     Given `prose`, the numbers of lines that are no part of any record go there instead.
     """
     return parse_rows(line_blocks(file, ROW_BLOCK_BYTES), file, kind, problems, prose)
+
+
+def in_pieces(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Nested records are several times as large as their text, and should stay in the cache."""
+    for block in blocks:
+        end = 0
+        while (start := end) < len(block):
+            end = block.find(b"\n", start + _PIECE_BYTES) + 1 or len(block)
+            yield block[start:end]
 
 
 def count_lines(block: bytes) -> int:

@@ -1,6 +1,7 @@
 """Op traces: `ops/rank<R>.jsonl`, as `record_ops` writes them."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -17,7 +18,7 @@ from parity_cli.model.ops import (
     TraceLine,
 )
 from parity_cli.model.source import Location
-from parity_cli.readers.json_text import parse_json, read_rows
+from parity_cli.readers.json_text import ROW_BLOCK_BYTES, in_pieces, parse_json, parse_rows
 from parity_cli.readers.tensors import is_tensor_file
 from parity_cli.readers.text import decode, line_blocks, utf8_blocks
 
@@ -97,11 +98,10 @@ class TraceFile(msgspec.Struct, frozen=True):
 def _rows(file: Location) -> Iterator[tuple[int, TraceLine]]:
     """Stops at the first bad line: past a hole, a lost call would look like a difference."""
     problems: list[EvidenceError] = []
-    for numbers, rows in read_rows(file, cast(Any, TraceLine), problems):
-        for number, row in zip(numbers, rows, strict=True):
-            if problems and number > (problems[0].line or 0):
-                break
-            yield number, row
+    text = in_pieces(line_blocks(file, ROW_BLOCK_BYTES))
+    for numbers, rows in parse_rows(text, file, cast(Any, TraceLine), problems):
+        sound = bisect_right(numbers, problems[0].line or 0) if problems else len(rows)
+        yield from zip(numbers[:sound], rows, strict=False)
         if problems:
             break
     if problems:

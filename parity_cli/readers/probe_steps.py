@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, pairwise, starmap
+from itertools import pairwise, starmap
 from operator import eq, itemgetter
 
 from msgspec.structs import replace
@@ -13,13 +13,12 @@ from parity_cli.model.errors import EvidenceError
 from parity_cli.model.probes import ProbeRows, ProbeSet, RowsByStep
 from parity_cli.model.source import Location
 from parity_cli.readers import limits
-from parity_cli.readers.json_text import ROW_BLOCK_BYTES, count_lines, parse_rows
+from parity_cli.readers.json_text import ROW_BLOCK_BYTES, count_lines, in_pieces, parse_rows
 from parity_cli.readers.probes import Blocks, ProbeRecord, gather, probe_files
 from parity_cli.readers.recording import read_recording, recording_damage
 from parity_cli.readers.stores.local import LocalLocation
 
 LONG_BYTES = 16 * limits.MIB
-_PIECE_BYTES = 1 << 15
 _STEP = re.compile(rb'"step": ?(-?\d{1,18})\b|\n')
 
 
@@ -74,7 +73,7 @@ class _StepFile:
 
     def blocks(self, step: int, problems: list[EvidenceError]) -> Blocks:
         first, rows = self.first_line(step), 0
-        text = chain.from_iterable(map(_in_pieces, self.text(step)))
+        text = in_pieces(self.text(step))
         for lines, records in parse_rows(text, self.file, ProbeRecord, problems, line=first):
             rows += len(records)
             if problems or not lines or lines[-1] != first + rows - 1:  # a line is blank
@@ -105,14 +104,6 @@ class StepParser:
                 }, ranks
         self._latest = own, step, *_parse(step, holders)
         return self._latest[2:]
-
-
-def _in_pieces(block: bytes) -> Iterator[bytes]:
-    """Records are several times as large as their text, and should stay in the cache."""
-    end = 0
-    while (start := end) < len(block):
-        end = block.find(b"\n", start + _PIECE_BYTES) + 1 or len(block)
-        yield block[start:end]
 
 
 def _same_text(ours: _StepFile, theirs: _StepFile, step: int) -> bool:
