@@ -38,7 +38,7 @@ class UndividedLoss(Trainer):
         return super().loss(logits, targets, labelled) * self.micro_batches
 
 
-@variant("loss", step=1)
+@variant("loss", step=1, causes=("mean_of_means",))
 class MeanOfMeans(Trainer):
     micro_batches = 2
 
