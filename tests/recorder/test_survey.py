@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from parity_cli.capture.recorder.device import portable
 from parity_cli.capture.recorder.device.reading import Reading
-from parity_cli.capture.recorder.measure import start_norms, start_part_survey, start_survey
+from parity_cli.capture.recorder.measure import start_part_survey, start_survey
 from parity_cli.capture.recorder.regions import all_of
 from parity_cli.numerics import sketch
 from parity_cli.numerics import survey as module
@@ -87,16 +87,6 @@ def test_c_and_numpy_estimate_alike_at_any_size(monkeypatch, size, error):
         (twin.distance / size, twin.slope), rel=1e-13, abs=1e-14
     )
     assert twin.distance / size == pytest.approx(error * math.hypot(*noise) / size, rel=0.01)
-
-
-def test_gradient_norms_keep_their_last_digit(monkeypatch):
-    tensor = torch.randn(300, 500, generator=torch.Generator().manual_seed(0))
-    tensors = [tensor, tensor.T, tensor[0].expand(30, -1), tensor.bfloat16(), tensor[0, 0]]
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-
-    norms = [torch.linalg.vector_norm(each, dtype=torch.float64).item() for each in tensors]
-
-    assert start_norms(tensors)() == norms
 
 
 def test_the_slope_shows_a_bias_that_noise_would_hide():

@@ -86,14 +86,6 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="parity")
 
 
-def _norm(tensor: Tensor) -> Tensor:
-    """torch does the sum, whose order sets the last digit of every recorded gradient norm."""
-    plain = tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous()
-    if plain and torch.get_num_threads() == 1:  # NumPy widens twice as fast
-        tensor = torch.from_numpy(tensor.numpy(force=True).astype(np.float64))
-    return cast(Tensor, torch.linalg.vector_norm(tensor, dtype=torch.float64))
-
-
 def start_norms(tensors: Sequence[Tensor], scale: Scale = None) -> Callable[[], list[float]]:
     """L2 norms of `tensor / scale`, summed in float64 so that the sharding does not matter."""
     norms: dict[int, Callable[[], float]] = {}
@@ -101,7 +93,7 @@ def start_norms(tensors: Sequence[Tensor], scale: Scale = None) -> Callable[[], 
     for index, tensor in enumerate(map(real, tensors)):
         reading = Reading(tensor, scale=scale)
         if not (transfer.on_accelerator(tensor) and tensor.numel()):
-            norms[index] = _norm(reading.computed()).item
+            norms[index] = torch.linalg.vector_norm(reading.computed(), dtype=torch.float64).item
         elif trust.squares(tensor):
             together.setdefault((tensor.device, tensor.dtype), {})[index] = tensor
         else:
