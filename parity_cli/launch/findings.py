@@ -9,7 +9,6 @@ from parity_cli.model.finding import Finding, blocked, fail
 from parity_cli.model.probes import ProbeSet, place_of
 from parity_cli.model.report import Divergence, Report, conclude, joined
 from parity_cli.model.urls import without_credentials
-from parity_cli.model.verdict import Verdict
 from parity_cli.model.wording import count
 from parity_cli.terms.terms import Terms
 
@@ -72,13 +71,6 @@ def with_advice(report: Report, probe: str | None, step: int | None) -> Report:
     if probe is not None and first is not None:
         first = replace(first, record_next=f"the runs start from other weights: {_SAME_START}")
     return replace(report, checks=checks, first_divergence=first)
-
-
-def excused(report: Report) -> Report:
-    checks = [
-        replace(c, verdict=Verdict.PASS, findings=[], findings_total=0) for c in report.checks
-    ]
-    return replace(report, verdict=Verdict.PASS, checks=checks, first_divergence=None, causes=[])
 
 
 def with_float32(report: Report, wide: Report) -> Report:

@@ -70,18 +70,6 @@ def could_be_kink(report: Report, baseline: Run) -> bool:
     return bool(2 * abs(slope - 1) < error <= ONLY_NOISE)
 
 
-def only_gradients_differ(report: Report) -> bool:
-    """They, and what the optimizer made of them, by little; no output and no loss."""
-    return all(len(check.findings) == check.findings_total for check in report.checks) and all(
-        found.code == "out_of_tolerance"
-        and found.stage not in (None, Stage.FORWARD, Stage.LOSS)
-        and (found.data.get("rel_l2") or 1) <= ONLY_NOISE
-        for check in report.checks
-        for found in check.findings
-        if check.gated
-    )
-
-
 def masks_come_first(
     report: Report, runs: tuple[ProbeSet, ProbeSet], both: tuple[Run, Run]
 ) -> bool:

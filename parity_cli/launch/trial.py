@@ -15,7 +15,6 @@ from parity_cli.launch.findings import (
     FLOAT32,
     as_finding,
     blocked_by,
-    excused,
     unequal_lengths,
     with_advice,
     with_float32,
@@ -215,8 +214,6 @@ class Trial:
         if report.verdict is Verdict.BLOCKED:
             return report
         wide = self._in_float32(suffix) if narrow else None
-        if wide is not None and wide.passed:
-            report = self._without_odd_steps(runs, controls, report, recorded[0].steps)
         if wide is None or wide.passed:
             report = self._past_kinks(suffix, self.plan, runs[0], controls, report)
         return report if wide is None else with_float32(report, wide)
@@ -299,24 +296,6 @@ class Trial:
                 self._not_checked.append(NotChecked(f"the run candidate{suffix}", reason))
                 return other
         return report
-
-    def _without_odd_steps(
-        self, runs: tuple[Run, Run], controls: list[Run], report: Report, steps: set[int]
-    ) -> Report:
-        """In a small model, one tie in 16 bits outweighs all other noise of its step."""
-        if not (reading.could_be_kink(report, runs[0]) and reading.only_gradients_differ(report)):
-            return report
-        odd = [
-            n for n in sorted(steps) if not self._compare(runs, controls, steps=f"{n}:{n}").passed
-        ]
-        if 2 * len(odd) >= len(steps):
-            return report
-        reason = (
-            "they differ as at the kink of a ReLU or a max-pool; "
-            "the other steps agree, and in float32 all do"
-        )
-        self._not_checked.append(NotChecked(f"16-bit gradients of step {some(odd)}", reason))
-        return excused(report)
 
     def _in_float32(self, suffix: str) -> Report | None:
         """Every step; or else the first, if only later ones cannot be had."""
