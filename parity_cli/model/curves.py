@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from parity_cli.model.errors import EvidenceError
 
@@ -34,8 +34,7 @@ class Pass(NamedTuple):
     values: NDArray[np.float64]
 
 
-@dataclass(frozen=True)
-class Curve:
+class Curve(Struct, frozen=True):
     """One scalar. Steps are sorted and unique, each with the last value that was logged for it."""
 
     key: str  # as the source spells it
@@ -68,8 +67,7 @@ class Curve:
         )
 
 
-@dataclass(frozen=True)
-class CurveSet:
+class CurveSet(Struct, frozen=True):
     """Every scalar of one run."""
 
     label: str
@@ -78,23 +76,23 @@ class CurveSet:
     # Role -> source key. Roles: loss, grad_norm, lr, then lr[1], … for further parameter groups;
     # and for performance step_time_seconds, tokens_per_second, samples_per_second,
     # peak_memory_allocated_bytes and peak_memory_reserved_bytes.
-    roles: dict[str, str] = field(default_factory=dict)
-    ambiguous: dict[str, list[str]] = field(default_factory=dict)  # role -> possible keys
-    scales: dict[str, float] = field(default_factory=dict)  # role -> factor to its unit
-    problems: list[EvidenceError] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    roles: dict[str, str] = {}
+    ambiguous: dict[str, list[str]] = {}  # role -> possible keys
+    scales: dict[str, float] = {}  # role -> factor to its unit
+    problems: list[EvidenceError] = []
+    notes: list[str] = []
     # Set where one file holds several runs and none was chosen; its roles are then ambiguous.
-    runs: list[str] = field(default_factory=list)
+    runs: list[str] = []
     # Where those runs are ranks, or where the ranks of one run differ only in other scalars.
-    ranks: dict[str, CurveSet] = field(default_factory=dict)
+    ranks: dict[str, CurveSet] = {}
     asked_run: str | None = None  # what --run said of this side
     run: str | None = None  # the name that answered to it
-    blank: dict[str, str] = field(default_factory=dict)  # role -> its key, which holds no number
+    blank: dict[str, str] = {}  # role -> its key, which holds no number
     empty: Sequence[str] = ()  # every key that holds no number, whatever its name
     # Keys of a log that may as well be the training loss as the one that has the role.
     further_losses: Sequence[str] = ()
     # Step -> the identity of its batch, where a table holds the rows of case evidence.
-    input_hashes: dict[int, list[object]] = field(default_factory=dict)
+    input_hashes: dict[int, list[object]] = {}
 
     example: str | None = None  # one line of a log, and what was taken from it
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from parity_cli.model.curves import CurveSet
 from parity_cli.model.errors import EvidenceError
@@ -53,8 +54,7 @@ class CaseRows(Struct, frozen=True):
     skipped: Steps  # where a loss scaler overflowed, so the step has no norms and no update
 
 
-@dataclass(frozen=True)
-class RunCurves:
+class RunCurves(Struct, frozen=True):
     """A run's scalars. The learning rates of further groups have the roles lr[1], lr[2], …"""
 
     scalars: CurveSet
@@ -62,8 +62,7 @@ class RunCurves:
     unread: tuple[str, ...] = ()  # further scalars that the source holds
 
 
-@dataclass(frozen=True, kw_only=True)
-class AlignedCurve:
+class AlignedCurve(Struct, frozen=True, kw_only=True):
     """One scalar at the steps that both runs have, numbered as the baseline numbers them."""
 
     name: str  # its role, else the baseline's key
@@ -94,8 +93,7 @@ class CurveEvidence(Examined):
     inputs_part_at: int | None  # the first step whose batches are known to differ
 
 
-@dataclass(frozen=True)
-class Timings:
+class Timings(Struct, frozen=True):
     """The performance figures of one run, row by row as they were logged."""
 
     format: str

@@ -5,12 +5,12 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import reduce
 from queue import SimpleQueue
 from typing import TypeVar
 
 import numpy as np
+from msgspec import Struct
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.numerics import small, tiling
@@ -36,8 +36,7 @@ _NOTHING = Measured()
 _CLUSTER_BATCHES = 256  # small inputs are still spread over this many tasks
 
 
-@dataclass(frozen=True, kw_only=True)
-class Workers:
+class Workers(Struct, frozen=True, kw_only=True):
     """Where tiles are measured. The results are the same for every choice."""
 
     threads: int | None = None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from parity_cli.model.source import ByteSource
 from parity_cli.model.tensors import StoredTensor
@@ -16,8 +17,7 @@ from parity_cli.numerics.storage import Quantised
 _LONGEST_BLOCK = 256
 
 
-@dataclass(frozen=True)
-class Codes:
+class Codes(Struct, frozen=True):
     """A matrix of numbers: as it is stored, or packed into int32 words, low bits first."""
 
     stored: StoredTensor

@@ -3,12 +3,12 @@
 import hashlib
 import json
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from parity_cli.model.curves import CurveSet
 from parity_cli.model.errors import EvidenceError

@@ -1,7 +1,8 @@
 """A side's curves, whatever holds them: case evidence, a snapshot or another tool's log."""
 
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.recording import RECORDING_FILE

@@ -1,11 +1,11 @@
 """JSON Lines with one row for each step, read into columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from parity_cli.model.curves import Curve
 from parity_cli.model.errors import EvidenceError

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -23,8 +22,7 @@ if TYPE_CHECKING:
 DEMANDS = ("gates", "require_inputs", "metric", "run")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Extent:
+class Extent(Struct, frozen=True, kw_only=True):
     """What a check found on one side, in that side's own numbering."""
 
     steps: "Steps | None" = None  # sorted; only of evidence that has a row for every step

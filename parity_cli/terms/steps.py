@@ -1,8 +1,7 @@
 """Sorted arrays of steps, and moving them by an offset."""
 
-from dataclasses import replace
-
 import numpy as np
+from msgspec.structs import replace
 
 from parity_cli.model.curves import CurveSet
 from parity_cli.model.run_curves import CaseRows, Mask, RunCurves, Steps

@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
+from msgspec import Struct
+
 from parity_cli.checks.configs.values import ABSENT
 from parity_cli.model.configs import Config
 from parity_cli.model.lazy_regex import lazy_regex
@@ -202,8 +204,7 @@ def _paths(value: Any) -> list[Any]:
     ]
 
 
-@dataclass
-class _Surroundings:
+class _Surroundings(Struct, dict=True):
     """What the other keys of a config say about one of them."""
 
     values: dict[str, Any]

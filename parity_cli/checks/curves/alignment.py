@@ -1,8 +1,7 @@
 """Bringing two curves onto the same steps."""
 
-from dataclasses import replace
-
 import numpy as np
+from msgspec.structs import replace
 
 from parity_cli.checks.curves.epochs import by_epoch, counted_alike, starts_later
 from parity_cli.checks.curves.first_lines import readings_of_first_lines, with_first_lines

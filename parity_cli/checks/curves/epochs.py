@@ -1,9 +1,9 @@
 """Pairing rows that have an epoch and no step."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from parity_cli.checks.curves.request import Pair
 from parity_cli.model.curves import Curve

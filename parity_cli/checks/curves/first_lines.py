@@ -1,10 +1,10 @@
 """Megatron-LM prints the first iteration of a process, and does not reset its sums after it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
+from msgspec.structs import replace
 
 from parity_cli.checks.curves.request import Pair
 from parity_cli.checks.curves.resolution import storage_gap

@@ -1,7 +1,5 @@
 """The verdict on the numbers of one aligned curve."""
 
-from dataclasses import dataclass
-
 import msgspec
 import numpy as np
 
@@ -17,8 +15,7 @@ from parity_cli.model.wording import apart, count
 from parity_cli.terms.terms import Terms
 
 
-@dataclass(frozen=True)
-class Judged:
+class Judged(msgspec.Struct, frozen=True):
     pair: Pair
     compared: Steps
     curve: AlignedCurve  # as judged: finite, past the warm-up, in windows

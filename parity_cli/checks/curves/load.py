@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from parity_cli.checks.job import Job, Outcome, Side
 from parity_cli.model.curves import Curve, CurveSet
@@ -54,7 +53,7 @@ def run(job: Job) -> Outcome:
             replace(runs[1], scalars=theirs),
         ]
     result, evidence = compare_curves(runs[0], runs[1], job.terms, request)
-    result = structs.replace(result, findings=[_with_fields(f, job) for f in result.findings])
+    result = replace(result, findings=[_with_fields(f, job) for f in result.findings])
     return Outcome(result, evidence, evidence.inputs_part_at, _extents(runs))
 
 

@@ -1,10 +1,10 @@
 """Rules for long, noisy runs: windowed means, mean signed bias and the final window."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from parity_cli.checks.curves.request import Pair
 from parity_cli.checks.wording import TOO_WIDE, could_be_rounding, gap_size

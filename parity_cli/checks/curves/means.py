@@ -1,9 +1,8 @@
 """Values that are means over their logging interval, averaged again to match."""
 
-from dataclasses import replace
-
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from parity_cli.checks.curves.request import Pair, Remarks
 from parity_cli.checks.curves.resolution import half_unit, storage_gap

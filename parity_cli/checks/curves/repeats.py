@@ -1,10 +1,10 @@
 """Steps with several values. Each is judged, but for those that a restart replaced."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from parity_cli.checks.curves.inputs import InputDoubt
 from parity_cli.checks.curves.judging import Judged, judge
@@ -215,7 +215,7 @@ def _among_repeats(found: Finding, pair: Pair, *, rerun: bool) -> Finding:
     where = "among the values of repeated steps"
     if pair.ran_twice:
         where = f"in an earlier pass over the steps that only the {pair.ran_twice} has"
-    return msgspec.structs.replace(
+    return msgspec.replace(
         found,
         verdict=Verdict.BLOCKED if rerun else found.verdict,
         code="repeated_steps" if rerun else found.code,

@@ -1,7 +1,6 @@
 """What a comparison of curves is asked to do, and what its parts report."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from msgspec import Struct
 
@@ -20,8 +19,7 @@ class Request(Struct, frozen=True, kw_only=True):
     trust_inputs: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Pair:
+class Pair(Struct, frozen=True, kw_only=True):
     """The same scalar in both runs."""
 
     name: str

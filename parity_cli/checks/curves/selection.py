@@ -1,9 +1,9 @@
 """Which scalar of the baseline is compared with which of the candidate."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from parity_cli.checks.curves.repeats import as_it_stands
 from parity_cli.checks.curves.request import Pair, Remarks, are_cases

@@ -1,9 +1,9 @@
 """Values that cannot be held against any limit: missing ones, and non-finite ones."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from parity_cli.checks.curves.request import Pair, are_cases
 from parity_cli.model.curves import Curve, CurveSet

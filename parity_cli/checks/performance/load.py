@@ -1,8 +1,9 @@
 """The performance check. Without a budget it is a note, and never decides a `compare`."""
 
 import re
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from parity_cli.checks.curves.load import load_run
 from parity_cli.checks.job import Job, Outcome, Side

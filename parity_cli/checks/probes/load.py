@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from parity_cli.checks.job import Job, Outcome, Side
 from parity_cli.checks.probes.check import compare_probes
@@ -68,7 +67,7 @@ def _compare(ours: ProbeSet, theirs: ProbeSet, job: Job) -> Outcome:
         notes += mapped
     candidate = on_baseline_scale(baseline, candidate)
     result = compare_probes(baseline, candidate, job.terms)
-    result = structs.replace(result, notes=[*result.notes, *timeline.notes(), *notes])
+    result = replace(result, notes=[*result.notes, *timeline.notes(), *notes])
     whole = all(side.location.is_dir() for side in job.sides)
     found = (Extent(ranks=ours.ranks), Extent(ranks=theirs.ranks)) if whole else None
     uncounted = any(side.source == MANIFEST for side in job.declared)
@@ -147,8 +146,8 @@ def _viewed(found: ProbeSet, span: StepRange, offset: int, spelling: dict[str, s
     if (recording := found.recording) is not None:
         first, last = recording.first_step, recording.last_step
         last = None if last is None else last + offset
-        recording = structs.replace(recording, first_step=first + offset, last_step=last)
-    return structs.replace(found, probes=probes, recording=recording)
+        recording = replace(recording, first_step=first + offset, last_step=last)
+    return replace(found, probes=probes, recording=recording)
 
 
 def describe(side: Side, options: Options) -> dict[str, Any]:

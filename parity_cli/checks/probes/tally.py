@@ -91,8 +91,7 @@ class Track:
     bounds_applied: bool = False  # as opposed to measured noise
 
 
-@dataclass(slots=True)
-class Trouble:
+class Trouble(Struct):
     """One kind of problem with one tensor at one stage, at the first step that has it."""
 
     key: ProbeKey

@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from parity_cli.terms.maps.links import Link
 
 
-@dataclass(frozen=True)
-class SetPair:
+class SetPair(Struct, frozen=True):
     """Two tensor files or checkpoints that stand against each other."""
 
     baseline: TensorSet

@@ -3,8 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from itertools import accumulate
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from parity_cli.checks.job import Job, Side
 from parity_cli.model.steps import with_step_moved
@@ -22,8 +24,7 @@ _ARRAYS = (".npz", ".npy")
 _FORMAT_SUFFIX = re.compile(r"\.(safetensors|pt|pth|bin|ckpt|npz|msgpack)(\.index\.json)?$")
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(Struct, frozen=True):
     """One item of each side, or of only one."""
 
     name: str  # the baseline's path; empty for the weights, or a side that is a file
@@ -34,11 +35,10 @@ class Match:
     copies: tuple["Match", ...] = ()
 
 
-@dataclass
-class Matching:
-    matches: list[Match] = field(default_factory=list)
-    not_checked: dict[str, str] = field(default_factory=dict)  # path -> reason
-    unread: list[str] = field(default_factory=list)  # weights that nothing else stands for
+class Matching(Struct):
+    matches: list[Match] = []
+    not_checked: dict[str, str] = {}  # path -> reason
+    unread: list[str] = []  # weights that nothing else stands for
 
     def select(self, *, weights: bool) -> list[Match]:
         return [match for match in self.matches if match.weights == weights]

@@ -1,6 +1,5 @@
 """Before names are paired: quantised weights and adapters become the weights they stand for."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -58,7 +57,7 @@ def as_weights(
             sides = [*smoothed_alike(*sides)]
     if sides[0] is sets.baseline and sides[1] is sets.candidate:
         return sets
-    return dataclasses.replace(sets, baseline=sides[0], candidate=sides[1])
+    return replace(sets, baseline=sides[0], candidate=sides[1])
 
 
 def _packed_alike(sides: Sequence[TensorSet], packed: Sequence[dict[str, list[str]]]) -> bool:

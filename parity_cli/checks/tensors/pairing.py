@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate, repeat
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from parity_cli.checks.tensors.evidence import Pair, SetPair
 from parity_cli.checks.tensors.order import place_names
 from parity_cli.checks.tensors.resaved import retired_buffers, with_base_model_prefix
@@ -37,16 +39,15 @@ _OUTPUT_PATH = re.compile(
 )
 
 
-@dataclass
-class Pairing:
-    pairs: list[Pair] = field(default_factory=list)
+class Pairing(Struct):
+    pairs: list[Pair] = []
     values: int = 0  # leaves other than tensors and floats that were compared
-    findings: list[Finding] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    not_checked: list[NotChecked] = field(default_factory=list)
-    names: set[str] = field(default_factory=set)  # for rules: all of both sides, ignored or not
-    links: "dict[str, Link]" = field(default_factory=dict)  # of one pair of files
-    data: dict[str, Any] = field(default_factory=dict)  # for the result
+    findings: list[Finding] = []
+    notes: list[str] = []
+    not_checked: list[NotChecked] = []
+    names: set[str] = set()  # for rules: all of both sides, ignored or not
+    links: "dict[str, Link]" = {}  # of one pair of files
+    data: dict[str, Any] = {}  # for the result
 
     def add(self, other: "Pairing") -> None:
         self.pairs += other.pairs

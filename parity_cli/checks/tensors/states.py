@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.checks.tensors.pairing import Pairing
@@ -59,7 +58,7 @@ def layouts_differ(ours: SavedState, theirs: SavedState, options: Options) -> bo
 def _without(content: TensorSet, names: Collection[str]) -> TensorSet:
     if not names:
         return content
-    return structs.replace(
+    return replace(
         content,
         tensors={name: leaf for name, leaf in content.tensors.items() if name not in names},
         values={name: leaf for name, leaf in content.values.items() if name not in names},
@@ -139,7 +138,7 @@ def _with_copies_paired(side: TensorSet, other: TensorSet, pairing: Pairing) -> 
     if lone:
         reason = "the other side has no such copy beside its weights"
         pairing.not_checked.append(NotChecked(some(lone, 3), reason))
-    return structs.replace(side, tensors=tensors)
+    return replace(side, tensors=tensors)
 
 
 def _unpadded(side: TensorSet, other: TensorSet, pairing: Pairing) -> TensorSet:
@@ -157,7 +156,7 @@ def _unpadded(side: TensorSet, other: TensorSet, pairing: Pairing) -> TensorSet:
             tensors[name] = narrow(own, 0, 0, rows)
             last = f"the last {count(own.shape[0] - rows, 'row')} of {name}"
             pairing.not_checked.append(NotChecked(last, "they pad the vocabulary"))
-    return structs.replace(side, tensors=tensors)
+    return replace(side, tensors=tensors)
 
 
 def _if_cut_short(side: TensorSet, other: TensorSet) -> TensorSet:
@@ -181,7 +180,7 @@ def _if_cut_short(side: TensorSet, other: TensorSet) -> TensorSet:
     )
     side = _without(side, short)
     unreadable = side.unreadable | dict.fromkeys(short, error)
-    return structs.replace(side, unreadable=unreadable, problems=[*side.problems, error])
+    return replace(side, unreadable=unreadable, problems=[*side.problems, error])
 
 
 def _ends_early(tensor: StoredTensor, whole: StoredTensor) -> bool:

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from itertools import product
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.model.names import unwrapped
@@ -141,7 +140,7 @@ def with_names(content: TensorSet, names: dict[str, str]) -> TensorSet:
         replicas=[r._replace(name=names[r.name]) for r in state.replicas if r.name in names],
         padded={names[name]: rows for name, rows in state.padded.items() if name in names},
     )
-    return structs.replace(
+    return replace(
         content,
         tensors={names[n]: tensor for n, tensor in content.tensors.items() if n in names},
         values={},

@@ -1,10 +1,11 @@
 """From the points that a format holds to a CurveSet."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from parity_cli.model.curves import EXACT, Curve, CurveSet, Pass, Precision

@@ -1,7 +1,8 @@
 """Choosing a run, and the reader for its format."""
 
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from parity_cli.model.curves import CurveSet
 from parity_cli.model.errors import EvidenceError

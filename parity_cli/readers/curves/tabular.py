@@ -1,11 +1,13 @@
 """From a table to curves: which column counts the steps, and which rows are one run."""
 
+import dataclasses
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from parity_cli.model.curves import EXACT, Curve, CurveSet
@@ -40,7 +42,7 @@ class Tabular(Reading):
 
     def part(self, file: Location) -> "Tabular":
         """For one file of several: a table of its own, and the same problems and notes."""
-        return replace(self, source=file, table=Table())
+        return dataclasses.replace(self, source=file, table=Table())
 
     def _survey(self) -> None:
         filled = [key for key, column in self.table.columns.items() if column.parts]

@@ -1,9 +1,9 @@
 """Which scalars of a wide source need their values read. The others are only listed."""
 
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
+from msgspec.structs import replace
 
 from parity_cli.model.curves import Curve
 from parity_cli.model.run_curves import SKIPPED

@@ -1,9 +1,8 @@
 """Finding the tensor evidence of a side. It goes by names and first bytes, so it is cheap."""
 
 import re
-from dataclasses import dataclass, field
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.lazy_regex import lazy_regex
@@ -65,8 +64,7 @@ _EXPORT = lazy_regex(r".*\.(gguf|onnx)", re.IGNORECASE)
 _TEXT_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".txt", ".log", ".csv", ".md", ".py")
 
 
-@dataclass(frozen=True)
-class TensorItem:
+class TensorItem(Struct, frozen=True):
     """Files that are read together, as one TensorSet. Hashable."""
 
     name: str  # its path in the side
@@ -84,19 +82,18 @@ class TensorItem:
         return with_tied_head(content, place.parent) if _is_whole_model(place.name) else content
 
 
-@dataclass
-class TensorFiles:
+class TensorFiles(Struct):
     """What one side holds. Keys are paths in the side."""
 
     weights: TensorItem | None = None
     # The weights of a component or a rank, such as `unet/` or `rank0/`, by their folder.
-    parts: dict[str, TensorItem] = field(default_factory=dict)
-    others: dict[str, TensorItem] = field(default_factory=dict)  # these pair by name
+    parts: dict[str, TensorItem] = {}
+    others: dict[str, TensorItem] = {}  # these pair by name
     # The model's weights again, in a less preferred format. The other side need not have them.
-    spare: dict[str, TensorItem] = field(default_factory=dict)
-    nested: dict[str, Location] = field(default_factory=dict)  # folders of further checkpoints
-    not_checked: dict[str, str] = field(default_factory=dict)  # path -> reason; without `nested`
-    folders: list[str] = field(default_factory=list)  # those that are no further checkpoints
+    spare: dict[str, TensorItem] = {}
+    nested: dict[str, Location] = {}  # folders of further checkpoints
+    not_checked: dict[str, str] = {}  # path -> reason; without `nested`
+    folders: list[str] = []  # those that are no further checkpoints
     latest: str | None = None  # the nested checkpoint for which a folder without weights stands
 
     @property

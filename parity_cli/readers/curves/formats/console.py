@@ -3,10 +3,10 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from parity_cli.model.curves import Curve, CurveSet, Precision
 from parity_cli.model.errors import UsageError

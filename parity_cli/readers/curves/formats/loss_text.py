@@ -1,7 +1,8 @@
 """torchtitan's loss text: `step loss` on each line."""
 
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from parity_cli.model.curves import CurveSet
 from parity_cli.readers.curves import names

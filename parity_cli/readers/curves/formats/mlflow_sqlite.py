@@ -3,11 +3,12 @@
 import sys
 from collections import Counter
 from contextlib import closing
-from dataclasses import replace
 from itertools import groupby
 from math import inf, nan
 from operator import itemgetter
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from parity_cli.model.curves import Curve, CurveSet
 from parity_cli.model.errors import EvidenceError
