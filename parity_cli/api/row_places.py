@@ -1,12 +1,11 @@
 """Where neither log has steps, a report must not call its rows steps."""
 
-import re
-
 from msgspec.structs import replace
 
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.report import CheckResult, Report
 
-_STEP = re.compile(r"(?<![-\w])step(?=s? \d)|(?<=\d )step(?=s?\b)")
+_STEP = lazy_regex(r"(?<![-\w])step(?=s? \d)|(?<=\d )step(?=s?\b)")
 
 
 def with_rows_for_steps(report: Report) -> Report:

@@ -12,13 +12,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from parity_cli.model.errors import UsageError
+from parity_cli.model.lazy_regex import lazy_regex
 
 if TYPE_CHECKING:  # only curves need their records, which are slow to build
     from parity_cli.model.curves import Curve
     from parity_cli.model.run_curves import CaseRows, Mask, Steps
 
 LARGEST_STEP = 2**53  # beyond it, a float no longer tells neighbours apart
-STEP_IN_NAME = re.compile(r"(?:step|iter|iteration|checkpoint|ckpt)[-_=]?(\d{1,15})(?!\d)", re.I)
+STEP_IN_NAME = lazy_regex(r"(?:step|iter|iteration|checkpoint|ckpt)[-_=]?(\d{1,15})(?!\d)", re.I)
 
 
 def step_test(text: str) -> Callable[[int], bool]:

@@ -6,6 +6,9 @@
 
 #include <stdint.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 enum { LONGEST_INTEGER = 300 }; /* digits: beyond the floats, it would not be a number */
 enum { CELLS_AT_ONCE = 2048 };
@@ -35,6 +38,21 @@ static inline Text past(Text at, Text end, Text word, Py_ssize_t size) {
 
 /* A finite number as JSON spells it, or NULL. */
 static inline Text past_number(Text at, Text end) {
+#ifdef __SSE2__
+    if (end - at >= 32) { /* the usual `0.123…` in one look, with no branch on its length */
+        const __m128i shift = _mm_set1_epi8(127 - '9'), lowest = _mm_set1_epi8(127 - 9);
+        uint32_t others = 0, sign = *at == '-';
+        for (int half = 0; half < 2; half++) {
+            __m128i bytes = _mm_add_epi8(_mm_loadu_si128((const __m128i *)at + half), shift);
+            others |= (uint32_t)_mm_movemask_epi8(_mm_cmplt_epi8(bytes, lowest)) << 16 * half;
+        }
+        uint32_t later = others & ~7u;
+        if (later && at[sign + 1] == '.' && (others >> sign & 7) == 2) {
+            Text next = at + __builtin_ctz(later);
+            if ((*next | 0x20) != 'e') return next;
+        }
+    }
+#endif
     at += *at == '-';
     Text next = is_digit(*at) && at[1] == '.' ? at + 1 : past_digits(at, end);
     if (next == at || next - at > LONGEST_INTEGER || (next - at > 1 && *at == '0')) return NULL;

@@ -1,17 +1,17 @@
 """Nested documents in JSON, YAML 1.2 or TOML, known by their content."""
 
-import re
 from contextlib import suppress
 from typing import Any, Literal
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.source import Location
 from parity_cli.readers import limits
 from parity_cli.readers.damage import MEND, two_values
 from parity_cli.readers.json_text import parse_json
 from parity_cli.readers.text import read_text
 
-_TOML_LINE = re.compile(r"""\[.*\]\s*(#.*)?$|[\w."' -]+=""")
+_TOML_LINE = lazy_regex(r"""\[.*\]\s*(#.*)?$|[\w."' -]+=""")
 
 
 def read_document(file: Location) -> dict[str, Any]:

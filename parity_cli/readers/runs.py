@@ -15,7 +15,6 @@ from parity_cli.readers.text import utf8_blocks
 
 _CASE_KEYS = (b'"grad_norm_pre_clip"', b'"global_input_sha256"')
 _SNAPSHOT_MARK = re.compile(rb'"format"\s*:\s*"parity-curves"')
-_LARGE_TABLE_BYTES = 1 << 25
 
 
 def _first_block(file: Location) -> bytes:
@@ -30,7 +29,7 @@ def _first_block(file: Location) -> bytes:
 def _has_case_rows(file: Location) -> bool:
     """Whether an early line is a JSON object with one of the keys that mark case evidence."""
     block = _first_block(file)
-    if block.lstrip().startswith(b"["):  # one JSON array, or a log with prefixes
+    if b"{" not in block or block.lstrip().startswith(b"["):  # an array, or a log with prefixes
         return False
     for key in _CASE_KEYS:
         if (at := block.find(key)) >= 0:
@@ -42,7 +41,7 @@ def _has_case_rows(file: Location) -> bool:
 
 def is_snapshot(file: Location) -> bool:
     block = _first_block(file)
-    marked = b"parity-curves" in block  # found far faster than the pattern
+    marked = b"{" in block and b"parity-curves" in block  # found far faster than the pattern
     return marked and block.lstrip().startswith(b"{") and _SNAPSHOT_MARK.search(block) is not None
 
 
@@ -73,12 +72,6 @@ def has_curves(location: Location) -> bool:
     from parity_cli.readers.curves import find_curves
 
     return _owes_metrics(location) or bool(find_curves(location))
-
-
-def gains_by_a_thread(location: Location) -> bool:
-    """A large table is mostly skimmed outside Python's lock. Other formats only add memory."""
-    is_table = location.name.lower().endswith((".csv", ".tsv"))
-    return is_table and location.is_file() and location.size() > _LARGE_TABLE_BYTES
 
 
 def read_run(

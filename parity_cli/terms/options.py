@@ -1,7 +1,6 @@
 """The keyword arguments that the comparing functions share: one for each flag."""
 
 import os
-import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -9,6 +8,7 @@ from typing import Any, get_args
 
 from parity_cli.model.checks import CHECK_NAMES
 from parity_cli.model.errors import UsageError, suggest
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.steps import LARGEST_STEP, StepRange
 from parity_cli.model.urls import parse_url
 from parity_cli.readers.stores.locate import Argument
@@ -18,7 +18,7 @@ from parity_cli.terms.tensors import Preset
 from parity_cli.terms.tolerance import require_bound
 
 _REPEATABLE = ("control", "only", "skip", "metric", "run", "rename", "ignore")
-_RANGE = re.compile(r"\s*(-?\d{1,18})?\s*:\s*(-?\d{1,18})?\s*")
+_RANGE = lazy_regex(r"\s*(-?\d{1,18})?\s*:\s*(-?\d{1,18})?\s*")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,13 @@
 """Whether one limit could pass anything that another fails. In doubt, it could."""
 
 import math
-import re
 
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.terms.rules import matches
 from parity_cli.terms.tensors import MAGNITUDES, MetricBound, TensorLimit
 from parity_cli.terms.tolerance import Tolerance
 
-_WILDCARD = re.compile(r"[*?\[\]]")
+_WILDCARD = lazy_regex(r"[*?\[\]]")
 
 
 def tolerance_is_looser(new: Tolerance, old: Tolerance) -> bool:

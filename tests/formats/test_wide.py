@@ -15,6 +15,7 @@ METRICS = [f"layer{n}/rms" for n in range(80)]
 WANTED = "layer70/rms"
 CELLS = ["", "x", "-", "1.2.3", "1e", "01", "+1", "NaN", "nan", "null", '"1"', '"a', "1,2", "\0"]
 CELLS += ["-Infinity", "[1]", "{}", "1 ", "é", "9" * 400, "1\r2", "true", "1e999", "-0.0E+1"]
+CELLS += ["1.5x", "1.e5", "-.5", "-1.", "1.-2", "--1.5", "0.5e", "0." + "3" * 40, "1.5.", "1.5:"]
 
 
 def rows(seed):
@@ -102,8 +103,7 @@ def test_a_gap_fails_however_its_scalar_is_asked_for(tmp_path, write):
         assert (found.code, found.name, found.step) == ("out_of_tolerance", WANTED, 7)
 
 
-def test_two_large_tables_read_at_once_keep_their_sides_and_their_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr("parity_cli.readers.runs._LARGE_TABLE_BYTES", 0)
+def test_long_runs_of_skimmed_rows_keep_their_steps_and_their_lines(tmp_path):
     records = [next(rows(0)) | {"step": step, "loss": 1 / step} for step in range(1, 901)]
     ours, theirs = tmp_path / "a.csv", tmp_path / "b.csv"
     lines = as_csv(records)

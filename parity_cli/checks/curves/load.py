@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -16,12 +15,10 @@ from parity_cli.model.sides import SIDES
 from parity_cli.readers.declared import read_declared
 from parity_cli.readers.runs import (
     case_metrics,
-    gains_by_a_thread,
     has_curves,
     may_hold_input_hashes,
     read_run,
 )
-from parity_cli.readers.stores.threads import concurrently
 from parity_cli.terms.coverage import Extent, lost_steps
 from parity_cli.terms.naming import Naming
 from parity_cli.terms.options import Options
@@ -44,7 +41,7 @@ def run(job: Job) -> Outcome:
     from parity_cli.checks.curves.compare import compare_curves
 
     request = _request(job)
-    runs = _both(job, request.metrics)
+    runs = [_readable(job, role, request.metrics) for role in SIDES]
     ours, theirs = (run.scalars for run in runs)
     if job.terms.naming.renames:
         theirs = _as_baseline(ours, theirs, job.terms.naming)
@@ -242,13 +239,6 @@ def _facts(curve: Curve) -> dict[str, Any]:
         "precision": spell_precision(curve.precision),
         "interval_mean": curve.interval_mean,
     }
-
-
-def _both(job: Job, metrics: tuple[str, ...]) -> list[RunCurves]:
-    read = partial(_readable, job, metrics=metrics)
-    if job.baseline is not job.candidate and all(gains_by_a_thread(s.location) for s in job.sides):
-        return concurrently(read, list(SIDES), len(SIDES))
-    return list(map(read, SIDES))
 
 
 def _readable(job: Job, role: str, metrics: tuple[str, ...]) -> RunCurves:

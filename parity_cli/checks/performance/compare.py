@@ -30,6 +30,11 @@ _NAME = "performance"
 _LOST_SHARE = 0.1  # beyond it, the lost rows could hold the ninetieth percentile
 
 
+def _median(values: Values) -> float:
+    """`np.median` imports masked arrays, which takes longer than a small comparison."""
+    return float(np.sort(values)[(len(values) - 1) // 2 : len(values) // 2 + 1].mean())
+
+
 def _ninetieth(values: Values) -> float:
     return float(np.sort(values)[-(-9 * len(values) // 10) - 1])
 
@@ -46,10 +51,10 @@ class _Measure(Struct, frozen=True):
 _TIME, _P90 = "max_step_time_ratio", "max_step_time_p90_ratio"
 _THROUGHPUT, _MEMORY = "min_throughput_ratio", "max_memory_ratio"
 _MEASURES = (
-    _Measure("step_time_p50_seconds", "step time, median", "s", STEP_TIME, np.median, _TIME),
+    _Measure("step_time_p50_seconds", "step time, median", "s", STEP_TIME, _median, _TIME),
     _Measure("step_time_p90_seconds", "step time, p90", "s", STEP_TIME, _ninetieth, _P90),
-    _Measure(f"{TOKEN_RATE}_p50", "tokens, median", "/s", TOKEN_RATE, np.median, _THROUGHPUT),
-    _Measure(f"{SAMPLE_RATE}_p50", "samples, median", "/s", SAMPLE_RATE, np.median, _THROUGHPUT),
+    _Measure(f"{TOKEN_RATE}_p50", "tokens, median", "/s", TOKEN_RATE, _median, _THROUGHPUT),
+    _Measure(f"{SAMPLE_RATE}_p50", "samples, median", "/s", SAMPLE_RATE, _median, _THROUGHPUT),
     _Measure(ALLOCATED, "peak memory allocated", "bytes", ALLOCATED, np.max, _MEMORY),
     _Measure(RESERVED, "peak memory reserved", "bytes", RESERVED, np.max, _MEMORY),
 )
@@ -72,7 +77,7 @@ def _summarise(timings: Timings, warmup: int, span: StepRange) -> _Summary:
     left_out, rows, timed = 0, {}, {}
     for role, (steps, values) in timings.series.items():
         if role not in timings.whole_run:
-            timed[role] = np.unique(steps).tolist()
+            timed[role] = sorted(set(steps.tolist()))
         steady = slice(None) if role in timings.whole_run else slice(warmup, None)
         wanted = span.holds(steps[steady])
         steps, values = steps[steady][wanted], values[steady][wanted]

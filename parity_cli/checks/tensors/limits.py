@@ -1,6 +1,5 @@
 """Fitting a limit to each pair, and what must be measured to judge by it."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -10,6 +9,7 @@ from msgspec import structs
 from parity_cli.checks.tensors.evidence import Pair
 from parity_cli.checks.tensors.storage import storage_limit
 from parity_cli.model.errors import UsageError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.tensors import StoredTensor, is_integer
 from parity_cli.numerics.computed import Merged
 from parity_cli.numerics.measurement import Closeness
@@ -28,8 +28,8 @@ from parity_cli.terms.tolerance import EXACT, Tolerance
 
 LimitOf = Callable[[Pair], TensorLimit | None]
 
-_COUNTER = re.compile(r"(.*\.)?(step|num_batches_tracked)")  # torch's `step` is float32
-_SETTING = re.compile(r"param_groups|^(opt_param|lr)_scheduler\.")
+_COUNTER = lazy_regex(r"(.*\.)?(step|num_batches_tracked)")  # torch's `step` is float32
+_SETTING = lazy_regex(r"param_groups|^(opt_param|lr)_scheduler\.")
 _COUNTS_ARE_EXACT = each_element(Tolerance(source="integers and step counts are exact"))
 _EMPTY_AGREE = each_element(Tolerance(source="empty tensors"))
 _EMPTY = StoredTensor("bool", (0,), ())

@@ -9,19 +9,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from parity_cli.checks.job import Job, Side
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.steps import with_step_moved
 from parity_cli.readers.case import PHASE_FOLDERS, STARTING_FOLDERS, is_case
 from parity_cli.readers.tensors import TensorFiles, TensorItem, find_tensor_files, step_in_name
 
 NESTED = "a nested checkpoint, which --values compares"
-_RESULT = re.compile("final|last|latest|best", re.IGNORECASE)
-TRAINING_STATE = re.compile(r"(.*/)?(optim|sched|scaler|rng_state|random_states)[^/]*")
-_NO_WEIGHTS = re.compile(
+_RESULT = lazy_regex("final|last|latest|best", re.IGNORECASE)
+TRAINING_STATE = lazy_regex(r"(.*/)?(optim|sched|scaler|rng_state|random_states)[^/]*")
+_NO_WEIGHTS = lazy_regex(
     r"(^|[/_.-])(ema|taps?|traces?|goldens?|train(er|ing)?_state|data_?loader|sampler)(?![a-z])"
     r"|\.np[yz]$"
 )
 _ARRAYS = (".npz", ".npy")
-_FORMAT_SUFFIX = re.compile(r"\.(safetensors|pt|pth|bin|ckpt|npz|msgpack)(\.index\.json)?$")
+_FORMAT_SUFFIX = lazy_regex(r"\.(safetensors|pt|pth|bin|ckpt|npz|msgpack)(\.index\.json)?$")
 
 
 class Match(Struct, frozen=True):

@@ -1,6 +1,5 @@
 """Pairing the contents of two tensor files by name, and reporting what does not pair."""
 
-import re
 import reprlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,6 +16,7 @@ from parity_cli.checks.tensors.transforms import Leaves, apply_transform
 from parity_cli.checks.wording import one_sided_code
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import Finding, blocked, fail, unreadable
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.names import lacked_by, listed_alike, unshared
 from parity_cli.model.place import Place, Stage
 from parity_cli.model.report import NotChecked
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _ABSENT = object()
 # Lightning and Megatron record where they saved, which two runs cannot have in common.
-_OUTPUT_PATH = re.compile(
+_OUTPUT_PATH = lazy_regex(
     r"callbacks\.\w*Checkpoint.*\.(dirpath|\w+_model_path|best_k_models\..*)"
     r"|args\.(save|tensorboard_dir|wandb_save_dir)"
 )

@@ -1,6 +1,5 @@
 """Making two checkpoints comparable: what depends on a layout is set aside where those differ."""
 
-import re
 from collections.abc import Collection
 
 from msgspec.structs import replace
@@ -9,6 +8,7 @@ from parity_cli.checks.tensors.evidence import SetPair
 from parity_cli.checks.tensors.pairing import Pairing
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.finding import blocked
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.names import unwrapped
 from parity_cli.model.report import NotChecked
 from parity_cli.model.saved_state import TRAINING_COPY, SavedState
@@ -19,7 +19,7 @@ from parity_cli.terms.options import Options
 from parity_cli.terms.terms import Terms
 
 # What trainers keep for each rank, under whatever format.
-_PER_RANK = re.compile(
+_PER_RANK = lazy_regex(
     r"(^|\.)((\w+_)?(rng(_?states?)?|random_?states?)|ntokens_seen|dp_rank_\d+|(data_?loader\.)?world_size)"
     r"([./ ]|$)"
 )

@@ -86,7 +86,7 @@ def _headers(lines: tuple[str, ...], delimiter: str | None) -> list[Header]:
 def _heads(cells: list[str], below: list[str], delimiter: str | None) -> bool:
     if len(below) < len(cells) or any(below[len(cells) :]):
         return False
-    if re.search(" = |: ", cells[0]) or any(re.search(r"[:=]\s*[-+]?\d", c) for c in cells[1:]):
+    if re.search(" = |: ", cells[0]) or re.search(r"[:=]\s*[-+]?\d", "|".join(cells[1:])):
         # A line of a log or of a config, unless it names W&B's runs after their settings.
         return cells[-1].endswith("__MAX")
     numbers = [bool(NUMBER.fullmatch(cell)) for cell in below if cell]

@@ -17,11 +17,14 @@ class Sparsity:
     def __init__(self, table: Table) -> None:
         filled = {key: column.points()[0] for key, column in table.columns.items()}
         # However wide a table is, its columns are filled in only a few ways.
-        self._patterns = list({rows.tobytes(): rows for rows in filled.values()}.values())
+        distinct = {id(rows): rows for rows in filled.values()}.values()
+        self._patterns = list({rows.tobytes(): rows for rows in distinct}.values())
         evaluates, trains = np.zeros((2, table.row_count), bool)
         for key, rows in filled.items():
-            evaluates[rows] |= not names.EVALUATION.isdisjoint(names.words(key))
-            trains[rows] |= any(names.role_rank(role, key) == 0 for role in (LOSS, GRAD_NORM))
+            if not names.EVALUATION.isdisjoint(names.words(key)):
+                evaluates[rows] = True
+            if any(names.role_rank(role, key) == 0 for role in (LOSS, GRAD_NORM)):
+                trains[rows] = True
         self._only_evaluates = evaluates & ~trains
 
     def own_rows(self, logged: Rows, nulls: Rows, empties: Rows) -> tuple[Rows, Rows]:

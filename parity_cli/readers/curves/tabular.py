@@ -61,6 +61,7 @@ class Tabular(Reading):
         self._lacks: dict[str, tuple[Rows, Rows]] = {}
         self._flaws: dict[str, EvidenceError] = {}
         self._listed: dict[bytes, Curve] = {}  # by their rows
+        self._last_rows: tuple[Rows | None, bytes] = None, b""
 
     def _counts_steps(self, key: str) -> bool:
         if not (self.epochs_as_steps and names.may_count_steps(key)):
@@ -155,7 +156,9 @@ class Tabular(Reading):
     def _curve(self, key: str, rows: Rows, values: Values) -> Curve:
         if not self.table.columns[key].unread:
             return self._read_curve(key, rows, values)
-        if (curve := self._listed.get(way := rows.tobytes())) is None:
+        if rows is not self._last_rows[0]:  # columns that are filled alike mostly share theirs
+            self._last_rows = rows, rows.tobytes()
+        if (curve := self._listed.get(way := self._last_rows[1])) is None:
             notes = len(self.notes)
             curve = only_listed(self._read_curve(key, rows, values))
             if key not in self._flaws and notes == len(self.notes):

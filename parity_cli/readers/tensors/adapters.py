@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.names import without_containers
 from parity_cli.model.tensors import StoredTensor, TensorSet
 from parity_cli.model.wording import count, some
@@ -19,8 +20,8 @@ from parity_cli.readers.json_text import as_record, read_json
 MERGED = "merged adapter"  # in the metadata of the model that an adapter stands for
 _CONFIG = "adapter_config.json"
 _PREFIX = "base_model.model."
-_FACTOR = re.compile(r"(.*)\.lora_(embedding_)?([AB])(\.default)?(\.weight)?", re.DOTALL)
-_WRAPPERS = re.compile(r"\.(base_layer|modules_to_save(\.default)?)(?=\.|$)")
+_FACTOR = lazy_regex(r"(.*)\.lora_(embedding_)?([AB])(\.default)?(\.weight)?", re.DOTALL)
+_WRAPPERS = lazy_regex(r"\.(base_layer|modules_to_save(\.default)?)(?=\.|$)")
 # Settings under which a merge is more than the sum of the base and one product.
 _VARIANTS = (
     *("use_dora", "use_qalora", "use_bdlora", "lora_bias", "layer_replication"),

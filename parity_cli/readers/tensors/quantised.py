@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.tensors import StoredTensor, TensorSet, is_integer
 from parity_cli.model.wording import count
 from parity_cli.numerics.decoding import values_of
@@ -22,7 +23,7 @@ from parity_cli.numerics.views import concatenate, narrow, permute
 from parity_cli.readers.json_text import as_record, read_json
 
 # A tensor that marks a quantised weight. The groups are that weight's name, or its module's.
-_MARK = re.compile(
+_MARK = lazy_regex(
     r"(.*\.|)(?:qweight|weight_packed|SCB|weight\.absmax)|(.*)_scale(?:_inv)?", re.DOTALL
 )
 _MARK_ENDS = ("qweight", "weight_packed", "SCB", "absmax", "_scale", "_scale_inv")

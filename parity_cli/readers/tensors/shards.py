@@ -1,14 +1,13 @@
 """One rank's file, read alone, and the empty placeholders that it may hold for parameters."""
 
-import re
-
 from msgspec.structs import replace
 
 from parity_cli.model.errors import EvidenceError
+from parity_cli.model.lazy_regex import lazy_regex
 from parity_cli.model.source import Location
 from parity_cli.model.tensors import TensorSet
 
-_RANK_FILE = re.compile(r"shard-\d+-model-|zero_pp_rank_|mp_rank_|model_world_size_|__\d+_\d+")
+_RANK_FILE = lazy_regex(r"shard-\d+-model-|zero_pp_rank_|mp_rank_|model_world_size_|__\d+_\d+")
 
 
 def placeholder(file: object, name: str) -> EvidenceError:
