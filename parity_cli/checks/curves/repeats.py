@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -215,7 +214,7 @@ def _among_repeats(found: Finding, pair: Pair, *, rerun: bool) -> Finding:
     where = "among the values of repeated steps"
     if pair.ran_twice:
         where = f"in an earlier pass over the steps that only the {pair.ran_twice} has"
-    return msgspec.replace(
+    return replace(
         found,
         verdict=Verdict.BLOCKED if rerun else found.verdict,
         code="repeated_steps" if rerun else found.code,
