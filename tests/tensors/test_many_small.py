@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from parity_cli import compare_checkpoints
+from parity_cli import calibrate, compare_checkpoints
 from parity_cli.model.errors import EvidenceError
 from parity_cli.numerics import backend, small
 from parity_cli.numerics.dtypes import storage
@@ -86,6 +86,28 @@ def test_pairs_judged_by_kind_are_reported_as_if_one_by_one(
     assert {row.verdict for row in together.checks[0].tensors} == {"PASS", "FAIL"}
     monkeypatch.setattr(small, "runs_among", lambda requests: [])
     assert render(together, "json") == render(compare_checkpoints(*sides, **options), "json")
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_noise_meets_the_pairs_in_order_of_time(tmp_path, threads):
+    """The files list `layers.10` before `layers.2`, and each shape is a run of its own."""
+    names = [f"layers.{layer}.weight" for layer in range(COUNT)]
+    baseline = {name: np.ones(3 + at % 3, "f4") for at, name in enumerate(names)}
+    sides = {
+        "baseline": baseline,
+        "control": {name: values + 1e-6 for name, values in baseline.items()},
+        "candidate": baseline | {name: 2 * baseline[name] for name in names[2:]},
+    }
+    files = {side: tmp_path / f"{side}.safetensors" for side in sides}
+    for side, tensors in sides.items():
+        save_file(tensors, files[side])
+    noise = calibrate(files["baseline"], [files["control"]], threads=threads)
+    assert [tensor.name for tensor in noise.tensors] == names
+    report = compare_checkpoints(
+        files["baseline"], files["candidate"], control=[files["baseline"]], threads=threads
+    )
+    assert report.verdict == "BLOCKED"
+    assert [found.name for found in report.findings if found.code == "no_noise"] == [names[2]]
 
 
 def test_files_with_one_header_keep_their_own_values_and_their_own_damage(tmp_path):

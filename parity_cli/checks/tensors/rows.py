@@ -1,11 +1,12 @@
 """A judgement and a row for every pair. Of many that fare alike, the first is judged for all."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from parity_cli.checks.tensors.evidence import Pair
 from parity_cli.checks.tensors.judging import Judgement, judge, tensor_row
+from parity_cli.checks.tensors.order import in_order_of_time
 from parity_cli.checks.tensors.storage import weighted_files
 from parity_cli.model.errors import EvidenceError
 from parity_cli.model.exhibits import TensorRow
@@ -38,8 +39,11 @@ class Judged:
             (self._pairs[at], self.standards[at].limit, result)
             for at, result in results.singles.items()
         )
-        for at, result in results.singles.items():
-            self._take_one(at, result)
+        left: Iterable[int] = results.singles
+        if self._terms.noise:  # it keeps what it is shown, and takes the first for the earliest
+            left = in_order_of_time([pair.place for pair in self._pairs])
+        for at in left:
+            self._take_one(at, results[at])
 
     def in_full(self, at: int, result: Result) -> tuple[Measured | None, Judgement]:
         """The pair's measurement, and its very own judgement."""
@@ -67,6 +71,8 @@ class Judged:
 
     def take_run(self, run: Scans) -> None:
         """A limit on each element asks only whether any differs, and whether any is outside."""
+        if self._terms.noise:  # runs arrive in any order, so `finish` takes their pairs
+            return
         rows, judgements, firsts = self.rows, self.judgements, dict[object, int]()
         figures = run.figures()
         repeating = run.differing, run.outside, run.non_finite, run.furthest, figures[0]
@@ -111,5 +117,4 @@ class Judged:
     def _goes_by_elements(self, at: int) -> bool:
         """Whether nothing has a say but a limit on each element."""
         standard = self.standards[at]
-        others = standard.limit.bounds or standard.use or self._terms.noise
-        return standard.limit.elements is not None and not others
+        return standard.limit.elements is not None and not (standard.limit.bounds or standard.use)
