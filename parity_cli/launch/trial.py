@@ -37,7 +37,7 @@ from parity_cli.terms.terms import load_terms
 
 CONTROLS = 3
 MAX_STEPS = 5
-_FLOAT32_STEP = "the first step in float32"
+_ALL_STEPS = "the steps in float32"
 _LATER_STEPS = "later steps in float32"
 
 
@@ -304,7 +304,7 @@ class Trial:
         if isinstance(whole, _Obstacle) and not whole.at_once and self.plan.max_steps != 1:
             wide = self._float32_runs(f"{name}-first", 1)
         if isinstance(wide, _Obstacle):
-            self._not_checked.append(NotChecked(_FLOAT32_STEP, wide.reason))
+            self._not_checked.append(NotChecked(_ALL_STEPS, wide.reason))
             return None
         if isinstance(whole, _Obstacle):
             self._not_checked.append(NotChecked(_LATER_STEPS, whole.reason))

@@ -138,7 +138,7 @@ def test_a_kernel_that_insists_on_16_bits_leaves_float32_unchecked(trial):
     report = trial("bf16", "bf16 eager insists")
 
     assert report.verdict == "PASS"
-    assert "still computes in 16 bits" in unchecked(report)["the first step in float32"]
+    assert "still computes in 16 bits" in unchecked(report)["the steps in float32"]
 
 
 def test_dropout_is_turned_off_where_masks_come_first_and_its_rates_still_count(trial):
