@@ -34,7 +34,7 @@ sanitize: .venv/dev
 packaging: .venv/dev
 	$(BIN)/python -m scripts.check_packaging
 
-benchmarks: .venv/dev
+benchmarks: .venv-integration/ready
 	$(BIN)/python -m benchmarks
 
 $(BIN)/pip:

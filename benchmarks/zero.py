@@ -8,7 +8,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.harness import PARITY, PYTHON, measure, show
+from benchmarks.harness import PYTHON, measure, show
 
 SAVE = """
 import sys, deepspeed, torch
@@ -53,7 +53,16 @@ def main():
         peer = measure(python, "-c", CONSOLIDATE, *sides, repeats=1)
         show("DeepSpeed and assert_close, weights only", peer)
         for label, flags in (("weights only", ["--weights-only"]), ("with the moments", [])):
-            ours = measure(PARITY, "compare-checkpoints", *sides, "--preset", "dtype", *flags)
+            ours = measure(
+                PYTHON,
+                "-m",
+                "parity_cli",
+                "compare-checkpoints",
+                *sides,
+                "--preset",
+                "dtype",
+                *flags,
+            )
             show(f"parity, {label}", ours)
             show(f"times faster, {label}", peer.seconds / ours.seconds, at_least=5)
             show(f"peak MiB, {label}", ours.mib, at_most=200)
