@@ -315,3 +315,19 @@ def test_an_evaluation_or_a_setting_is_not_judged_as_training(tmp_path, closes):
     write(tmp_path, {"a.log": log, "b.log": log.replace("9.11", "9.15")})
 
     assert compare(tmp_path / "a.log", tmp_path / "b.log").passed
+
+
+@pytest.mark.parametrize(("key", "verdict"), [("nll", "FAIL"), ("cost", "PASS")])
+def test_a_loss_of_another_name_counts_beside_an_unmarked_evaluation(tmp_path, key, verdict):
+    def log(slip):
+        lines = []
+        for step in range(1, 61):
+            lines.append(f"step {step} {key} {3 / step**0.3 + slip * (step == 47):.4f} lr 0.001\n")
+            lines += [f"step {step} loss {40 / step:.4f} acc 0.5\n"] * (step % 10 == 0)
+        return "".join(lines)
+
+    folder = write(tmp_path, {"a.log": log(0), "b.log": log(0.5)})
+    report = compare(folder / "a.log", folder / "b.log")
+
+    assert report.verdict == verdict
+    assert report.passed or report.first_divergence.step == 47

@@ -163,7 +163,8 @@ def _add_other(records: _Records, one: Series) -> None:
         records.add(one, renamed, counting)
     # The main lines may be those of an evaluation that does not say so.
     if len(one.rows) >= len(main.rows) and not (one.drawn or one.of_micro_batches or one.evaluates):
-        records.further_losses += [renamed.get(key, key) for key in shape.losses]
+        losses = shape.losses or filter(vocabulary.is_loss_function, shape.figures)
+        records.further_losses += [renamed.get(key, key) for key in losses]
 
 
 def _is_logged_throughout(one: Series, key: str, main: Series) -> bool:

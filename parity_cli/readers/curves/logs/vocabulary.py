@@ -106,6 +106,11 @@ def may_be_loss(key: str) -> bool:
     return bool(_OTHER_LOSSES.fullmatch(names.core(key)))
 
 
+def is_loss_function(key: str) -> bool:
+    """As `nll` is. A `cost` may be a time."""
+    return may_be_loss(key) and names.core(key) != "cost"
+
+
 def phase_in(text: str, before: str) -> str:
     """After this text: the word for an evaluation, or nothing for training."""
     for word in reversed(names.words(_PROPER_NAME.sub(" ", text[-300:]))):
