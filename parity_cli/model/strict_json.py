@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import msgspec
+import orjson
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 
@@ -37,10 +38,9 @@ def dumps(value: object, *, indent: int = 1) -> bytes:
     return indented(to_strict(value), indent)
 
 
-def indented(strict: object, indent: int = 1) -> bytes:
-    """`dumps` of values and records in which every Python float is finite."""
+def indented(plain: object, indent: int = 1) -> bytes:
+    """`dumps` of plain values, in which every float is finite."""
     try:
-        compact = msgspec.json.encode(strict, enc_hook=to_strict)
-    except UnicodeEncodeError:  # a name that is not Unicode
-        return json.dumps(to_strict(strict), indent=indent).encode() + b"\n"
-    return msgspec.json.format(compact, indent=indent) + b"\n"
+        return msgspec.json.format(orjson.dumps(plain), indent=indent) + b"\n"
+    except orjson.JSONEncodeError:  # an integer beyond 64 bits, or a name that is not Unicode
+        return json.dumps(plain, indent=indent).encode() + b"\n"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from parity_cli.model.exhibits import TensorRow
@@ -39,7 +40,7 @@ def json_parts(report: Report) -> Iterator[bytes]:
 
 def _items(rows: Sequence[TensorRow], depth: int) -> bytes:
     """As they stand in a list that lies that deep, without the lines of the brackets."""
-    nested: list[object] = list(map(_strict_row, rows))
+    nested: list[object] = to_builtins(list(map(_strict_row, rows)), enc_hook=to_strict)
     for _ in range(depth - 1):
         nested = [nested]
     brackets = sum(indent + len("[\n") for indent in range(depth))
