@@ -251,8 +251,8 @@ class Trial:
             return blocked_by(blocked("never_trained", message, advice))
         return with_advice(report, None, None)
 
-    def _compare(self, runs: tuple[Run, Run], controls: Sequence[Run] = (), **more: Any) -> Report:
-        options = self.judging | more
+    def _compare(self, runs: tuple[Run, Run], controls: Sequence[Run] = ()) -> Report:
+        options = dict(self.judging)
         if runs[0].receipt.request.plan.float32:
             options["skip"] = [*Options(**options).skip, "configs"]
         if controls:

@@ -163,13 +163,11 @@ static PyObject *of_csv(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!spans) return PyErr_NoMemory();
     char *first = (char *)(spans + most * taken), *passed = first + width;
     Text at = begin + start, end = begin + size, last = at, next;
-    Py_BEGIN_ALLOW_THREADS;
     while (rows < most && (next = past_csv_row(at, end, (char)delimiter, kept, width,
                                                rows ? passed : first, spans + rows * taken))) {
         if (rows && memcmp(first, passed, width)) break;
         last = at, at = next, rows++;
     }
-    Py_END_ALLOW_THREADS;
     if (!rows) {
         found = Py_NewRef(Py_None);
     } else if ((cells = PyList_New(0))) {

@@ -116,9 +116,9 @@ def _roles(keys: Collection[str]) -> dict[str, str]:
 
 def _compared_columns(rows: list[MetricsRow]) -> dict[str, Cells]:
     columns = {name: cells_of(rows, name) for name in (*_ROLES.values(), LR)}
-    return (
-        {**columns, **rates_by_group(LR, rates)} if type(rates := columns[LR]) is list else columns
-    )
+    if isinstance(rates := columns[LR], list):
+        columns |= rates_by_group(LR, rates)
+    return columns
 
 
 def as_hashes(cells: list[Any]) -> Hashes:

@@ -162,10 +162,12 @@ class Excuses:
 
     def may_be_written(self, key: str) -> bool:
         """Whether it is a checkpoint folder whose paths do not read as those of two models."""
+        if not belongs(key, "checkpoint folder"):
+            return False
         texts = all(_is_text(v) for side in self._sides for v in _given(side.values.get(key)))
         above = (part for side in self._sides for part in side.parts_of(key)[-3:-1])
         models = self._differs_in_model(key) or any(map(_OF_MODELS.fullmatch, above))
-        return belongs(key, "checkpoint folder") and texts and not models
+        return texts and not models
 
     def _differs_in_model(self, key: str) -> bool:
         ours, theirs = (set(side.parts_of(key)) for side in self._sides)

@@ -13,12 +13,7 @@ from parity_cli.model.finding import Finding
 from parity_cli.model.run_curves import LOSS, PERFORMANCE_ROLES, TRAINING_ROLES, RunCurves
 from parity_cli.model.sides import SIDES
 from parity_cli.readers.declared import read_declared
-from parity_cli.readers.runs import (
-    case_metrics,
-    has_curves,
-    may_hold_input_hashes,
-    read_run,
-)
+from parity_cli.readers.runs import case_metrics, has_curves, may_hold_input_hashes, read_run
 from parity_cli.terms.coverage import Extent, lost_steps
 from parity_cli.terms.naming import Naming
 from parity_cli.terms.options import Options

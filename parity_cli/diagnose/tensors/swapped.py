@@ -4,9 +4,8 @@ import heapq
 from collections.abc import Sequence
 
 from parity_cli.checks.tensors.evidence import ComparedPair
-from parity_cli.diagnose.tensors.peers import of_same_shape, whole_of
+from parity_cli.diagnose.tensors.peers import glance, of_same_shape, whole_of
 from parity_cli.diagnose.values.fit import Match, match_of
-from parity_cli.numerics.samples import QUICK, sample
 
 _MOST_RIVALS = 24
 
@@ -24,10 +23,10 @@ def true_owner(
     def remoteness(other: ComparedPair) -> float:
         return abs(other.figure("baseline_norm") - norm)
 
-    own, held = (sample(t, None, QUICK) for t in (item.pair.baseline, item.pair.candidate))
+    own, held = (glance(t) for t in (item.pair.baseline, item.pair.candidate))
     found = []
     for other in heapq.nsmallest(_MOST_RIVALS, of_same_shape(item, peers), key=remoteness):
-        match = match_of(held, sample(other.pair.baseline, None, QUICK), own)
+        match = match_of(held, glance(other.pair.baseline), own)
         if match and remoteness(other) < 0.3 * norm:
             found.append((other, match))
             if not match.rest:

@@ -26,7 +26,7 @@ class Dialect(Struct, frozen=True):
 
 _BETWEEN_BARS = lazy_regex(r"\| *([^|:]+): *([^|\s]+) *(?=\||$)")
 _STEP = lazy_regex(r"\b(?:step|iter\w*)[ :=]*\d+(?!.*%\|)", re.IGNORECASE)
-_in_dict = lazy_regex(r"'([^']+)': *((?:tensor|np\.float\d+)\([^)]*\)|[^,}]+)").findall
+_in_dict = re.compile(r"'([^']+)': *((?:tensor|np\.float\d+)\([^)]*\)|[^,}]+)").findall
 
 
 def _megatron(start: re.Match[str], rest: str) -> Fields:

@@ -65,7 +65,7 @@ class Fields:
         key = self.value_key(row, line)
         if spelled := spelled_out(row, key):
             row = spelled
-        row = {name: [v for (v,) in c] if is_gathered(c) else c for name, c in row.items()}
+        row = {name: ungathered(column) for name, column in row.items()}
         given = row[key]
         values = self._numbers(given, "log-probabilities", line)
         named = next((name for name in MASK_KEYS if row.get(name) is not None), None)
@@ -123,6 +123,10 @@ def is_gathered(column: Any) -> bool:
         and isinstance(column[0], list)
         and all(isinstance(v, list) and len(v) == 1 and not isinstance(v[0], list) for v in column)
     )
+
+
+def ungathered(column: Any) -> Any:
+    return [value for (value,) in column] if is_gathered(column) else column
 
 
 def _own_part(row: dict[str, Any], key: str, length: int) -> Any:

@@ -13,6 +13,7 @@ from parity_cli.readers.logprobs.fields import (
     TOKEN_KEYS,
     Fields,
     is_gathered,
+    ungathered,
     value_keys,
 )
 from parity_cli.readers.logprobs.responses import response_rows
@@ -47,7 +48,7 @@ def sequences_in(value: Any, fields: Fields, line: int | None = None) -> Iterato
             yield fields.scored({fields.wanted or "logprobs": value}, line)
             return
         for item in value:
-            yield from sequences_in(_as_sequence(item), fields, line)
+            yield from sequences_in(ungathered(item), fields, line)
     elif not isinstance(value, dict):
         raise fields.damaged("holds something that is no sequence", line)
     elif (rows := _response(value, fields, line)) is not None:
@@ -56,10 +57,6 @@ def sequences_in(value: Any, fields: Fields, line: int | None = None) -> Iterato
         yield from sequences_in(inner, fields, line)
     else:
         yield from _row_or_columns(value, fields, line)
-
-
-def _as_sequence(item: Any) -> Any:
-    return [value for (value,) in item] if is_gathered(item) else item
 
 
 def _response(
